@@ -1,0 +1,5 @@
+import sys
+
+from torchport.cli import main
+
+sys.exit(main())

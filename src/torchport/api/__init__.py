@@ -1,0 +1,1 @@
+"""The functions for library authors; `torchport` exports them."""

@@ -1,0 +1,35 @@
+"""Finding the user's code in the call stack."""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import FrameType
+
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+
+
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__") or "").partition(".")[0]
+
+
+def user_frame(frame: FrameType | None = None) -> FrameType | None:
+    """The innermost frame of the user's own code; failing that, of a library other than torch."""
+    frame, library = frame or sys._getframe(1), None
+    while frame is not None:
+        file = frame.f_code.co_filename
+        if package_of(frame) not in ("torch", "torchport") and not file.startswith(("<frozen ", "<eval_with_key")):
+            if any(part in file for part in _INSTALLED):
+                library = library or frame
+            elif not file.startswith(_STANDARD_LIBRARY):
+                # A console script such as `pytest` or `torchrun` says less than the library that it starts.
+                is_entry_script = frame.f_back is None and os.path.basename(os.path.dirname(file)) == "bin"
+                return library if is_entry_script and library else frame
+        frame = frame.f_back
+    return library
+
+
+def user_line(frame: FrameType | None = None) -> tuple[str | None, int | None]:
+    found = user_frame(frame)
+    return (found.f_code.co_filename, found.f_lineno) if found else (None, None)

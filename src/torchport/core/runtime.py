@@ -1,0 +1,77 @@
+"""The one object that owns torchport's state in a process."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from torchport.core.errors import MissingInternalError
+from torchport.core.events import Events
+from torchport.core.imports import ImportWatcher
+from torchport.core.ledger import Ledger
+from torchport.core.settings import Settings
+
+if TYPE_CHECKING:
+    import torch
+
+# (error, function, args, kwargs) -> the call's result, or NotImplemented if the error is not this recoverer's.
+Recoverer = Callable[[Exception, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
+
+
+class Runtime:
+    active: Runtime | None = None  # the one that `run` or `enable()` switched on
+
+    def __init__(self, settings: Settings, device: torch.device, written_for: str) -> None:
+        self.settings = settings
+        self.device = device  # the real one, without an index
+        self.written_for = written_for  # "cuda" or "mps"
+        self.ledger = Ledger()
+        self.events = Events()
+        self.recoverers: list[Recoverer] = []
+        # Modules, with their submodules, that are told the real device rather than the one written for.
+        self.truthful = {"torch", "torchport", *settings.truthful}
+        self._imports: ImportWatcher | None = None
+
+    @property
+    def translates(self) -> bool:
+        """Whether the program is shown another device than the real one."""
+        return self.device.type != self.written_for
+
+    @contextlib.contextmanager
+    def feature(self, name: str) -> Iterator[None]:
+        """Install one feature. If torch lacks a private name that it needs, only that feature is off."""
+        before = len(self.ledger)
+        try:
+            yield
+        except MissingInternalError as error:
+            self.ledger.undo(keep=before)
+            warnings.warn(f"torchport: {name} is off: {error}", RuntimeWarning, stacklevel=3)
+
+    def on_import(self, name: str, action: Callable[[ModuleType], None]) -> None:
+        """Call `action`, as a feature of its own, once the named module is imported (or now, if it is)."""
+        if self._imports is None:
+            self._imports = ImportWatcher()
+            self.ledger.insert(sys.meta_path, 0, self._imports)
+            self.ledger.defer(self._stop_watching)
+
+        def guarded(module: ModuleType) -> None:
+            with self.feature(f"support for {name}"):
+                action(module)
+
+        self._imports.watch(name, guarded)
+
+    def _stop_watching(self) -> None:
+        if self._imports is not None:
+            self._imports.clear()
+        self._imports = None
+
+    def recover(self, error: Exception, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Offer a failed placement call, its device already the real one, to each recoverer in turn."""
+        for recoverer in self.recoverers:
+            if (result := recoverer(error, call, args, kwargs)) is not NotImplemented:
+                return result
+        return NotImplemented

@@ -1,0 +1,1 @@
+"""Starting a program as python would, and reaching its child processes."""

@@ -1,0 +1,22 @@
+"""Calling the start-up hooks in a process that has just imported torch."""
+
+import contextlib
+import importlib
+import os
+import sys
+
+from torchport.core.errors import TorchportError
+from torchport.core.messages import say
+
+
+def run_hooks(hooks: list[str]) -> None:
+    for hook in hooks:
+        module, _, function = hook.partition(":")
+        try:
+            getattr(importlib.import_module(module), function)()
+        except TorchportError as error:
+            # An exception here would be a traceback, or be swallowed by `try: import torch`.
+            with contextlib.suppress(AttributeError, OSError, ValueError):
+                sys.stdout.flush()
+            say(str(error))
+            os._exit(2)

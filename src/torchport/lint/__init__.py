@@ -1,0 +1,1 @@
+"""Finding and fixing device-specific source."""

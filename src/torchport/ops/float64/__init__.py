@@ -1,0 +1,7 @@
+"""To be described by its owner."""
+
+from torchport.core.runtime import Runtime
+
+
+def install(runtime: Runtime) -> None:
+    pass

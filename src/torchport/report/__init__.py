@@ -1,0 +1,1 @@
+"""What a run did, as terminal text, JSON or HTML."""
