@@ -1,0 +1,56 @@
+"""Finding the ops that the CPU has and the device lacks, and giving each a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torchport.core.runtime import Runtime
+from torchport.core.wrapping import wrap
+from torchport.ops.registry import Kernels, dispatch_key, registered
+
+# A structured op such as `heaviside` counts as composite: it checks its arguments and calls its `.out` overload.
+COMPOSITES = ("CompositeImplicitAutograd", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
+# Collectives are not computations, and the others take weights that are packed for the CPU.
+_NOT_FOR_DEVICES = ("c10d::", "mkl::", "mkldnn", "onednn::", "quantized::", "_quantized::", "sparse::")
+
+
+def missing_ops(device: torch.device) -> set[str]:
+    names = registered("CPU") - registered(dispatch_key(device), *COMPOSITES)
+    return {name for name in names if not name.startswith(_NOT_FOR_DEVICES)}
+
+
+def install(runtime: Runtime) -> None:
+    kernels, key = Kernels(runtime.ledger), dispatch_key(runtime.device)
+
+    def fill() -> None:
+        for name in missing_ops(runtime.device):
+            kernels.add(name, key, lazy_kernel(runtime, name))
+
+    def filling_afterwards(load_library: Callable[..., None]) -> Callable[..., None]:
+        def load_and_fill(*args: Any, **kwargs: Any) -> None:
+            load_library(*args, **kwargs)
+            fill()
+
+        return load_and_fill
+
+    fill()
+    # This is how torchvision, torchaudio and most compiled extensions bring their ops.
+    wrap(runtime.ledger, type(torch.ops), "load_library", filling_afterwards)
+
+
+def lazy_kernel(runtime: Runtime, name: str) -> Callable[..., Any]:
+    """A kernel that imports nothing until it is called."""
+    substitute = None
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        nonlocal substitute
+        if substitute is None:
+            from torchport.ops.substitute import Substitute
+
+            substitute = Substitute(runtime, name)
+        return substitute(args, kwargs)
+
+    return kernel
