@@ -1,5 +1,9 @@
 """Private names behind float64 on a device that lacks it, and behind the host twins."""
 
+from __future__ import annotations
+
+from typing import Any
+
 from torchport.core.internals import Internals
 
 private = Internals(
@@ -7,4 +11,55 @@ private = Internals(
     force_keys="torch._C:_ForceDispatchKeyGuard",
     included_keys="torch._C:_dispatch_tls_local_include_set",
     excluded_keys="torch._C:_dispatch_tls_local_exclude_set",
+    is_key_excluded="torch._C:_dispatch_tls_is_dispatch_key_excluded",
+    exclude_key="torch._C:_SetExcludeDispatchKeyGuard",
+    has_kernel="torch._C:_dispatch_has_kernel_for_dispatch_key",
+    OpOverload="torch._ops:OpOverload",
+    DispatchMode="torch.utils._python_dispatch:TorchDispatchMode",
+    push_mode="torch._C:_push_on_torch_dispatch_stack",
+    pop_mode="torch._C:_pop_torch_dispatch_stack",
+    mode_count="torch._C:_len_torch_dispatch_stack",
+    mode_at="torch._C:_get_dispatch_stack_at",
+    without_overrides="torch._C:DisableTorchFunction",
+    without_subclass_overrides="torch._C:DisableTorchFunctionSubclass",
+    with_overrides="torch._C:_EnableTorchFunction",
+    TensorBase="torch._C:TensorBase",
+    make_wrapper="torch._C:TensorBase._make_wrapper_subclass",
+    set_conj="torch._C:_set_conj",
+    set_neg="torch._C:_set_neg",
+    swap_tensors="torch._C:_swap_tensor_impl",
+    run_backward="torch.autograd:_engine_run_backward",
+    rebuild_tensor="torch._utils:_rebuild_tensor",
+    legacy_load="torch.serialization:_legacy_load",
+    storage_registry="torch.serialization:_package_registry",
+    format_values="torch._tensor_str:_tensor_str",
+    add_suffixes="torch._tensor_str:_add_suffixes",
+    set_frame_strategy="torch._C._dynamo.eval_frame:set_code_exec_strategy",
+    FrameStrategy="torch._C._dynamo.eval_frame:_FrameExecStrategy",
+    FrameAction="torch._C._dynamo.eval_frame:_FrameAction",
 )
+
+PARAMETER_MARK = "_is_param"  # makes a tensor subclass an instance of nn.Parameter
+HOOK_TABLES = ("_backward_hooks", "_post_accumulate_grad_hooks")
+
+
+def run_kernel(op: Any, key: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call the C++ kernel that `op` has under one dispatch key."""
+    return op._op_dk(key, *args, **kwargs)
+
+
+def bytes_of(typed_storage: Any) -> Any:
+    """The untyped storage, without the deprecation warning of the public way."""
+    return typed_storage._untyped_storage
+
+
+def never_compile(function: Any) -> Any:
+    """Keep torch.compile out of a function and all that it calls, without importing the compiler."""
+    skip = private.FrameAction.SKIP
+    private.set_frame_strategy(function.__code__, private.FrameStrategy(skip, skip))
+    return function
+
+
+def plain_mode_base() -> Any:
+    """A base for dispatch modes that, unlike torch's own, does not import the compiler on first use."""
+    return type("PlainMode", (private.DispatchMode,), {"_should_skip_dynamo": classmethod(lambda cls: False)})

@@ -1,7 +1,12 @@
-"""To be described by its owner."""
+"""float64 and complex128 on a device that lacks them. docs/float64.md describes the modes and the method."""
 
 from torchport.core.runtime import Runtime
 
 
 def install(runtime: Runtime) -> None:
-    pass
+    if runtime.device.type != "mps":
+        return
+    from torchport.ops.float64.entrances import Entrances
+
+    with runtime.feature("float64"):
+        Entrances(runtime).install()

@@ -1,0 +1,115 @@
+"""Deciding, for one op, between the device, the host, single precision and an error."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from torchport.core.errors import not_portable
+from torchport.core.internals.float64 import private, run_kernel
+from torchport.core.twins import host_twin
+from torchport.ops.float64.host_call import HostCall
+from torchport.ops.float64.refusal import HOST, SINGLE_OF, is_refusal
+from torchport.ops.float64.tensor import HostBacked
+from torchport.ops.schemas import Op, map_tensors, signature_of, tensors_in
+
+if TYPE_CHECKING:
+    from torchport.ops.float64.support import Support
+
+aten = torch.ops.aten
+_KEYS = private.DispatchKey
+
+
+class Dispatcher:
+    def __init__(self, support: Support) -> None:
+        self._support = support
+        self._kind = support.device.type
+        self._policy = support.runtime.settings.float64
+        if self._policy == "demote":
+            self.record = support.runtime.events.substitution("float64", "float32 on the device", "differs")
+        else:
+            self.record = support.runtime.events.substitution("float64", "full precision on the CPU", "slower")
+
+    def dispatch(self, op: Op, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        # A handler starts with lazy conjugation and negation off, and kernels that use them inside would be wrong.
+        excluded = private.excluded_keys().remove(_KEYS.Conjugate).remove(_KEYS.Negative).remove(_KEYS.ZeroTensor)
+        with private.force_keys(private.included_keys(), excluded):
+            if not isinstance(op, private.OpOverload) or not all(map(is_familiar, types)):
+                return op(*args, **kwargs)
+            with private.without_overrides():
+                return self._route(op, any(kind is not torch.Tensor for kind in types), args, kwargs)
+
+    def _route(self, op: Op, has_doubles: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if (key := _composite_key(op)) is not None and (has_doubles or self._asks_for_double(op, args, kwargs)):
+            return self._support.call(run_kernel, (op, key, args, kwargs), {})
+        if has_doubles:
+            return HostCall(self._support, op).run(args, kwargs)
+        if not self._asks_for_double(op, args, kwargs):
+            try:
+                return op(*args, **kwargs)
+            except (TypeError, RuntimeError) as error:  # by promotion, or by the default dtype
+                if not is_refusal(error):
+                    raise
+            if key is not None:
+                return self._support.call(run_kernel, (op, key, args, kwargs), {})
+        return self._serve_refused(op, args, kwargs)
+
+    def _asks_for_double(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        if kwargs.get("dtype") not in SINGLE_OF:
+            return False
+        if (device := kwargs.get("device")) is not None and device.type == self._kind:
+            return True
+        return any(tensor.device.type == self._kind for tensor in tensors_in(args))
+
+    def _serve_refused(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        device = kwargs.get("device")
+        stays_off_device = device.type != self._kind if device is not None else _writes_to_host(op, args)
+        if self._policy == "exact" or stays_off_device:
+            return HostCall(self._support, op).run(args, kwargs)
+        if self._policy == "error":
+            raise not_portable(
+                f"{self._kind} has no float64 or complex128, and {signature_of(op).name} needs one",
+                "Use float32 there, or run with --float64 exact (on the CPU) or --float64 demote (as float32).",
+            )
+        return self._demoted(op, args, kwargs)
+
+    def _demoted(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self.record.hit_line()
+        narrowed = {name: _narrow(value) for name, value in kwargs.items()}
+        try:
+            return op(*map(_narrow, args), **narrowed)
+        except (TypeError, RuntimeError) as error:  # no argument decides the dtype
+            if not is_refusal(error):
+                raise
+        return HostCall(self._support, op, demote=True).run(args, kwargs)
+
+
+def is_familiar(kind: type) -> bool:
+    return kind is torch.Tensor or issubclass(kind, HostBacked)
+
+
+def _narrow(value: Any) -> Any:
+    if isinstance(value, torch.dtype):
+        return SINGLE_OF.get(value, value)
+    return map_tensors(lambda each: each.to(SINGLE_OF.get(each.dtype, each.dtype)), value)
+
+
+def _writes_to_host(op: Op, args: tuple[Any, ...]) -> bool:
+    return op is aten.copy_.default and args[0].device == HOST
+
+
+@functools.cache
+def _composite_key(op: Op) -> Any:
+    """The key of a kernel made of other ops, if those should be seen one by one rather than the op as a whole."""
+    name = op.name()
+    if host_twin(op) is not None:
+        return None
+    if private.has_kernel(name, "CompositeImplicitAutograd"):  # it arrives whole in inference mode
+        return _KEYS.CompositeImplicitAutograd
+    # `randn` and its like take no generator, but the ops that they call do.
+    takes_no_generator = torch.Tag.nondeterministic_seeded in op.tags and "generator" not in signature_of(op).arguments
+    if takes_no_generator and private.has_kernel(name, "CompositeExplicitAutograd"):
+        return _KEYS.CompositeExplicitAutograd
+    return None

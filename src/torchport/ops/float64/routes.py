@@ -1,0 +1,60 @@
+"""Functions that must not take the device's own path, even with host twins at its end.
+
+For mps, autograd records ops that lack second or forward derivatives, and an LSTM whose dropout cannot be repeated.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from torchport.core.internals.float64 import private, run_kernel
+from torchport.ops.float64.randomness import host_following
+from torchport.ops.float64.refusal import HOST
+from torchport.ops.float64.tensor import HostBacked
+from torchport.ops.schemas import map_tensors, tensors_in
+
+if TYPE_CHECKING:
+    from torchport.ops.float64.support import Function, Support
+
+
+class Routes:
+    def __init__(self, support: Support) -> None:
+        self._support = support
+        self._routes: dict[Any, Callable[..., Any]] = {
+            torch.nn.functional.linear: self._linear,
+            torch.nn.functional.max_pool2d: self._whole_on_host,
+            torch.max_pool2d: self._whole_on_host,
+            torch.lstm: self._whole_on_host,
+            torch.Tensor.new: self._legacy_new,
+        }
+
+    def find(self, function: Function) -> Function:
+        route = self._routes.get(function)
+        return function if route is None else functools.partial(route, function)
+
+    def _linear(self, function: Function, *args: Any, **kwargs: Any) -> Any:
+        if "out" in kwargs:
+            return function(*args, **kwargs)
+        return run_kernel(torch.ops.aten.linear.default, private.DispatchKey.CompositeImplicitAutograd, args, kwargs)
+
+    def _whole_on_host(self, function: Function, *args: Any, **kwargs: Any) -> Any:
+        if not all(isinstance(each, HostBacked) for each in tensors_in([*args, *kwargs.values()])):
+            return function(*args, **kwargs)
+        device, start = self._support.device, time.perf_counter()
+        args, values = map_tensors(lambda each: each.to(HOST), (args, list(kwargs.values())))
+        drops_out = function == torch.lstm and (len(args) < 7 or (args[5] and args[6]))
+        with host_following(device) if drops_out else contextlib.nullcontext():
+            result = function(*args, **dict(zip(kwargs, values, strict=True)))
+        self._support.dispatcher.record.hit_line(time.perf_counter() - start)
+        return map_tensors(lambda each: each.to(device), result)
+
+    def _legacy_new(self, function: Function, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and not isinstance(args[0], int | torch.Size | torch.Tensor):  # Python data
+            return tensor.torchport_host.new(*args).to(self._support.device)
+        return function(tensor, *args, **kwargs)

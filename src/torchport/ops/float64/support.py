@@ -1,0 +1,109 @@
+"""What is needed once a program has asked the device for a double.
+
+torch's C++ allocates doubles in the middle of composite ops and backward formulas, where only a dispatch mode sees
+them. So a mode is on, in the calling thread, for just one call that involves a double, or for one backward pass
+while a graph with doubles is alive. The autograd engine takes it to its own threads.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torchport.core.internals.float64 import never_compile, plain_mode_base, private
+from torchport.core.runtime import Runtime
+from torchport.core.wrapping import wrap
+from torchport.ops.float64 import assignment, saving
+from torchport.ops.float64.dispatch import Dispatcher
+from torchport.ops.float64.refusal import HOST
+from torchport.ops.float64.routes import Routes
+from torchport.ops.schemas import tensors_in
+
+Function = Callable[..., Any]
+
+# These copy Python data to the device where no mode can see it.
+_FROM_DATA = frozenset(
+    ("tensor", "as_tensor", "asarray", "new_tensor")
+    + tuple(f"sparse_{layout}_tensor" for layout in ("coo", "csr", "csc", "bsr", "bsc", "compressed"))
+)
+
+
+class _Mode(plain_mode_base()):  # type: ignore[misc]
+    supports_higher_order_operators = True
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        super().__init__()
+        self._dispatcher = dispatcher
+
+    @never_compile
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self._dispatcher.dispatch(op, types, args, kwargs or {})
+
+
+class _GraphMark:
+    """Held by whatever is part of a graph with doubles, and by nothing else."""
+
+
+class Support:
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.device = torch.device(runtime.device.type, 0)
+        self.dispatcher = Dispatcher(self)
+        self.routes = Routes(self)
+        self._mode = _Mode(self.dispatcher)
+        self._mark: Callable[[], _GraphMark | None] = lambda: None
+        wrap(runtime.ledger, *private.place("run_backward"), self._watching_backward)
+        if runtime.settings.float64 == "exact":
+            assignment.install(runtime)
+            saving.install(runtime)
+
+    def call(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Call `function` with the mode on."""
+        # torch's own way of entering a mode sets process-wide flags, which threads would leave wrong.
+        depth = private.mode_count()
+        if depth and private.mode_at(depth - 1) is self._mode:
+            return function(*args, **kwargs)
+        private.push_mode(self._mode)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            private.pop_mode(None)
+
+    def call_and_mark(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = self.call(function, args, kwargs)
+        if torch.is_grad_enabled():
+            with private.without_overrides():
+                for tensor in tensors_in(result):
+                    if tensor.requires_grad and tensor.grad_fn is not None:
+                        tensor.grad_fn.metadata["torchport.float64"] = self.graph_mark()  # type: ignore[index]
+        return result
+
+    @never_compile
+    def retry(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Make a call again that the device refused."""
+        name = getattr(function, "__name__", "")
+        given = args[1:] if name == "new_tensor" else args
+        if name not in _FROM_DATA or (given and all(isinstance(each, torch.Tensor) for each in given)):
+            return self.call_and_mark(function, args, kwargs)
+        on_host = self.call(function, args, {**kwargs, "device": HOST, "requires_grad": False})
+        moved = self.call_and_mark(on_host.to, (self.device,), {})
+        return moved.requires_grad_() if kwargs.get("requires_grad") else moved
+
+    def graph_mark(self) -> _GraphMark:
+        if (mark := self._mark()) is None:
+            mark = _GraphMark()
+            self._mark = weakref.ref(mark)
+        return mark
+
+    def _watching_backward(self, original: Function) -> Function:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if self._mark() is None:
+                return original(*args, **kwargs)
+            # A double's own `backward` arrives with overrides off, but hooks and recomputation need them.
+            with private.with_overrides():
+                return self.call(original, args, kwargs)
+
+        return wrapper

@@ -1,0 +1,140 @@
+"""The tensor that reports the device while its values live on the host."""
+
+from __future__ import annotations
+
+import copy
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from torchport.core.internals.float64 import PARAMETER_MARK, never_compile, private
+
+if TYPE_CHECKING:
+    from torchport.ops.float64.support import Support
+
+OWN_ATTRIBUTES = ("torchport_host", "torchport_support", "torchport_graph")
+_PYTHON_KEY = private.DispatchKey.Python
+_ACCESSORS = frozenset(("__get__", "__set__", "dim", "size", "stride", "numel", "is_floating_point", "is_complex"))
+
+
+class HostBacked(torch.Tensor):
+    """A float64 or complex128 device tensor, or a view of one.
+
+    It has no memory on the device, so whatever would read memory directly is sent to the host tensor.
+    Autograd sees only this tensor; the host tensor never requires a gradient.
+    """
+
+    torchport_host: torch.Tensor
+    torchport_support: Support
+    torchport_graph: object
+
+    def __new__(cls, data: torch.Tensor, requires_grad: bool | None = None) -> Any:
+        """Libraries rebuild a parameter as `type(parameter)(data, requires_grad=...)`."""
+        if requires_grad is None and not issubclass(cls, torch.nn.Parameter):
+            return data
+        return torch.nn.Parameter(data, requires_grad is not False)
+
+    @classmethod
+    @never_compile
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if not all(issubclass(kind, torch.Tensor) for kind in types):
+            return NotImplemented
+        # With the Python key excluded, the device's kernels would read memory that is not there.
+        with private.without_subclass_overrides(), private.exclude_key(_PYTHON_KEY, False):
+            if getattr(function, "__name__", None) in _ACCESSORS or (support := _support_in(args, kwargs)) is None:
+                return function(*args, **kwargs)
+            return support.call_and_mark(support.routes.find(function), args, kwargs)
+
+    @classmethod
+    @never_compile
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        support = _support_in(args, kwargs or {})
+        if support is None or not all(kind is torch.Tensor or issubclass(kind, HostBacked) for kind in types):
+            return NotImplemented
+        return support.dispatcher.dispatch(op, types, args, kwargs or {})
+
+    def tolist(self) -> Any:
+        return self.torchport_host.tolist()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        if force:
+            return self.detach().cpu().numpy(force=True)
+        return torch.empty(0, dtype=torch.uint8, device=self.torchport_support.device).numpy()  # the usual error
+
+    def data_ptr(self) -> int:
+        return self.torchport_host.data_ptr()
+
+    def untyped_storage(self) -> torch.UntypedStorage:
+        return self.torchport_host.untyped_storage()
+
+    def __dlpack__(self, *args: Any, **kwargs: Any) -> Any:
+        raise BufferError("torchport: a float64 tensor has no memory on the device to export. Export tensor.cpu().")
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if self.dim() == 0 else object.__format__(self, spec)
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        from torchport.ops.float64.printing import describe
+
+        return describe(self)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        from torchport.ops.float64.saving import as_plain
+
+        return as_plain(self).__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
+        if not self.is_leaf:
+            return super().__deepcopy__(memo)  # the usual error
+        twin = memo[id(self)] = backed_by(copy.deepcopy(self.torchport_host, memo).detach(), self.torchport_support)
+        twin.__class__ = type(self)
+        vars(twin).update(copy.deepcopy(user_attributes(self), memo))
+        if not isinstance(self, torch.nn.Parameter):
+            twin.grad = copy.deepcopy(self.grad, memo)
+        return twin.requires_grad_(self.requires_grad)
+
+
+def backed_by(host: torch.Tensor, support: Support) -> HostBacked:
+    """Wrap a host tensor that nothing else uses."""
+    geometry = {}
+    if host.layout == torch.strided:
+        nbytes = host.untyped_storage().nbytes()
+        geometry = {"strides": host.stride(), "storage_offset": host.storage_offset(), "storage_size": nbytes}
+    tensor = private.make_wrapper(
+        HostBacked, host.shape, dtype=host.dtype, layout=host.layout, device=support.device, **geometry
+    )
+    tensor.torchport_host, tensor.torchport_support = host, support
+    if host.is_conj():
+        private.set_conj(tensor, True)
+    if host.is_neg():
+        private.set_neg(tensor, True)
+    return tensor
+
+
+def follow_host(tensor: HostBacked) -> None:
+    """Take over the shape and strides that an op gave the host tensor."""
+    host = tensor.torchport_host
+    if host.shape != tensor.shape or (
+        host.layout == torch.strided
+        and (host.stride() != tensor.stride() or host.storage_offset() != tensor.storage_offset())
+    ):
+        with torch.inference_mode(tensor.is_inference()):
+            private.TensorBase.data.__set__(tensor, backed_by(host, tensor.torchport_support))
+
+
+def user_attributes(tensor: torch.Tensor) -> dict[str, Any]:
+    return {name: value for name, value in vars(tensor).items() if name not in OWN_ATTRIBUTES}
+
+
+def is_marked_parameter(tensor: torch.Tensor) -> bool:
+    return bool(vars(tensor).get(PARAMETER_MARK))
+
+
+def _support_in(args: Any, kwargs: dict[str, Any]) -> Support | None:
+    for value in (*args, *kwargs.values()):
+        if isinstance(value, HostBacked):
+            return value.torchport_support
+        if isinstance(value, list | tuple) and (support := _support_in(value, {})) is not None:
+            return support
+    return None
