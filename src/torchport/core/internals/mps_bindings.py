@@ -1,0 +1,49 @@
+"""Private names needed to make a Linux build of torch look like a Mac's."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torchport.core.internals import Internals
+
+private = Internals(
+    bindings="torch:_C",
+    uses_cxx11_abi="torch._C:_GLIBCXX_USE_CXX11_ABI",
+    registered_for="torch._C:_dispatch_get_registrations_for_dispatch_key",
+    has_kernel="torch._C:_dispatch_has_kernel_for_dispatch_key",
+    no_dispatch_modes="torch._C:_DisableTorchDispatch",
+    no_function_modes="torch._C:DisableTorchFunction",
+    no_transforms="torch._C:_DisableFuncTorch",
+    inductor_backend="torch:_TorchCompileInductorWrapper",
+    lookup_backend="torch._dynamo:lookup_backend",
+    leaves="torch.utils._pytree:tree_leaves",
+    map_only="torch.utils._pytree:tree_map_only",
+    dummy_type="torch._utils:_dummy_type",
+)
+
+HAS_MPS = "_has_mps"
+CHIP_NAME = "_mps_get_name"
+CORE_COUNT = "_mps_get_core_count"
+CAPTURE_QUERIES = ("_mps_isCaptureEnabled", "_mps_isCapturing")
+METAL_ONLY = (
+    "_mps_compileShader",
+    "_mps_loadMetalllib",
+    "_mps_loadMetallibFromPath",
+    "_mps_startCapture",
+    "_mps_stopCapture",
+    "_mps_host_alias_storage",
+)
+
+
+def schema(op: Any) -> Any:
+    return op._schema
+
+
+def address(tensor: Any) -> int:
+    """Of the C++ object behind a tensor."""
+    return tensor._cdata
+
+
+def run_composite(op: Any, *args: Any) -> Any:
+    """Call the kernel that is made of other ops, although the device has one of its own."""
+    return op._op_dk(private.bindings.DispatchKey.CompositeImplicitAutograd, *args)

@@ -1,0 +1,79 @@
+"""The parts of torch's Python interface that are compiled only on a Mac."""
+
+from __future__ import annotations
+
+import hashlib
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import torch
+
+from torchport.core.errors import not_portable
+from torchport.core.internals import mps_bindings
+from torchport.core.internals.mps_bindings import private
+
+if TYPE_CHECKING:
+    from torchport.sim.simulator import Simulator
+
+_CORES = 10
+
+
+def install(simulator: Simulator) -> None:
+    setattr(private.bindings, mps_bindings.HAS_MPS, True)
+    setattr(private.bindings, mps_bindings.CHIP_NAME, lambda: chip_name(simulator.options.bugs))
+    setattr(private.bindings, mps_bindings.CORE_COUNT, lambda: _CORES)
+    for name in mps_bindings.CAPTURE_QUERIES:
+        setattr(private.bindings, name, lambda: False)
+    for name in mps_bindings.METAL_ONLY:
+        setattr(private.bindings, name, _needs_metal)
+    _allow_storages()
+    _compile_without_metal()
+    if torch.backends.cuda.is_built():
+        from torchport.sim import without_cuda
+
+        without_cuda.install(simulator)
+    forget_answers()
+
+
+def chip_name(bugs: tuple[str, ...]) -> str:
+    """Each set of bugs is another machine, so that what is remembered about one is not applied to another."""
+    variant = f", variant {hashlib.sha256(' '.join(sorted(bugs)).encode()).hexdigest()[:8]}" if bugs else ""
+    return f"Apple M2 (simulated{variant})"
+
+
+def forget_answers() -> None:
+    for function in vars(torch.backends.mps).values():
+        if hasattr(function, "cache_clear"):
+            function.cache_clear()
+
+
+def _needs_metal(*_: Any) -> NoReturn:
+    raise not_portable("the simulated Mac has no Metal, so no shaders or captures", "Test this part on a real Mac.")
+
+
+def _allow_storages() -> None:
+    new_on_host = torch.UntypedStorage.__new__
+
+    def __new__(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        device = kwargs.get("device")
+        if device is None or torch.device(device).type != "mps":
+            return new_on_host(cls, *args, **kwargs)
+        has_content = bool(args) and hasattr(args[0], "__len__")
+        size = len(args[0]) if has_content else args[0] if args else 0
+        with private.no_function_modes(), private.no_dispatch_modes(), private.no_transforms():
+            storage = torch.ops.aten.empty([size], dtype=torch.uint8, device=torch.device("mps")).untyped_storage()
+            return storage.copy_(new_on_host(cls, *args)) if has_content else storage
+
+    torch.UntypedStorage.__new__ = staticmethod(__new__)  # type: ignore[method-assign,assignment]
+
+
+def _compile_without_metal() -> None:
+    """Inductor writes Metal shaders for mps. Such a graph is traced as usual here, and then run op by op."""
+    inductor = private.inductor_backend.__call__
+
+    def __call__(self: Any, graph: Any, inputs: Any, **options: Any) -> Any:
+        values = private.leaves([inputs, [node.meta.get("example_value") for node in graph.graph.nodes]])
+        if any(isinstance(value, torch.Tensor) and value.is_mps for value in values):
+            return private.lookup_backend("aot_eager")(graph, inputs)
+        return inductor(self, graph, inputs, **options)
+
+    private.inductor_backend.__call__ = __call__

@@ -1,0 +1,10 @@
+def rules(ids):
+    return []
+
+
+def catalog():
+    return {}
+
+
+def listing():
+    return "no bugs yet"

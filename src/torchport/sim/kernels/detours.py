@@ -1,0 +1,101 @@
+"""The branches of torch's composite ops that lead to ops only mps has. Other builds leave them out.
+
+Unlike rules, these get device tensors, and whoever watches the dispatcher sees what they call.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from torchport.core.internals.mps_bindings import run_composite, schema
+from torchport.sim.kernels.attention import additive_mask, share_heads
+from torchport.sim.library import PYTHON_KERNELS
+from torchport.sim.refusals import refusal
+
+if TYPE_CHECKING:
+    from torchport.sim.simulator import Simulator
+
+aten = torch.ops.aten
+
+
+def install_detours(simulator: Simulator, library: torch.library.Library) -> None:
+    for name, function in {
+        "lstm.input": _lstm,
+        "rms_norm": _rms_norm,
+        "scaled_dot_product_attention": functools.partial(_attention, simulator),
+    }.items():
+        packet, _, overload = name.partition(".")
+        library.impl(name, function, PYTHON_KERNELS)
+        simulator.native.sim_detour(f"aten::{packet}".encode(), overload.encode())
+    # Where a Mac's `convolution` picks its own kernels, other builds call these two.
+    library.impl("convolution_overrideable", _convolution, "MPS")
+    library.impl("convolution_backward_overrideable", _convolution_backward, "MPS")
+    library.impl("_copy_from_and_resize", lambda source, target: target.resize_(source.shape).copy_(source), "MPS")
+
+
+def _needs_grad(*tensors: Tensor) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
+def _lstm(*args: Any) -> Any:
+    return aten._lstm_mps.default(*args)[:3]
+
+
+def _rms_norm(input: Tensor, shape: list[int], weight: Tensor | None = None, eps: float | None = None) -> Tensor:
+    is_fused = weight is not None and input.is_floating_point() and weight.dtype == input.dtype
+    if is_fused and weight is not None and not _needs_grad(input, weight):
+        return aten._fused_rms_norm.default(input.contiguous(), shape, weight, eps)[0]
+    return run_composite(aten._fused_rms_norm.default, input, shape, weight, eps)[0]
+
+
+def _attention(
+    simulator: Simulator,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    dropout: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    mask = additive_mask(mask, query.dtype)
+    if _needs_grad(query, key, value) or (dropout > 0 and simulator.profile.torch < (2, 13)):
+        composite = aten._scaled_dot_product_attention_math.default
+        return composite(query, key, value, mask, dropout, is_causal, scale=scale, enable_gqa=enable_gqa)[0]
+    fused = aten._scaled_dot_product_attention_math_for_mps.default
+    if schema(fused).arguments[-1].name == "enable_gqa":
+        return fused(query, key, value, mask, dropout, is_causal, scale=scale, enable_gqa=enable_gqa)[0]
+    if enable_gqa:
+        key, value = share_heads(query, key), share_heads(query, value)
+    return fused(query, key, value, mask, dropout, is_causal, scale=scale)[0]
+
+
+def _type_name(tensor: Tensor) -> str:
+    name = tensor.type()
+    return f"MPS{name.removeprefix('torch.mps.').removesuffix('Tensor')}Type" if tensor.is_mps else name
+
+
+def _convolution(input: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
+    stride, padding, dilation, transposed, output_padding, groups = geometry
+    for name, other in (("weight", weight), ("bias", bias)):
+        if other is not None and (other.dtype != input.dtype or other.is_mps != input.is_mps):
+            error = refusal("mixed_devices_conv_type", input_type=_type_name(input), weight_type=_type_name(other))
+            raise RuntimeError(str(error).replace("weight", name))
+    if not transposed:
+        return aten._mps_convolution.default(input, weight, bias, padding, stride, dilation, groups)
+    output = aten._mps_convolution_transpose.default(input, weight, padding, output_padding, stride, dilation, groups)
+    return output if bias is None else output.add_(bias.view(-1, *[1] * (input.dim() - 2)))
+
+
+def _convolution_backward(grad: Tensor, input: Tensor, weight: Tensor, *geometry: Any) -> Any:
+    stride, padding, dilation, transposed, output_padding, groups, wanted = geometry
+    if not transposed:
+        return aten.mps_convolution_backward.default(input, grad, weight, padding, stride, dilation, groups, wanted)
+    backward = aten.mps_convolution_transpose_backward.default
+    return *backward(input, grad, weight, padding, output_padding, stride, dilation, groups, wanted[:2]), None

@@ -1,0 +1,143 @@
+// The device's kernels. Nearly every op is the same one: check the arguments as a Mac does, then compute on the host.
+#pragma once
+#include <ATen/PythonTorchFunctionTLS.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/record_function.h>
+
+#include "crossing.h"
+#include "generator.h"
+
+namespace sim {
+
+// Python keeps its kernels under the key of a backend that no Linux build has.
+const c10::DispatchKeySet kPythonKernels(c10::DispatchKey::VE);
+constexpr int64_t kMostDimensions = 16;
+
+// How one op is treated. Python changes it while the kernel stays registered. dispatch.py mirrors it.
+struct Policy {
+  int64_t in_python_for_dtypes;  // -1 for every call
+  int64_t copies;                // takes tensors of any device, and of any dtype unless it must convert them
+  int64_t warns;                 // a Mac runs it on the CPU, and says so
+  int64_t in_place_of_host;      // only handles metadata, so the CPU's kernel can take device tensors
+};
+
+struct NoTorchFunction {
+  using State = at::impl::PythonTorchFunctionTLS;
+  at::impl::TorchFunctionDisabledState before = State::get_disabled_state();
+  NoTorchFunction() { State::set_disabled_state(at::impl::TorchFunctionDisabledState::ALL_DISABLED); }
+  ~NoTorchFunction() { State::set_disabled_state(before); }
+};
+
+// The ops inside a kernel are no business of autograd, autocast, modes or the profiler.
+struct InsideKernel {
+  c10::impl::ExcludeDispatchKeyGuard hidden{
+      c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset | c10::python_ks |
+      c10::DispatchKeySet(c10::DispatchKey::PythonDispatcher)};
+  at::DisableRecordFunctionGuard unprofiled;
+  bool was_inside = std::exchange(inside_kernel, true);
+  ~InsideKernel() { inside_kernel = was_inside; }
+};
+
+template <class Convert>
+void convert_tensors(c10::IValue& value, Convert convert) {
+  if (value.isTensor()) {
+    value = convert(std::move(value).toTensor());
+  } else if (value.isTensorList() || value.isOptionalTensorList()) {
+    auto list = value.toList().copy();
+    for (size_t index = 0; index < list.size(); ++index)
+      if (list.get(index).isTensor()) list.set(index, convert(list.extract(index).toTensor()));
+    value = std::move(list);
+  }
+}
+
+inline bool is_generator(const c10::Argument& argument) {
+  const c10::Type* type = argument.type().get();
+  if (auto* optional = type->castRaw<c10::OptionalType>()) type = optional->getElementType().get();
+  return type->kind() == c10::TypeKind::GeneratorType;
+}
+
+inline at::Generator host_generator(const c10::IValue& value) {
+  const at::Generator given = value.isNone() ? at::Generator() : value.toGenerator();
+  return at::get_generator_or_default<DeviceGenerator>(given, default_generator())->next_host_generator();
+}
+
+inline void run_on_host(const c10::OperatorHandle& op, const Policy& policy, bool sparse, torch::jit::Stack* stack) {
+  const auto& schema = op.schema();
+  const auto name = [&] { return c10::toString(op.operator_name()); };
+  const bool may_mix = policy.copies || policy.warns;
+  if (policy.warns) refuse("cpu_fallback", name());
+  InsideKernel inside;
+  Crossing crossing;
+  int64_t dtypes = 0;
+  bool writes = false;
+  c10::IValue* values = stack->data() + stack->size() - schema.arguments().size();
+  const bool computes = policy.copies ? values[0].toTensor().dtype() != values[1].toTensor().dtype() : !policy.warns;
+
+  for (size_t position = 0; position < schema.arguments().size(); ++position) {
+    const c10::Argument& argument = schema.arguments()[position];
+    c10::IValue& value = values[position];
+    const bool written = argument.alias_info() && argument.alias_info()->isWrite();
+    const bool indices = !value.isTensor() && value.isOptionalTensorList();
+    writes |= written;
+    if (value.isDevice()) value = c10::Device(c10::kCPU);
+    if ((value.isNone() || value.isGenerator()) && is_generator(argument)) value = host_generator(value);
+    convert_tensors(value, [&](at::Tensor tensor) {
+      if (!tensor.defined()) return tensor;
+      if (!tensor.is_mps()) {
+        const bool harmless = indices || (!written && (tensor.dim() == 0 || tensor.numel() == 0));
+        if (!harmless && !may_mix) refuse("mixed_devices", name(), argument.name() + " " + tensor.device().str(), position);
+        if (written) crossing.keep_on_host(tensor);
+        return tensor;
+      }
+      dtypes |= dtype_bit(tensor.scalar_type());
+      if (tensor.dim() > kMostDimensions && !may_mix) refuse("dimensions", name(), "", tensor.dim());
+      if ((settings.uncomputable_dtypes & dtype_bit(tensor.scalar_type())) && computes)
+        refuse("dtype", name(), c10::toString(tensor.scalar_type()));
+      return crossing.to_host(std::move(tensor));
+    });
+  }
+
+  if (policy.in_python_for_dtypes == -1 || (policy.in_python_for_dtypes & dtypes)) {
+    NoTorchFunction plain;
+    op.redispatchBoxed(kPythonKernels, stack);
+  } else {
+    op.redispatchBoxed(sparse ? c10::DispatchKeySet(c10::DispatchKey::SparseCPU) : kHostKeys, stack);
+  }
+
+  if (writes) crossing.write_back();
+  for (auto result = stack->end() - schema.returns().size(); result != stack->end(); ++result)
+    convert_tensors(*result, [&](at::Tensor tensor) { return crossing.to_device(std::move(tensor)); });
+}
+
+struct HostKernel final : c10::OperatorKernel {
+  const Policy& policy;
+  const bool sparse;
+
+  HostKernel(const Policy& policy, bool sparse) : policy(policy), sparse(sparse) {}
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet, torch::jit::Stack* stack) {
+    if (policy.in_place_of_host)
+      op.redispatchBoxed(sparse ? c10::DispatchKeySet(c10::DispatchKey::SparseCPU) : kHostKeys, stack);
+    else
+      run_on_host(op, policy, sparse, stack);
+  }
+};
+
+// Every op without a kernel lands here.
+inline void missing_op(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  refuse(settings.falls_back_to_cpu ? "missing_with_fallback" : "missing", c10::toString(op.operator_name()));
+  run_on_host(op, Policy{0, 0, 1, 0}, false, stack);
+}
+
+// Stands in for a composite whose branch for mps is compiled only on a Mac. Python has that branch.
+struct Detour final : c10::OperatorKernel {
+  c10::SafeKernelFunction original;
+
+  explicit Detour(c10::SafeKernelFunction original) : original(std::move(original)) {}
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+    if (!(stack->end() - op.schema().arguments().size())->toTensor().is_mps()) return original.callBoxed(op, keys, stack);
+    NoTorchFunction plain;
+    op.redispatchBoxed(kPythonKernels, stack);
+  }
+};
+
+}  // namespace sim

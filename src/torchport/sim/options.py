@@ -1,0 +1,101 @@
+"""Which Mac to simulate. Imports no torch."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Mapping, MutableMapping
+from typing import NamedTuple
+
+from torchport.core.errors import UsageError
+
+VARIABLE = "_TORCHPORT_SIM"
+TORCH_PROFILES = ("2.4", "2.6", "2.9", "2.11", "2.13", "2.14")
+OLDEST_MACOS = (13, 0)
+_UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
+_MOST_MEMORY = 1 << 50
+
+Version = tuple[int, int]
+
+
+class Options(NamedTuple):
+    torch: str | None = None  # None for the installed release
+    macos: str = "15.6"
+    memory: int = 16 << 30
+    bugs: tuple[str, ...] = ()
+
+    @classmethod
+    def read(cls, environment: Mapping[str, str]) -> Options:
+        stored = json.loads(environment.get(VARIABLE) or "{}")
+        return cls(**{**stored, "bugs": tuple(stored.get("bugs", ()))})
+
+    def write(self, environment: MutableMapping[str, str]) -> None:
+        environment[VARIABLE] = json.dumps(self._asdict())
+
+    def updated(
+        self,
+        *,
+        torch: str | None = None,
+        macos: str | None = None,
+        memory: str | int | None = None,
+        bugs: Iterable[str] = (),
+    ) -> Options:
+        """These options with a user's choices on top. Raises `UsageError` for a bad one."""
+        options = Options(
+            self.torch if torch is None else _profile(str(torch)),
+            self.macos if macos is None else _macos(str(macos)),
+            self.memory if memory is None else _size(str(memory)),
+            tuple(sorted({*self.bugs, *_bugs(bugs)})),
+        )
+        if version(options.macos) < (14, 0) and (options.torch is None or version(options.torch) >= (2, 9)):
+            raise UsageError(
+                f"torch 2.9 and later do not run on macOS {options.macos}. Add --torch 2.6 or --torch 2.4, "
+                "or choose macOS 14 or later."
+            )
+        return options
+
+
+def version(text: str) -> Version:
+    """(2, 13) for "2.13.0+cpu", and (14, 0) for "14"."""
+    major, minor = [*re.findall(r"\d+", text), "0"][:2]
+    return int(major), int(minor)
+
+
+def _is_version(text: str) -> bool:
+    return re.fullmatch(r"\d{1,3}(\.\d{1,3}){0,2}", text, re.ASCII) is not None
+
+
+def _profile(text: str) -> str:
+    name = "{}.{}".format(*version(text)) if _is_version(text) else None
+    if name not in TORCH_PROFILES:
+        raise UsageError(f"there is no profile for torch {text!r}. Choose from {', '.join(TORCH_PROFILES)}.")
+    return name
+
+
+def _macos(text: str) -> str:
+    if not _is_version(text) or version(text) < OLDEST_MACOS:
+        raise UsageError(f"cannot simulate macOS {text!r}. Give a version from 13.0 on, such as 14.4.")
+    return "{}.{}".format(*version(text))
+
+
+def _size(text: str) -> int:
+    match = re.fullmatch(r"(\d{1,20}(?:\.\d{1,20})?) ?(?:([kmgt])(?:i?b)?|b)?", text.strip().lower(), re.ASCII)
+    size = int(float(match[1]) * _UNITS[match[2] or ""]) if match else 0
+    if not 0 < size <= _MOST_MEMORY:
+        raise UsageError(f"{text!r} is not a memory size. Give one between 1 byte and 1024TB, such as 8GB or 512MB.")
+    return size
+
+
+def _bugs(names: Iterable[str]) -> list[str]:
+    if not (names := list(names)):
+        return []
+    from torchport.sim.bugs import catalog
+
+    known = list(catalog())
+    for name in names:
+        if name != "all" and name not in known:
+            import difflib
+
+            guess = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(str(name), known, 1))
+            raise UsageError(f"there is no bug {name!r}.{guess} `torchport sim --list-bugs` lists them.")
+    return known if "all" in names else names

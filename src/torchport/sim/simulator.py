@@ -1,0 +1,126 @@
+"""The simulated Mac of this process."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import torch
+
+from torchport.core.errors import UsageError
+from torchport.sim import bindings, bugs, build, kernels, library
+from torchport.sim.dispatch import Dispatch
+from torchport.sim.options import Options, version
+from torchport.sim.profile import Profile
+from torchport.sim.refusals import Explainer
+
+OLDEST_TORCH = (2, 9)
+_SMALLEST_BUFFER_LIMIT = 16 << 30  # so that a small --memory gives "out of memory", not "invalid buffer size"
+_WIDE = (torch.float64, torch.complex128)
+_FLOAT8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz)
+
+
+def start_from_environment() -> None:
+    """The start-up hook."""
+    Simulator.start(Options.read(os.environ))
+
+
+class Simulator:
+    """torch cannot forget a device, so there is at most one, and it stays. Its options can change."""
+
+    active: ClassVar[Simulator | None] = None
+    _refused: ClassVar[list[Simulator]] = []  # native code still points into them
+
+    @classmethod
+    def start(cls, options: Options, *, is_late: bool = False) -> Simulator:
+        """`is_late` says that the program may have used torch already."""
+        if cls.active is None:
+            _check_torch(is_late)
+            if cls._refused:
+                raise _too_late("run a backward pass")
+            simulator = cls(options)
+            # Autograd counts the devices at its first backward pass, and never again.
+            if is_late and not simulator.native.sim_drain_autograd():
+                simulator.settings.available = False
+                cls._refused.append(simulator)
+                raise _too_late("run a backward pass")
+            bindings.install(simulator)
+            atexit.register(simulator._before_exit, os.getpid())
+            cls.active = simulator
+        return cls.active
+
+    def __init__(self, options: Options) -> None:
+        path, self.table = build.ensure_built()
+        self.native = library.load(path)
+        self.settings = self.native.sim_settings().contents
+        self._explain = self.settings.explain = library.Explain(Explainer(self).answer)
+        self.settings.available = True
+        # A Mac reads these once, as torch loads.
+        self.settings.falls_back_to_cpu = os.environ.get("PYTORCH_ENABLE_MPS_FALLBACK", "0") != "0"
+        self._watermark = _watermark_ratio()
+        self.native.sim_install()
+        self.dispatch = Dispatch(self)
+        self.configure(options)
+
+    def configure(self, options: Options) -> None:
+        self.options = options
+        self.history: dict[Any, Any] = {}
+        self.profile = Profile.choose(options, self.table, torch.__version__, torch.version.git_version)
+        settings, is_old = self.settings, self.profile.macos < (14, 0)
+        settings.macos_major, settings.macos_minor = self.profile.macos
+        settings.recommended_bytes = options.memory
+        settings.limit_bytes = int(options.memory * self._watermark)
+        settings.largest_buffer_bytes = max(2 * options.memory, _SMALLEST_BUFFER_LIMIT)
+        settings.unallocatable_dtypes = library.dtype_mask(*_WIDE, *[torch.bfloat16] * is_old)
+        settings.uncomputable_dtypes = library.dtype_mask(
+            *_WIDE, *_FLOAT8, *[torch.complex64, torch.complex32] * is_old
+        )
+        self.dispatch.apply(self.profile, [*kernels.LIMITS, *bugs.rules(options.bugs), *kernels.IMPLEMENTATIONS])
+        bindings.forget_answers()
+
+    @contextlib.contextmanager
+    def configured(self, options: Options) -> Iterator[None]:
+        """Be another Mac for a while, also in the processes started meanwhile."""
+        before = self.options
+        try:
+            self.configure(options)
+            options.write(os.environ)
+            yield
+        finally:
+            self.configure(before)
+            before.write(os.environ)
+
+    def _before_exit(self, process: int) -> None:
+        if process == os.getpid() and self.native.sim_was_used():
+            self.native.sim_drain_autograd()
+
+
+def _too_late(what: str) -> UsageError:
+    return UsageError(
+        f"too late to simulate a Mac: this process has already {what}. "
+        "Switch the simulator on first, or start the program with `torchport sim`."
+    )
+
+
+def _check_torch(is_late: bool) -> None:
+    if version(torch.__version__) < OLDEST_TORCH:
+        raise UsageError(
+            f"the simulated Mac needs torch 2.9 or later, and {sys.executable} has {torch.__version__}. "
+            "Upgrade torch; --torch 2.4 and --torch 2.6 give it the gaps of older releases."
+        )
+    if getattr(torch.version, "xpu", None):
+        raise UsageError("the simulated Mac does not work with the XPU build of torch. Install the CPU build.")
+    if is_late and torch.cuda.is_initialized():
+        raise _too_late("used CUDA")
+
+
+def _watermark_ratio() -> float:
+    text = os.environ.get("PYTORCH_MPS_HIGH_WATERMARK_RATIO") or "1"
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) <= 2:
+            return float(text)
+    raise UsageError(f"invalid high watermark ratio {text!r}. Set PYTORCH_MPS_HIGH_WATERMARK_RATIO between 0 and 2.")
