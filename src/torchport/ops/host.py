@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from torchport.core.internals.ops import private
+from torchport.core.twins import host_twin
 from torchport.ops.schemas import Op, Signature, map_tensors, signature_of, tensors_in, with_numbers_as_tensors
 
 HOST = torch.device("cpu")
@@ -29,17 +30,18 @@ def run_on_host(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], device: t
     named = with_numbers_as_tensors(signature, signature.bind(args, kwargs))
     with private.without_autocast():
         try:
-            return _round_trip(op, signature, named, device, None)
+            return _round_trip(op, named, len(args), device, None)
         except RuntimeError as error:  # GPUs have half-precision kernels that the CPU lacks
             halves = [each.dtype for each in tensors_in(list(named.values())) if each.dtype in _HALF_TYPES]
             if not (halves and _NO_HALF_KERNEL.search(str(error))):
                 raise
-        return _round_trip(op, signature, named, device, halves[0])
+        return _round_trip(op, named, len(args), device, halves[0])
 
 
 def _round_trip(
-    op: Op, signature: Signature, named: dict[str, Any], device: torch.device, widened: torch.dtype | None
+    op: Op, named: dict[str, Any], positional: int, device: torch.device, widened: torch.dtype | None
 ) -> Any:
+    signature = signature_of(op)
     copies: dict[int, torch.Tensor] = {}  # by id, so that a tensor passed twice is still one tensor
 
     def lower(tensor: torch.Tensor, is_out: bool = False) -> torch.Tensor:
@@ -54,7 +56,8 @@ def _round_trip(
     if "device" in signature.arguments:
         lowered["device"] = HOST
     with _device_randomness(op, signature, lowered, device):
-        result = op(**lowered)
+        args = [lowered.pop(name) for name in signature.arguments[:positional]]
+        result = (host_twin(op) or op)(*args, **lowered)
 
     originals = {}
     for target in tensors_in([named.get(name) for name in signature.written]):

@@ -1,7 +1,26 @@
-"""Ops written in terms of other ops, so that they stay on the device."""
+"""Ops written in terms of other ops, so that they stay on the device. One file a family."""
 
-from typing import Any
+from __future__ import annotations
+
+from torchport.ops.replacements import (  # noqa: F401  (each fills the table)
+    convolution,
+    ctc,
+    decompositions,
+    distances,
+    elementwise,
+    indexing,
+    margin_losses,
+    matrices,
+    optimizers,
+    pooling,
+    quantization,
+    resizing,
+)
+from torchport.ops.replacements.table import REPLACEMENTS, Replacement
 
 
-def find_replacement(op: Any) -> Any:
-    return None
+def find_replacement(name: str) -> Replacement | None:
+    """The replacement for "aten::name.overload", if there is one."""
+    name = name.removeprefix("aten::")
+    packet = name.partition(".")[0]
+    return REPLACEMENTS.get(name) or REPLACEMENTS.get(packet) or REPLACEMENTS.get(packet.removesuffix("_"))
