@@ -6,7 +6,6 @@ import operator
 import re
 import reprlib
 import sys
-from types import FrameType
 from typing import SupportsIndex
 
 import torch
@@ -28,6 +27,11 @@ def device(spec: DeviceSpec = "auto") -> torch.device:
     "auto" or None is the best device present, and "gpu" the same but never the CPU. A number is that GPU, and -1 the
     CPU. Anything else is a `torch.device` or its name, in any letter case.
     """
+    return resolve(spec, str(sys._getframe(1).f_globals.get("__name__")))
+
+
+def resolve(spec: DeviceSpec, asker: str = "__main__") -> torch.device:
+    """`device`, as the module named `asker` would have it."""
     kind, index = _parse(spec)
     if kind in _HOSTED:
         if index:
@@ -35,7 +39,7 @@ def device(spec: DeviceSpec = "auto") -> torch.device:
         return torch.device(kind)
     runtime = Runtime.active
     if runtime is not None and kind in ("auto", "gpu", "cuda", "mps", runtime.device.type):
-        return _under_run(runtime, spec, index, sys._getframe(1))
+        return _under_run(runtime, spec, index, asker)
     if kind in ("auto", "gpu"):
         best = _present()[0]
         if best == "cpu" and kind == "gpu":
@@ -110,10 +114,9 @@ def _absent(spec: DeviceSpec, reason: str) -> DeviceError:
     return DeviceError(f'cannot use device {spec!r}: {reason}. This machine has: {present}. Use "auto" for the best.')
 
 
-def _under_run(runtime: Runtime, spec: DeviceSpec, index: int | None, caller: FrameType) -> torch.device:
-    """The run's device, under the name that the caller's tensors report."""
+def _under_run(runtime: Runtime, spec: DeviceSpec, index: int | None, asker: str) -> torch.device:
+    """The run's device, under the name that the asker's tensors report."""
     _check_exists(spec, runtime.device.type, index)
-    module = f"{caller.f_globals.get('__name__')}."
-    if any(module.startswith(f"{name}.") for name in runtime.truthful):
+    if asker in runtime.truthful:
         return runtime.device if runtime.device.type == "cpu" else torch.device(runtime.device.type, index)
     return torch.device(runtime.written_for, index)

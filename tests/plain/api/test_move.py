@@ -1,0 +1,91 @@
+import collections
+import dataclasses
+import types
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import torchport
+
+Pair = collections.namedtuple("Pair", "x label")
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Batch:
+    x: object
+    label: str = "a"
+
+
+WRAPPERS = [
+    lambda x: [x, 1],
+    lambda x: (x, None),
+    lambda x: {"x": x},
+    lambda x: Pair(x, "a"),
+    lambda x: Batch(x),
+    lambda x: collections.OrderedDict(x=x),
+    lambda x: collections.UserDict(x=x),
+    lambda x: collections.deque([x]),
+    lambda x: types.MappingProxyType({"x": x}),
+    lambda x: types.SimpleNamespace(x=x),
+]
+
+
+def inside(container):
+    if hasattr(container, "x"):
+        return container.x
+    return container["x" if hasattr(container, "keys") else 0]
+
+
+@given(st.lists(st.sampled_from(WRAPPERS), max_size=6))
+def test_containers_keep_their_types_and_the_original_is_unchanged(wrappers):
+    before = torch.ones(2)
+    for wrapper in wrappers:
+        before = wrapper(before)
+    moved, arrays = torchport.to(before, "meta"), torchport.to_numpy(before)
+    for _ in wrappers:
+        assert type(moved) is type(arrays) is type(before)
+        before, moved, arrays = inside(before), inside(moved), inside(arrays)
+    assert moved.is_meta and not before.is_meta and arrays.tolist() == [1, 1]
+
+
+def test_what_a_container_knows_besides_its_items_survives():
+    x, state = torch.ones(2), torch.nn.BatchNorm1d(2).state_dict()
+    assert torchport.to(collections.defaultdict(list, x=x), "meta").default_factory is list
+    assert torchport.to(collections.deque([x], 3), "meta").maxlen == 3
+    assert torchport.to(state, "meta")._metadata == state._metadata
+    assert torchport.to(x.max(0), "meta").indices.is_meta
+
+
+def test_a_tensor_held_twice_stays_one_tensor():
+    x = torch.ones(2)
+    first, (second,) = torchport.to([x, [x]], "meta")
+    assert first is second
+
+
+def test_a_class_can_implement_its_to_with_ours():
+    @dataclasses.dataclass
+    class Own:
+        x: torch.Tensor
+
+        def to(self, device):
+            return torchport.to(self, device)
+
+    assert torchport.to([Own(torch.ones(1))], "meta")[0].x.is_meta
+
+
+def test_other_objects_pass_through():
+    things = ["text", 3, None, torch.nn.Linear, Batch, torch.Size([2]), object()]
+    assert torchport.to(things, "meta") is things
+
+
+def test_cycles_and_extreme_depth_are_refused():
+    cycle, deep = [], []
+    cycle.append({"self": cycle})
+    for _ in range(5000):
+        deep = [deep]
+    with pytest.raises(torchport.TorchportError, match=r"holds itself, at \[0\]\['self'\]"):
+        torchport.to(cycle, "cpu")
+    with pytest.raises(torchport.TorchportError, match="more than 200 deep"):
+        torchport.to(deep, "cpu")

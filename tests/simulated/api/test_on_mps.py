@@ -1,0 +1,65 @@
+import copy
+
+import pytest
+import torch
+
+import torchport
+
+
+@pytest.mark.parametrize("spec", ["auto", "gpu", "MPS", 0, "mps:0"])
+def test_specs_find_mps(spec):
+    assert torchport.device(spec).type == "mps"
+
+
+@pytest.mark.parametrize("spec", ["cuda", 1, "mps:1"])
+def test_absent_devices_list_the_present_ones(spec):
+    with pytest.raises(torchport.TorchportError, match="This machine has: mps, cpu"):
+        torchport.device(spec)
+
+
+@pytest.mark.parametrize("make", [torch.optim.Adam, lambda params: torch.optim.SGD(params, 0.1, momentum=0.9)])
+def test_training_continues_after_a_move(make):
+    def step(model, optimizer):
+        optimizer.zero_grad()
+        model(torch.ones(3, device=model.weight.device)).square().sum().backward()
+        optimizer.step()
+
+    stays = torch.nn.Linear(3, 2)
+    moves = copy.deepcopy(stays)
+    pairs = [(model, make(model.parameters())) for model in (stays, moves)]
+    for device in ("mps", "cpu", "mps"):
+        for pair in pairs:
+            step(*pair)
+        assert torchport.to(pairs[1], device) is pairs[1]
+        for name, value in pairs[1][1].state[moves.weight].items():
+            assert value.device.type == ("cpu" if name == "step" else device)
+    torch.testing.assert_close(moves.weight.cpu(), stays.weight)
+
+
+def test_float64_is_explained_and_nothing_is_half_moved():
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2, bias=False).double())
+    with pytest.raises(TypeError, match=r"\['net'\].1.weight is torch.float64.*test_on_mps.py:\d+.*torch.float32"):
+        torchport.to({"net": model}, "mps")
+    assert all(parameter.is_cpu for parameter in model.parameters())
+
+
+def test_a_packed_sequence_keeps_its_lengths_on_the_host():
+    packed = torchport.to(torch.nn.utils.rnn.pack_sequence([torch.ones(2, 1)]), "mps")
+    assert packed.data.is_mps and packed.batch_sizes.is_cpu
+
+
+def test_to_numpy_fetches_from_the_device():
+    x = torch.tensor([1.5], device="mps", requires_grad=True)
+    assert torchport.to_numpy({"x": x.bfloat16()})["x"].tolist() == [1.5]
+
+
+@pytest.mark.parametrize(("real", "shown"), [("mps", "cuda"), ("cpu", "cuda"), ("cpu", "mps"), ("mps", "mps")])
+def test_under_run_the_answers_match_what_tensors_report(real, shown):
+    with torchport.enable(device=real, written_for=shown):
+        for spec in ("auto", "gpu", "cuda", "mps", 0):
+            assert torchport.device(spec).type == torchport.to([torch.ones(1)], spec)[0].device.type == shown
+        doubles = torchport.to(torch.tensor([0.1], dtype=torch.float64), "auto")
+        assert doubles.device.type == shown and torchport.to_numpy(doubles).tolist() == [0.1]
+        assert torchport.to(doubles, -1).device.type == "cpu"
+        with pytest.raises(torchport.TorchportError, match="index is 0"):
+            torchport.device("cuda:1")
