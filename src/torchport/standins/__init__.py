@@ -1,4 +1,4 @@
-"""Stand-ins for CUDA-only packages."""
+"""Stand-ins for CUDA-only packages, supplied when the real one is absent and the program cannot do without it."""
 
 from __future__ import annotations
 
@@ -8,4 +8,9 @@ if TYPE_CHECKING:
 
 
 def install(runtime: Runtime) -> None:
-    pass
+    if not runtime.translates or runtime.written_for != "cuda":
+        return
+    from torchport.standins import finder, monitoring
+
+    finder.install(runtime)
+    monitoring.install(runtime)
