@@ -1,7 +1,64 @@
-"""To be described by its owner."""
+"""Support for particular libraries, one file each, applied when the library is imported."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from types import ModuleType
 
 from torchport.core.runtime import Runtime
+from torchport.integrations import host_arrays
+
+# Whenever torchport is on. The library's module -> "our file:its function", which is imported only then.
+_ALWAYS = {
+    "transformers.pipelines.base": "transformers:settable_pipeline_device",
+    "transformers.generation.utils": "transformers:infer_attention_mask",
+}
+# When the program is shown CUDA on another device.
+_INSTEAD_OF_CUDA = {
+    "GPUtil.GPUtil": "gputil:accept_unknown_load",
+    "numba.cuda": "numba:refuse_launches",
+    "cupy": "cupy:refuse_launches",
+    "torch.utils.cpp_extension": "cpp_extension:refuse_cuda_sources",
+    "transformers.dynamic_module_utils": "transformers_kernels:allow_stand_in_imports",
+    "transformers.integrations.hub_kernels": "transformers_kernels:skip_hub_kernels",
+    "transformers.modeling_utils": "transformers_kernels:portable_flash_attention",
+    "transformers.models.mra.modeling_mra": "transformers_kernels:refuse_mra",
+    "transformers.models.rwkv.modeling_rwkv": "transformers_kernels:skip_model_kernel",
+    "transformers.models.yoso.modeling_yoso": "transformers_kernels:skip_model_kernel",
+    "triton.runtime.jit": "triton:refuse_launches",
+}
+# These choose between compiled kernels by device, and have paths of their own for other devices.
+_TOLD_THE_TRUTH = (
+    "bitsandbytes",
+    "kernels",
+    "transformers.integrations.hub_kernels",
+    "transformers.integrations.moe",
+    "transformers.quantizers",
+    "transformers.utils.kernel_config",
+)
 
 
 def install(runtime: Runtime) -> None:
-    pass
+    patches = dict(_ALWAYS)
+    if runtime.translates:
+        for name in _TOLD_THE_TRUTH:
+            runtime.truthful.add(name)
+    if runtime.translates and runtime.written_for == "cuda":
+        patches.update(_INSTEAD_OF_CUDA)
+        runtime.truthful_lines = functools.partial(_kernel_branches, runtime)
+    for name, patch in patches.items():
+        runtime.on_import(name, functools.partial(_apply, runtime, patch))
+    with runtime.feature("NumPy conversion of device tensors"):
+        host_arrays.install(runtime)
+
+
+def _apply(runtime: Runtime, patch: str, module: ModuleType) -> None:
+    file, _, function = patch.partition(":")
+    getattr(importlib.import_module(f"{__name__}.{file}"), function)(runtime, module)
+
+
+def _kernel_branches(runtime: Runtime, module_globals: dict[str, object]) -> frozenset[int]:
+    from torchport.integrations.kernel_branches import truthful_lines
+
+    return truthful_lines(runtime, module_globals)

@@ -1,0 +1,60 @@
+"""transformers 4.x and 5.x: its own obstacles to mps."""
+
+from __future__ import annotations
+
+import functools
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from torchport.api.choose import resolve
+from torchport.api.move import move_pipeline_models, to
+from torchport.core.runtime import Runtime
+
+
+def settable_pipeline_device(runtime: Runtime, base: ModuleType) -> None:
+    """Every release: `pipeline.device = ...` stores whatever it is given, and leaves the model where it was."""
+
+    def get(pipeline: Any) -> Any:
+        if "device" not in vars(pipeline):
+            raise AttributeError(f"{type(pipeline).__name__!r} object has no attribute 'device'")
+        return vars(pipeline)["device"]
+
+    def set_(pipeline: Any, value: Any) -> None:
+        model = getattr(pipeline, "model", None)
+        # The constructor's own assignment is the first, and it places the model itself.
+        if "device" in vars(pipeline) and isinstance(model, torch.nn.Module):
+            value = resolve(value)
+            if not getattr(model, "hf_device_map", None) or _place(resolve(model.device)) != _place(value):
+                move_pipeline_models(pipeline, value)
+        vars(pipeline)["device"] = value
+
+    if hasattr(base, "Pipeline"):
+        runtime.ledger.set(base.Pipeline, "device", property(get, set_))
+
+
+def _place(device: torch.device) -> tuple[str, int]:
+    return device.type, device.index or 0
+
+
+def infer_attention_mask(runtime: Runtime, utils: ModuleType) -> None:
+    """Releases around 4.42 refuse to infer a mask on mps, which once lacked `isin`. They are known by that refusal."""
+    name = "_prepare_attention_mask_for_generation"
+    original: Any = getattr(getattr(utils, "GenerationMixin", None), name, None)
+    if "mps" not in getattr(getattr(original, "__code__", None), "co_consts", ()):
+        return
+    uses = runtime.events.substitution("transformers' attention mask inference", "the same on the host", "same")
+
+    @functools.wraps(original)
+    def prepare(self: Any, inputs: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(self, inputs, *args, **kwargs)
+        except ValueError as error:
+            if "mps" not in str(error):
+                raise
+        uses.hit()
+        host_args, host_kwargs = to((args, kwargs), "cpu")
+        return original(self, inputs.cpu(), *host_args, **host_kwargs).to(inputs.device)
+
+    runtime.ledger.set(utils.GenerationMixin, name, prepare)
