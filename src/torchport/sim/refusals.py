@@ -23,12 +23,12 @@ _CHECKED_AS_ELEMENTWISE = ("cat", "stack", "where", "equal", "masked_fill_", "ga
 
 
 @functools.cache
-def _messages() -> dict[str, list[str]]:
+def messages() -> dict[str, list[str]]:
     return json.loads((DATA / "messages.json").read_bytes())["messages"]
 
 
 def refusal(key: str, /, **details: Any) -> Exception:
-    exception, text = _messages()[key]
+    exception, text = messages()[key]
     return getattr(builtins, exception)(text.format(**details))
 
 
