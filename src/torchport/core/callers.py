@@ -4,10 +4,37 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterable, Iterator
 from types import FrameType
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+
+
+class ModuleSet(dict[object, bool]):
+    """Module names, each with its submodules. `modules[name]` says if one is covered, at the speed of a dict."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._names = set(names)
+
+    def add(self, name: str) -> None:
+        self._names.add(name)
+        self.clear()
+
+    def discard(self, name: str) -> None:
+        self._names.discard(name)
+        self.clear()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __contains__(self, name: object) -> bool:
+        return self[name]
+
+    def __missing__(self, name: object) -> bool:
+        parts = str(name).split(".")
+        self[name] = any(".".join(parts[:end]) in self._names for end in range(1, len(parts) + 1))
+        return self[name]
 
 
 def package_of(frame: FrameType) -> str:
@@ -32,4 +59,8 @@ def user_frame(frame: FrameType | None = None) -> FrameType | None:
 
 def user_line(frame: FrameType | None = None) -> tuple[str | None, int | None]:
     found = user_frame(frame)
+    if found is None and (threading := sys.modules.get("threading")):
+        # Autograd's device thread has no frames of the user's: name the line that waits for it.
+        waiting = sys._current_frames().get(threading.main_thread().ident)
+        found = user_frame(waiting) if waiting else None
     return (found.f_code.co_filename, found.f_lineno) if found else (None, None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, MutableMapping
+from types import ModuleType
 from typing import Any
 
 _ABSENT = object()
@@ -11,6 +12,8 @@ _ABSENT = object()
 class Ledger:
     def __init__(self) -> None:
         self._undo: list[Callable[[], object]] = []
+        # (original, replacement) by the original's id, for the functions and classes replaced in modules.
+        self.replaced: dict[int, tuple[Any, Any]] = {}
 
     def __len__(self) -> int:
         return len(self._undo)
@@ -24,6 +27,8 @@ class Ledger:
         is_slot = hasattr(getattr(type(owner), name, None), "__set__")
         before = getattr(owner, name, _ABSENT) if is_slot else vars(owner).get(name, _ABSENT)
         setattr(owner, name, value)
+        if isinstance(owner, ModuleType) and callable(before):
+            self.replaced[id(before)] = before, value
 
         def undo() -> None:
             if before is not _ABSENT:

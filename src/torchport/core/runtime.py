@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from torchport.core.callers import ModuleSet
 from torchport.core.errors import MissingInternalError
 from torchport.core.events import Events
 from torchport.core.imports import ImportWatcher
@@ -33,13 +34,25 @@ class Runtime:
         self.events = Events()
         self.recoverers: list[Recoverer] = []
         # Modules, with their submodules, that are told the real device rather than the one written for.
-        self.truthful = {"torch", "torchport", *settings.truthful}
+        self.truthful = ModuleSet({"torch", "torchport", "triton", *settings.truthful})
+        # A module's globals -> the lines of it that are told the real device although the rest is not.
+        self.truthful_lines: Callable[[dict[str, Any]], frozenset[int]] = lambda module_globals: frozenset()
+        self._lines_by_module: dict[object, frozenset[int]] = {}
         self._imports: ImportWatcher | None = None
 
     @property
     def translates(self) -> bool:
         """Whether the program is shown another device than the real one."""
         return self.device.type != self.written_for
+
+    def hears_truth(self, caller: Any) -> bool:
+        """Whether code is told the real device. `caller` is a frame, or anything with `f_globals` and `f_lineno`."""
+        name = caller.f_globals.get("__name__")
+        if self.truthful[name]:
+            return True
+        if (lines := self._lines_by_module.get(name)) is None:
+            lines = self._lines_by_module[name] = self.truthful_lines(caller.f_globals)
+        return caller.f_lineno in lines if lines else False
 
     @contextlib.contextmanager
     def feature(self, name: str) -> Iterator[None]:

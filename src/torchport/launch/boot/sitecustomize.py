@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _PACKAGE = os.path.dirname(os.path.dirname(_FOLDER))
 # A hook may supply these when they are absent, and a program may ask for them before it imports torch.
-_SUPPLIED = ("flash_attn", "xformers", "apex", "pynvml")
+_SUPPLIED = ("flash_attn", "xformers", "apex", "pynvml", "triton", "cupy")
 
 
 class _TorchWatcher:

@@ -1,0 +1,50 @@
+"""What `run` and `verify` share: their options, and starting the program."""
+
+import argparse
+import os
+
+from torchport.cli.parser import Parser
+from torchport.core.settings import CHOICES, load_settings
+from torchport.launch.launcher import run_program
+from torchport.launch.preflight import check_device, check_report_path
+from torchport.launch.program import resolve_program, written_for
+
+_HELP = {
+    "device": "the device to run on; sim is a simulated Mac (default: auto, the best one present)",
+    "written_for": "the device that the program is shown (default: auto, read from its code)",
+    "float64": "on a device without float64: keep precision, use float32, or stop (default: exact)",
+}
+
+
+def program_parser(command: str, description: str) -> Parser:
+    parser = Parser(command, description, "%(prog)s [OPTION...] (script.py | -m module | -c code | command) [ARG...]")
+    for name, text in _HELP.items():
+        parser.add_argument("--" + name.replace("_", "-"), metavar="|".join(CHOICES[name]), help=text)
+    parser.add_argument("--heal", action="store_const", const=True, help="correct wrong results and remember the cure")
+    parser.add_argument("--report", metavar="FILE", help="write what happened to FILE.json or FILE.html")
+    parser.add_argument("--quiet", action="store_const", const=True, help="print nothing but errors and wrong results")
+    return parser
+
+
+def launch(options: argparse.Namespace, program: list[str], verify: str) -> int:
+    given = {name: getattr(options, name) for name in (*_HELP, "heal", "report", "quiet")}
+    settings = load_settings(**given)._replace(verify=verify)
+    command = resolve_program(program)
+    if settings.report:
+        settings = settings._replace(report=check_report_path(settings.report))
+    if settings.written_for == "auto":
+        settings = settings._replace(written_for=written_for(program))
+    environment = dict(os.environ)
+    if settings.device == "sim":
+        from torchport.sim.environment import enter
+
+        enter(environment)
+        settings = settings._replace(device="mps")
+    elif settings.device == "mps":
+        from torchport.sim.environment import is_active
+
+        if not is_active(environment):
+            check_device("mps", command)
+    else:
+        check_device(settings.device, command)
+    return run_program(command, settings, environment)

@@ -1,0 +1,48 @@
+"""The parent's side of a run: prepare the environment, wait, and report."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import MutableMapping
+
+from torchport.core.messages import say
+from torchport.core.settings import Settings
+from torchport.launch.environment import INTERNAL_PREFIX, add_hook
+from torchport.launch.spool import Spool
+from torchport.launch.supervisor import die_of, supervise
+from torchport.report.closing import close_run
+
+RUN_VARIABLE = f"{INTERNAL_PREFIX}RUN"
+FOUND_WRONG = "found-wrong-result"
+WRONG_RESULT_STATUS = 3
+
+
+def cover_children(environment: MutableMapping[str, str], settings: Settings, spool: Spool | None) -> None:
+    """Make every Python process that inherits `environment` run under these settings."""
+    from torchport.standins.commands import add_to_path
+
+    environment[RUN_VARIABLE] = json.dumps({"settings": settings._asdict(), "spool": spool and spool.folder})
+    add_hook(environment, "torchport.launch.child:start")
+    if spool is not None and settings.written_for == "cuda" and settings.device != "cuda":
+        try:
+            add_to_path(environment, spool.folder)
+        except OSError as error:
+            say(f"there will be no stand-in for nvidia-smi: {error.strerror} in {spool.folder}.")
+
+
+def run_program(command: list[str], settings: Settings, environment: dict[str, str]) -> int:
+    spool = Spool.create()
+    if spool is None:
+        say("no temporary folder can be written, so each process will speak for itself. Set TMPDIR to change that.")
+    remove_spool = spool.remove if spool else lambda: None
+    try:
+        cover_children(environment, settings, spool)
+        status = supervise(command, environment, abandoned=remove_spool)
+        found_wrong = spool is not None and spool.has(FOUND_WRONG)
+        if spool is not None:
+            close_run(spool.records(), settings)
+    finally:
+        remove_spool()
+    if found_wrong and settings.verify != "off":
+        return WRONG_RESULT_STATUS
+    return status if status >= 0 else die_of(-status)

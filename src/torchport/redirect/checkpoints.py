@@ -1,0 +1,43 @@
+"""Saving and loading.
+
+A device tensor is saved so that every machine can load it: its location is the bytes b"cpu". Plain torch decodes
+that and loads it on the host. torchport tells it from the text "cpu" and puts the tensor back on the device.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torchport.core.internals.redirect import private
+from torchport.core.wrapping import wrap
+from torchport.redirect.context import Redirect
+from torchport.redirect.storages import upload
+
+DEVICE_LOCATION = b"cpu"  # checkpoint format 1
+
+
+def install(redirect: Redirect) -> None:
+    names, sides = redirect.names, redirect.sides
+
+    def tag(storage: Any) -> bytes | None:
+        if not redirect.runtime.translates or storage.device.type != redirect.real:
+            return None
+        if sides is not None and not sides.is_on_device(storage):
+            return None
+        redirect.note(f"saving a {redirect.shown} tensor", "a file that any machine loads", "same")
+        return DEVICE_LOCATION
+
+    def restore(storage: torch.UntypedStorage, location: Any) -> torch.UntypedStorage | None:
+        if not isinstance(location, str) or names[location] is None:
+            return sides.mark(storage, False) if sides is not None and location == "cpu" else None
+        redirect.note(f"loading onto {location.partition(':')[0]}", redirect.real, "same")
+        return upload(redirect, storage) if sides is None else sides.mark(storage, True)
+
+    def decoding(decode: Callable[[Any], str]) -> Callable[[Any], str]:
+        return lambda text: str(names.shown()) if type(text) is bytes and text == DEVICE_LOCATION else decode(text)
+
+    redirect.ledger.insert(private.storage_locations, 0, (0, tag, restore))
+    wrap(redirect.ledger, *private.place("decode_location"), decoding)

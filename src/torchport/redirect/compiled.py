@@ -1,0 +1,118 @@
+"""torch.compile: traced code gets the answers that it would get eagerly.
+
+Dynamo never runs the program's frames, so per-caller answers would all be the truth. These patches ask the same
+question of the frame that is being traced.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from torchport.core.internals.redirect import DYNAMO, private
+from torchport.core.wrapping import WrappedBuiltin, wrap
+from torchport.redirect.context import Redirect
+from torchport.redirect.legacy_types import TensorType, shown_type_name
+
+Function = Callable[..., Any]
+_SIDE = "_torchport_is_on_device"
+
+
+def install(redirect: Redirect) -> None:
+    redirect.runtime.on_import(DYNAMO, lambda module: _Tracing(redirect).install())
+    if redirect.real == "mps":
+        wrap(redirect.ledger, *private.place("inductor_compile"), lambda compile: _or_eager(redirect, compile))
+
+
+def _or_eager(redirect: Redirect, compile_graph: Function) -> Function:
+    """Inductor's Metal backend is a prototype. A graph that it cannot build runs op by op."""
+
+    def compile_or_interpret(self: Any, graph: Any, inputs: Any, **options: Any) -> Any:
+        try:
+            return compile_graph(self, graph, inputs, **options)
+        except Exception as error:
+            if type(error).__name__ not in ("InductorError", "LoweringException", "SyntaxError"):
+                raise
+            redirect.note("torch.compile with Inductor", "the traced graph, op by op", "slower")
+            return graph.forward
+
+    return compile_or_interpret
+
+
+class _Tracing:
+    def __init__(self, redirect: Redirect) -> None:
+        self.redirect = redirect
+
+    def install(self) -> None:
+        ledger = self.redirect.ledger
+        wrap(ledger, *private.place("traced_call"), self.calling)
+        if self.redirect.runtime.translates:
+            wrap(ledger, *private.place("traced_attribute"), self.reading)
+            wrap(ledger, *private.place("traced_method"), self.calling_method)
+            if self.redirect.sides is not None:
+                ledger.set(torch.Tensor, _SIDE, property(self.redirect.is_on_device))
+
+    def hears_truth(self, tracer: Any) -> bool:
+        return self.redirect.runtime.hears_truth(SimpleNamespace(f_globals=tracer.f_globals, f_lineno=tracer.lineno))
+
+    def is_shown_on_device(self, tracer: Any, tensor: Any) -> bool:
+        if tensor.device is None or tensor.device.type != self.redirect.real or self.hears_truth(tracer):
+            return False
+        if (sides := self.redirect.sides) is None:
+            return True
+        node = tensor.as_proxy().node
+        if tensor.source is None or "grapharg" not in node.meta:
+            return sides.is_on_device(node.meta["example_value"])
+        side = private.AttrSource(tensor.source, _SIDE)  # a later call may pass a tensor from the other side
+        private.install_guard(side.make_guard(private.GuardBuilder.CONSTANT_MATCH))
+        return sides.is_on_device(node.meta["grapharg"].example)
+
+    def calling(self, call_function: Function) -> Function:
+        def call(tracer: Any, function: Any, args: list[Any], kwargs: dict[str, Any]) -> None:
+            target = getattr(function, "fn", None) if hasattr(function, "fn") else getattr(function, "value", None)
+            answers = self.redirect.queries.get(id(target))
+            if answers and all(each.is_python_constant() for each in (*args, *kwargs.values())):
+                answer = answers[self.hears_truth(tracer)](
+                    *(each.as_python_constant() for each in args),
+                    **{name: each.as_python_constant() for name, each in kwargs.items()},
+                )
+                if private.ConstantVariable.is_literal(answer) or isinstance(answer, torch.device):
+                    return tracer.push(private.VariableTracker.build(tracer, answer))
+            if isinstance(target, WrappedBuiltin):  # it goes into the graph like the function that it wraps
+                function = private.InGraphFunction(target, source=function.source)
+            return call_function(tracer, function, args, kwargs)
+
+        return call
+
+    def reading(self, read_attribute: Function) -> Function:
+        redirect = self.redirect
+        shown = {"device": redirect.names.shown(), f"is_{redirect.shown}": True, f"is_{redirect.real}": False}
+
+        def read(tensor: Any, tracer: Any, name: str) -> Any:
+            if name not in shown or tensor.device is None:
+                return read_attribute(tensor, tracer, name)
+            truth = tensor.device if name == "device" else name == f"is_{tensor.device.type}"
+            return private.VariableTracker.build(
+                tracer, shown[name] if self.is_shown_on_device(tracer, tensor) else truth
+            )
+
+        return read
+
+    def calling_method(self, call_method: Function) -> Function:
+        def call(tensor: Any, tracer: Any, name: str, args: Any, kwargs: Any) -> Any:
+            build = private.VariableTracker.build
+            if name == "type" and len(args) == 1 and isinstance(wanted := getattr(args[0], "value", None), TensorType):
+                return call_method(
+                    tensor, tracer, "to", [build(tracer, wanted.kind), build(tracer, wanted.dtype)], kwargs
+                )
+            result = call_method(tensor, tracer, name, args, kwargs)
+            if name not in ("get_device", "type") or args or kwargs or not self.is_shown_on_device(tracer, tensor):
+                return result
+            if name == "get_device":
+                return build(tracer, self.redirect.names.shown().index)
+            return build(tracer, shown_type_name(self.redirect, result.as_python_constant()))
+
+        return call

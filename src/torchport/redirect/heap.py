@@ -1,0 +1,25 @@
+"""How many bytes this process holds from `malloc`, which is where CPU tensors live."""
+
+import ctypes
+import sys
+
+
+def heap_bytes() -> int:
+    if sys.platform != "win32":
+        libc = ctypes.CDLL(None)
+        if hasattr(libc, "mallinfo2"):  # glibc 2.33 and later
+            libc.mallinfo2.restype = _GlibcInfo
+            info = libc.mallinfo2().fields
+            return info[4] + info[7]  # in mapped blocks, and in use in the arenas
+        if hasattr(libc, "malloc_zone_statistics"):  # macOS
+            statistics = (ctypes.c_size_t * 4)()
+            libc.malloc_zone_statistics(None, statistics)
+            return statistics[1]  # size_in_use
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    return 0
+
+
+class _GlibcInfo(ctypes.Structure):
+    _fields_ = [("fields", ctypes.c_size_t * 10)]

@@ -1,0 +1,119 @@
+"""DataParallel, DistributedDataParallel and SyncBatchNorm, which torch builds only for CUDA-like devices."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from torchport.core.internals.redirect import private
+from torchport.core.wrapping import wrap
+from torchport.redirect.context import Redirect
+
+Function = Callable[..., Any]
+
+
+def install(redirect: Redirect) -> None:
+    if redirect.real not in ("mps", "cpu"):
+        return
+    if redirect.shown == "cuda":
+        _cover_data_parallel(redirect)
+    if dist.is_available():
+        _cover_distributed_data_parallel(redirect)
+        wrap(redirect.ledger, nn.SyncBatchNorm, "forward", _synchronizing)
+
+
+def _upload(inputs: Any, device: torch.device) -> Any:
+    def move(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.to(device)
+
+    return private.tree_map_only(torch.Tensor, move, inputs)
+
+
+def _cover_data_parallel(redirect: Redirect) -> None:
+    """With one device, DataParallel moves the module and its inputs there and calls it."""
+    names = redirect.names
+
+    def indices(device_ids: Any) -> list[int]:
+        return [names.index_of(each) for each in device_ids or [None]]
+
+    def start(self: Any, module: nn.Module, device_ids: Any = None, output_device: Any = None, dim: int = 0) -> None:
+        nn.Module.__init__(self)
+        self.module, self.dim = module, dim
+        self.device_ids = indices(device_ids) if names.count("cuda") else []
+        if self.device_ids:
+            self.output_device, self.src_device_obj = names.index_of(output_device), names.shown()
+            module.to(self.src_device_obj)
+
+    def forward(self: Any, *inputs: Any, **kwargs: Any) -> Any:
+        if self.device_ids:
+            inputs, kwargs = _upload((inputs, kwargs), names.real)
+        return self.module(*inputs, **kwargs)
+
+    def data_parallel(
+        module: nn.Module,
+        inputs: Any,
+        device_ids: Any = None,
+        output_device: Any = None,
+        dim: int = 0,
+        module_kwargs: Any = None,
+    ) -> Any:
+        indices(device_ids)
+        inputs = inputs if isinstance(inputs, tuple) else () if inputs is None else (inputs,)
+        inputs, module_kwargs = _upload((inputs, module_kwargs or {}), names.real)
+        return module(*inputs, **module_kwargs)
+
+    redirect.provide([nn.DataParallel], __init__=start, forward=forward)
+    redirect.provide([sys.modules[nn.DataParallel.__module__], nn.parallel], data_parallel=data_parallel)
+
+
+def _cover_distributed_data_parallel(redirect: Redirect) -> None:
+    names, ddp, hears_truth = redirect.names, nn.parallel.DistributedDataParallel, redirect.runtime.hears_truth
+
+    def starting(initialize: Function) -> Function:
+        def start(self: Any, *args: Any, **kwargs: Any) -> None:
+            call = inspect.signature(initialize).bind(self, *args, **kwargs)
+            device_ids = call.arguments.pop("device_ids", None)
+            call.arguments.pop("output_device", None)
+            if device_ids and len(device_ids) > 1:
+                raise ValueError("device_ids can only be None or contain a single element.")
+            shown_ids = [names.index_of(each, redirect.shown) for each in device_ids or ()]
+            initialize(*call.args, **call.kwargs)
+            self._torchport_device_ids = shown_ids or None
+
+        return start
+
+    def uploading(forward: Function) -> Function:
+        def upload_and_forward(self: Any, *inputs: Any, **kwargs: Any) -> Any:
+            if self._torchport_device_ids:
+                inputs, kwargs = _upload((inputs, kwargs), names.real)
+            return forward(self, *inputs, **kwargs)
+
+        return upload_and_forward
+
+    def get_ids(self: Any) -> Any:
+        return vars(self).get("device_ids" if hears_truth(sys._getframe(1)) else "_torchport_device_ids")
+
+    redirect.ledger.set(ddp, "_torchport_device_ids", None)
+    redirect.ledger.set(ddp, "device_ids", property(get_ids, lambda self, ids: vars(self).update(device_ids=ids)))
+    wrap(redirect.ledger, ddp, "__init__", starting)
+    wrap(redirect.ledger, ddp, "forward", uploading)
+    redirect.ledger.set(*private.place("check_sync_norm"), lambda self, module: None)
+
+
+def _synchronizing(forward: Function) -> Function:
+    def normalize(self: nn.SyncBatchNorm, input: torch.Tensor) -> torch.Tensor:
+        if not (self.training and dist.is_initialized()):
+            return forward(self, input)
+        if dist.get_world_size(self.process_group) == 1:
+            return private.BatchNorm.forward(self, input)
+        from torchport.redirect.sync_batch_norm import normalize_over_ranks
+
+        return normalize_over_ranks(self, input)
+
+    return normalize

@@ -1,0 +1,135 @@
+"""Factories, `.to` and `.cuda`: whoever names a device that is being stood in for gets the real one."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torchport.core.internals.redirect import private
+from torchport.core.wrapping import wrap
+from torchport.redirect import pinned
+from torchport.redirect.context import Redirect
+from torchport.redirect.factories import find_factories
+
+Function = Callable[..., Any]
+_OUT_OF_MEMORY = ("MPS backend out of memory", "Invalid buffer size", "can't allocate memory")
+
+
+def install(redirect: Redirect) -> None:
+    if redirect.sides is None:
+        for factory in find_factories():
+            wrap(redirect.ledger, factory.owner, factory.name, functools.partial(_placing_factory, redirect))
+        wrap(redirect.ledger, torch.Tensor, "to", functools.partial(_placing_to, redirect))
+    else:
+        from torchport.redirect import cpu_placement
+
+        cpu_placement.install(redirect)
+    if "cuda" in redirect.names.foreign:
+        wrap(redirect.ledger, torch.Tensor, "cuda", functools.partial(_placing_cuda, redirect))
+    wrap(redirect.ledger, *private.place("parse_to"), functools.partial(_parsing_to, redirect))
+    if redirect.runtime.translates and redirect.shown == "cuda":
+        redirect.runtime.recoverers.append(_as_cuda_out_of_memory)
+
+
+def placement_counter(redirect: Redirect) -> Any:
+    named = redirect.shown if redirect.runtime.translates else " or ".join(sorted(redirect.names.foreign))
+    return redirect.substitution(f"device {named}", redirect.real, "same")
+
+
+def _placing_factory(redirect: Redirect, original: Function) -> Function:
+    names, recover, placed = redirect.names, redirect.runtime.recover, placement_counter(redirect)
+    cannot_pin = redirect.real == "mps"
+
+    def factory(*args: Any, **kwargs: Any) -> Any:
+        try:
+            if kwargs:
+                if (real := names[kwargs.get("device")]) is not None:
+                    kwargs["device"] = real
+                    if placed.count:
+                        placed.count += 1
+                    else:
+                        placed.hit()
+                elif cannot_pin and kwargs.get("pin_memory"):
+                    return pinned.make_pinned(redirect, original, args, kwargs)
+            return original(*args, **kwargs)
+        except Exception as error:
+            if (result := recover(error, original, args, kwargs)) is NotImplemented:
+                raise
+            return result
+
+    return factory
+
+
+def _placing_to(redirect: Redirect, original: Function) -> Function:
+    names, recover, placed = redirect.names, redirect.runtime.recover, placement_counter(redirect)
+    # CUDA stages a pageable source before a non-blocking upload returns. Metal reads it later, freed or not.
+    must_block = redirect.real == "mps"
+
+    def to(self: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            if (real := names[args[0] if args else kwargs.get("device")]) is not None:
+                if placed.count:
+                    placed.count += 1
+                else:
+                    placed.hit()
+                if not kwargs and len(args) == 1:
+                    args = (real,)
+                elif not args:
+                    kwargs["device"] = real
+                else:
+                    args = (real, *args[1:2], False, *args[3:]) if must_block and len(args) > 2 else (real, *args[1:])
+                if kwargs and must_block:
+                    kwargs.pop("non_blocking", None)
+            return original(self, *args, **kwargs)
+        except Exception as error:
+            if (result := recover(error, original, (self, *args), kwargs)) is NotImplemented:
+                raise
+            return result
+
+    return to
+
+
+def _placing_cuda(redirect: Redirect, original: Function) -> Function:
+    names, to, any_gpu = redirect.names, torch.Tensor.to, torch.device("cuda")
+
+    def cuda(self: torch.Tensor, device: Any = None, non_blocking: bool = False, **options: Any) -> Any:
+        if names.retired:
+            return original(self, device, non_blocking, **options)
+        if device is not None:
+            try:
+                names.index_of(device)
+            except ValueError:
+                raise RuntimeError("Invalid device, must be cuda device") from None
+        return to(self, any_gpu, **options)
+
+    return cuda
+
+
+def _parsing_to(redirect: Redirect, original: Function) -> Function:
+    """`Module.to` parses its arguments first, and would turn 0 into this build's accelerator, or fail."""
+    names, sides = redirect.names, redirect.sides
+
+    def shown(spec: Any) -> Any:
+        return torch.device(redirect.shown, spec) if type(spec) is int and names[spec] is not None else spec
+
+    def parse_to(*args: Any, **kwargs: Any) -> Any:
+        if "device" in kwargs:
+            kwargs["device"] = shown(kwargs["device"])
+        device, *rest = original(*map(shown, args[:1]), *args[1:], **kwargs)
+        like = args[0] if args else kwargs.get("device")
+        if sides is not None and (
+            like is names.real or (isinstance(like, torch.Tensor) and redirect.is_on_device(like))
+        ):
+            device = names.shown()
+        return (device, *rest)
+
+    return parse_to
+
+
+def _as_cuda_out_of_memory(error: Exception, call: Function, args: Any, kwargs: Any) -> Any:
+    if type(error) is RuntimeError and any(text in str(error) for text in _OUT_OF_MEMORY):
+        raise torch.OutOfMemoryError(f"CUDA out of memory. The real device said: {error}") from None
+    return NotImplemented

@@ -1,0 +1,67 @@
+"""Which devices the program believes that the machine has: only the one it was written for."""
+
+from __future__ import annotations
+
+import sys
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from torchport.redirect.context import Redirect
+
+# Old enough for every check of "at least", and what a CUDA program's fast paths commonly ask for.
+CUDA_VERSION = "12.8"
+CUDNN_VERSION = 91000
+
+
+def install(redirect: Redirect) -> None:
+    if not redirect.runtime.translates:
+        return
+    for kind, answer in (("cuda", _answer_for_cuda), ("mps", _answer_for_mps)):
+        if kind in (redirect.shown, redirect.real):
+            answer(redirect, kind == redirect.shown)
+    if redirect.real == "xpu":
+        redirect.answer_per_caller([torch.xpu], "is_available", lambda: False)
+        redirect.answer_per_caller([torch.xpu], "device_count", lambda: 0)
+
+
+def _answer_for_cuda(redirect: Redirect, present: bool) -> None:
+    def count() -> int:
+        return redirect.names.count("cuda") if present else 0
+
+    answer = redirect.answer_per_caller
+    answer([torch.cuda], "is_available", lambda: count() > 0)
+    answer([torch.cuda], "device_count", count)
+    answer([torch.cuda], "is_initialized", lambda: count() > 0)
+    answer([torch.cuda], "is_bf16_supported", lambda including_emulation=True: count() > 0)
+    answer([torch.cuda], "is_tf32_supported", lambda: count() > 0)
+    answer([torch.backends.cuda], "is_built", lambda: present)
+    cudnn = getattr(torch.backends.cudnn, "m", torch.backends.cudnn)  # the module behind torch's property proxy
+    answer([cudnn], "is_available", lambda: present)
+    answer([cudnn], "version", lambda: CUDNN_VERSION if present else None)
+    _show_version(redirect, CUDA_VERSION if present else None)
+
+
+def _answer_for_mps(redirect: Redirect, present: bool) -> None:
+    answer = redirect.answer_per_caller
+    answer([torch.backends.mps], "is_available", lambda: present)
+    answer([torch.backends.mps], "is_built", lambda: present)
+    answer([torch.mps], "is_available", lambda: present)
+    answer([torch.mps], "device_count", lambda: int(present))
+
+
+def _show_version(redirect: Redirect, version: str | None) -> None:
+    hears_truth = redirect.runtime.hears_truth
+
+    class Version(ModuleType):
+        @property
+        def cuda(self) -> Any:
+            return vars(self)["cuda"] if hears_truth(sys._getframe(1)) else version
+
+        @cuda.setter
+        def cuda(self, value: Any) -> None:
+            nonlocal version
+            version = value
+
+    redirect.ledger.set(torch.version, "__class__", Version)

@@ -1,0 +1,65 @@
+"""Storages: making and moving them by device name, and where they say they are."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torchport.core.wrapping import wrap
+from torchport.redirect.context import Redirect
+
+Function = Callable[..., Any]
+
+
+def install(redirect: Redirect) -> None:
+    names, sides, ledger, Storage = redirect.names, redirect.sides, redirect.ledger, torch.UntypedStorage
+    new = Storage.__new__
+
+    def construct(cls: type, *args: Any, **kwargs: Any) -> Any:
+        if (real := names[kwargs.get("device")]) is None:
+            return new(cls, *args, **kwargs)
+        made = new(cls, *args, **{**kwargs, "device": real})
+        return made if sides is None else sides.mark(made, True)
+
+    def moving(to: Function) -> Function:
+        def move(self: Any, *, device: Any, non_blocking: bool = False) -> Any:
+            if names[device] is None:
+                return to(self, device=device, non_blocking=non_blocking)
+            is_there = self.device.type == redirect.real and (sides is None or sides.marked(self))
+            return self if is_there else upload(redirect, self)
+
+        return move
+
+    ledger.set(Storage, "__new__", staticmethod(construct))
+    wrap(ledger, Storage, "to", moving)
+    if "cuda" in names.foreign:
+        redirect.provide(
+            [Storage],
+            cuda=lambda self, device=None, non_blocking=False: self.to(device=f"cuda:{names.index_of(device)}"),
+        )
+    if sides is not None:
+        wrap(ledger, Storage, "clone", lambda clone: lambda self: sides.mark(clone(self), sides.marked(self)))
+    if redirect.runtime.translates:
+        for owner in (Storage, torch.TypedStorage):
+            _show_device(redirect, owner)
+
+
+def upload(redirect: Redirect, storage: torch.UntypedStorage) -> torch.UntypedStorage:
+    return torch.UntypedStorage(storage.nbytes(), device=min(redirect.names.foreign)).copy_(storage)
+
+
+def _show_device(redirect: Redirect, owner: Any) -> None:
+    true_device, hears_truth = owner.device.__get__, redirect.runtime.hears_truth
+
+    def device_for(caller: Any, storage: Any) -> torch.device:
+        found = true_device(storage)
+        if found.type != redirect.real or hears_truth(caller):
+            return found
+        untyped = storage if isinstance(storage, torch.UntypedStorage) else storage.untyped()
+        return redirect.names.shown() if redirect.sides is None or redirect.sides.is_on_device(untyped) else found
+
+    redirect.ledger.set(owner, "device", property(lambda self: device_for(sys._getframe(1), self)))
+    redirect.ledger.set(owner, "is_cuda", property(lambda self: device_for(sys._getframe(1), self).type == "cuda"))
