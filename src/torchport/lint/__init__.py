@@ -1,1 +1,1 @@
-"""Finding and fixing device-specific source."""
+"""`lint` and `fix`. They read source text and never import torch or the code that they check."""

@@ -1,0 +1,146 @@
+"""Which conditions show that the code is on CUDA."""
+
+from __future__ import annotations
+
+import ast
+import enum
+import re
+from typing import Any, NamedTuple
+
+from torchport.lint.module import Module, last_name, path_of
+from torchport.lint.values import is_constant, string
+
+FLAG_NAME = re.compile(r"_*(?:(?:use|using|with|enable|on|is)_?)?(?:cuda|gpu)(?:_enabled|_flag)?", re.IGNORECASE)
+NEGATIVE_FLAG_NAME = re.compile(r"_*(?:no|disable|without)_?(?:cuda|gpu)", re.IGNORECASE)
+CUDA_WORD = re.compile(r"cuda|nccl|nvidia|rocm|triton|flash_att|nvml|\bhip\b", re.IGNORECASE)
+MPS_WORD = re.compile(r"(?<![a-z])mps(?![a-z])|(?<![A-Z])MPS")
+_GPU_WORD = re.compile("gpu", re.IGNORECASE)
+_MOST_STEPS = 6  # from a variable to its definition
+
+
+class Kind(enum.Enum):
+    AVAILABLE = enum.auto()  # torch.cuda.is_available(), torch.cuda.device_count() > 0
+    TENSOR = enum.auto()  # x.is_cuda
+    NAME = enum.auto()  # device == "cuda"
+    FLAG = enum.auto()  # the user's wish, such as use_cuda
+    VARIABLE = enum.auto()  # holds the result of the checks listed with it
+    OPAQUE = enum.auto()  # asks for CUDA in a way that cannot be rewritten
+    SPECIAL = enum.auto()  # marks code that is meant for CUDA alone
+
+
+class Check(NamedTuple):
+    node: Any
+    kind: Kind
+
+
+def checks_in(module: Module, test: Any, truth: bool, seen: tuple[str, ...] = ()) -> list[Check]:
+    """The parts of `test` that imply CUDA when it comes out as `truth`."""
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        return checks_in(module, test.operand, not truth, seen)
+    if isinstance(test, ast.NamedExpr):
+        return checks_in(module, test.value, truth, seen)
+    if isinstance(test, ast.Call) and path_of(test.func) == "bool" and test.args:
+        return checks_in(module, test.args[0], truth, seen)
+    if isinstance(test, ast.BoolOp):
+        parts = [checks_in(module, value, truth, seen) for value in test.values]
+        if isinstance(test.op, ast.And) == truth:
+            return [check for part in parts for check in part]
+        if all(parts):
+            return [Check(test, Kind.OPAQUE)]
+        rest = [module.code(value) for value, part in zip(test.values, parts, strict=True) if not part]
+        siblings = all(re.search(r"xpu|npu|mlu|musa|hpu|sdaa|xla", code, re.IGNORECASE) for code in rest)
+        return [Check(test, Kind.SPECIAL)] if any(parts) and siblings else []
+    if isinstance(test, ast.Compare):
+        return _comparison(module, test, truth, seen)
+    if isinstance(test, ast.Name | ast.Attribute):
+        return _variable(module, test, truth, seen)
+    if not truth or not isinstance(test, ast.Call | ast.Subscript):
+        return []
+    name = module.callee(test)
+    if name in ("torch.cuda.is_available", "torch.cuda.device_count"):
+        return [Check(test, Kind.AVAILABLE)]
+    if name.startswith("torch.") and CUDA_WORD.search(name):
+        return [Check(test, Kind.SPECIAL)]
+    code = module.code(test)
+    if CUDA_WORD.search(code) or _GPU_WORD.search(last_name(getattr(test, "func", None))):
+        return [Check(test, Kind.OPAQUE)]
+    return []
+
+
+def _comparison(module: Module, test: ast.Compare, truth: bool, seen: tuple[str, ...]) -> list[Check]:
+    left, operator, right = test.left, test.ops[0], test.comparators[0]
+    equal = isinstance(operator, ast.Eq | ast.Is | ast.In)
+    if is_constant(right, True, False):
+        return checks_in(module, left, (equal == right.value) == truth, seen)  # type: ignore[attr-defined]
+    if is_constant(right, None):
+        return _as_option(test, checks_in(module, left, True, seen)) if equal != truth else []
+    if isinstance(right, ast.Constant | ast.UnaryOp) and string(right) is None:
+        return _count(module, test, truth, seen)
+    if isinstance(operator, ast.Lt | ast.LtE | ast.Gt | ast.GtE):
+        counts = "torch.cuda.device_count" in (module.callee(left), module.callee(right))
+        return [Check(test, Kind.SPECIAL)] if counts else []
+    if equal != truth:
+        return []
+    if isinstance(operator, ast.Eq | ast.NotEq) and len(test.ops) == 1 and string(right) == "cuda":
+        return [Check(test, Kind.NAME)]
+    code = module.code(test)
+    if isinstance(right, ast.Tuple | ast.List | ast.Set) and re.search(r"cpu|mps", module.code(right), re.IGNORECASE):
+        return []
+    return [Check(test, Kind.OPAQUE)] if CUDA_WORD.search(code) or re.search(r"gpu['\"]|_GPU\b", code) else []
+
+
+def _count(module: Module, test: ast.Compare, truth: bool, seen: tuple[str, ...]) -> list[Check]:
+    """`n > 0` and its kin, for a number of GPUs or the index of one."""
+    operator, bound = test.ops[0], getattr(test.comparators[0], "value", -1)
+    if not (checks := checks_in(module, test.left, True, seen)) or not isinstance(bound, int):
+        return []
+    above = isinstance(operator, ast.Gt | ast.GtE) or isinstance(operator, ast.NotEq if bound <= 0 else ast.Eq)
+    if above != truth:
+        return []
+    least = bound + isinstance(operator, ast.Gt | ast.LtE)
+    return [Check(test, Kind.SPECIAL)] if least > 1 else _as_option(test, checks)
+
+
+def _as_option(test: ast.Compare, checks: list[Check]) -> list[Check]:
+    return [Check(test, Kind.FLAG)] if checks and checks[0].kind is Kind.FLAG else checks
+
+
+def _variable(module: Module, node: ast.Name | ast.Attribute, truth: bool, seen: tuple[str, ...]) -> list[Check]:
+    name, path = last_name(node), path_of(node)
+    if isinstance(node, ast.Attribute) and name == "is_cuda" and path != "self.is_cuda":
+        return [Check(node, Kind.TENSOR)] if truth else []
+    suggestive = CUDA_WORD.search(name) or _GPU_WORD.search(name)
+    if path not in seen and len(seen) < _MOST_STEPS and (suggestive or isinstance(node, ast.Name)):
+        key = ("checks", *module.definitions(node), truth, path)
+        if key not in module.memo:
+            module.memo[key] = _defined_checks(module, node, truth, (*seen, path))
+        if module.memo[key]:
+            return [Check(node, Kind.VARIABLE), *module.memo[key]]
+    if NEGATIVE_FLAG_NAME.fullmatch(name):
+        return [] if truth else [Check(node, Kind.FLAG)]
+    if not truth or not (suggestive or CUDA_WORD.search(module.dotted(node))):
+        return []
+    is_flag = FLAG_NAME.fullmatch(name) and not module.dotted(node).startswith("torch.")
+    return [Check(node, Kind.FLAG if is_flag else Kind.OPAQUE)]
+
+
+def _defined_checks(module: Module, node: ast.expr, truth: bool, seen: tuple[str, ...]) -> list[Check]:
+    found = []
+    for binding in module.definitions(node):
+        value = module.assigned(binding)
+        if is_constant(value, not truth):
+            continue
+        parent = module.parent(binding)
+        if is_constant(value, truth) and isinstance(parent, ast.If):  # if CHECK: variable = True
+            module.own_nodes(parent)
+            checks = checks_in(module, parent.test, binding in parent.body, seen)
+        elif isinstance(value, ast.IfExp) and is_constant(value.body, truth) and is_constant(value.orelse, not truth):
+            checks = checks_in(module, value.test, True, seen)
+        elif isinstance(binding, ast.arg) and truth and FLAG_NAME.fullmatch(binding.arg):
+            checks = [Check(binding, Kind.FLAG)]
+        else:
+            checks = checks_in(module, value, truth, seen)
+        if not checks:
+            return []
+        found += checks
+    return list(dict.fromkeys(found))

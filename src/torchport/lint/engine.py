@@ -1,0 +1,127 @@
+"""Running the rules over files."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import gc
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from torchport.lint.checks import checks_in
+from torchport.lint.config import Config, Configs
+from torchport.lint.discovery import find_files
+from torchport.lint.guards import Guard, guards_of
+from torchport.lint.module import Module, Word
+from torchport.lint.noqa import is_silenced
+from torchport.lint.notebook import load_source
+from torchport.lint.rule import Rule, Site
+from torchport.lint.rules import CODES, RULES
+from torchport.lint.source import TOO_DEEP, Place, Source, Unreadable, read_bytes
+
+
+class Finding(NamedTuple):
+    code: str
+    file: str
+    place: Place
+    column: int  # in characters, from 1
+    message: str
+
+
+class Hit(NamedTuple):
+    """A site in its surroundings."""
+
+    code: str
+    site: Site
+    guards: list[Guard]
+    is_wanted: bool  # neither the settings nor a comment turn it off
+
+    @property
+    def is_finding(self) -> bool:
+        return self.is_wanted and not self.guards
+
+
+@dataclass
+class Outcome:
+    files: int = 0
+    findings: list[Finding] = field(default_factory=list)
+    skipped: list[tuple[str, str]] = field(default_factory=list)  # a path and the reason
+
+
+def lint(paths: list[str], torch: str | None = None) -> Outcome:
+    outcome, configs = Outcome(), Configs(CODES, torch)
+    with without_gc():
+        for source in read_sources(paths, configs, outcome):
+            with skipping(source.path, outcome):
+                module = Module(source)
+                hits = examine(module, configs.for_file(source.path))
+                outcome.findings += [as_finding(module, hit) for hit in hits if hit.is_finding]
+                outcome.files += 1
+    return outcome
+
+
+def read_sources(paths: list[str], configs: Configs, outcome: Outcome) -> Iterator[Source]:
+    for path in find_files(paths, configs, outcome.skipped):
+        with skipping(path, outcome):
+            source = load_source(path, read_bytes(path))
+            outcome.skipped += [(path, problem) for problem in source.problems]
+            yield source
+
+
+@contextlib.contextmanager
+def skipping(path: str, outcome: Outcome) -> Iterator[None]:
+    try:
+        yield
+    except (Unreadable, RecursionError) as error:
+        outcome.skipped.append((path, str(error) if isinstance(error, Unreadable) else TOO_DEEP))
+
+
+@contextlib.contextmanager
+def without_gc() -> Iterator[None]:
+    """Syntax trees have no cycles, and searching them for some takes a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def examine(module: Module, config: Config) -> list[Hit]:
+    """Every site in the file, guarded and silenced ones too, in the order of the text."""
+    hits = []
+    for rule in RULES:
+        for node in module.nodes_with(_words(module, rule)):
+            if isinstance(node, rule.node_types):
+                for site in rule.check(module, node, config):
+                    wanted = rule.code in config.codes and not is_silenced(module, site.node, rule.code)
+                    hits.append(Hit(rule.code, site, _guards(module, site), wanted))
+    return sorted(hits, key=lambda hit: (hit.site.node.lineno, hit.site.node.col_offset, hit.code))
+
+
+def _guards(module: Module, site: Site) -> list[Guard]:
+    guards = guards_of(module, site.node)
+    if checks := checks_in(module, site.enabled_by, True):
+        return [Guard(site.node, checks, []), *guards]
+    return guards[1:] if site.is_the_check else guards
+
+
+def _words(module: Module, rule: Rule) -> list[Word]:
+    """The rule's words, and the file's own names for the things in torch that they match."""
+    if "short names" not in module.memo:
+        names = module.aliases.items() if "torch" in module.text else ()
+        module.memo["short names"] = [(name, target + "(") for name, target in names if target.startswith("torch.")]
+    words = list(rule.words)
+    for name, target in module.memo["short names"]:
+        if any(word in target if isinstance(word, str) else word.search(target) for word in rule.words):
+            words.append(name)
+    return words
+
+
+def as_finding(module: Module, hit: Hit, note: str = "") -> Finding:
+    node: ast.expr = hit.site.node
+    column = module.span(node)[0] - module.source.line_starts[node.lineno - 1] + 1
+    message = f"{hit.site.message} Not fixed: {note}." if note else hit.site.message
+    return Finding(hit.code, module.source.path, module.source.place(node.lineno), column, message)

@@ -1,0 +1,154 @@
+"""`--unsafe`: rewriting the code that reads a flag, once a device has taken the flag's place."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from torchport.lint.checks import Kind, checks_in
+from torchport.lint.fixing.draft import Change, Draft
+from torchport.lint.fixing.program import Program
+from torchport.lint.fixing.switches import consumer
+from torchport.lint.guards import guards_of
+from torchport.lint.module import Module, last_name, path_of
+from torchport.lint.rewrite import CannotFix, Rewrite, helper_name
+from torchport.lint.values import is_constant, string, targets
+
+
+class FlagUses:
+    """The uses of one flag in one file."""
+
+    def __init__(self, program: Program, draft: Draft, reads: list[Any], *, negative: bool) -> None:
+        self.program, self.draft, self.module = program, draft, draft.module
+        self.reads, self.negative = reads, negative
+        self._replaced: set[ast.AST] = set()
+        for hit in draft.hits:
+            checks = [check for guard in hit.guards for check in guard.checks]
+            if self._deciding(hit.site.node) and all(check.kind in (Kind.FLAG, Kind.VARIABLE) for check in checks):
+                raise CannotFix(f"it guards {draft.where(hit.site.node)}, which needs CUDA")
+        helper = helper_name(self.module)
+        calls = (node for node in self.module.nodes_with([helper]) if isinstance(node, ast.Call))
+        self.placements = [call for call in calls if path_of(call.func) == helper and self._deciding(call)]
+
+    def _deciding(self, node: ast.AST) -> list[Any]:
+        """The reads of the flag that guard `node`."""
+        checks = (check for guard in guards_of(self.module, node) for check in guard.checks)
+        return [check.node for check in checks if check.node in self.reads]
+
+    def indexes(self) -> set[str]:
+        return {self.module.code(call.args[0]) if call.args else "" for call in self.placements}
+
+    def changes(self, device_at: Callable[[Any, Any, Rewrite], str], keep: Callable[[Any], bool]) -> Iterator[Change]:
+        """`device_at(node, read, rewrite)` spells the device; reads that `keep` accepts stay flags."""
+        for call in self.placements:
+            yield self.draft.rewrite(
+                call, partial(self._place, call, partial(device_at, call, self._deciding(call)[0]))
+            )
+        for read in self.reads:
+            if not any(child in self._replaced for child, _ in self.module.lineage(read)):
+                yield self.draft.rewrite(read, partial(self._read, read, partial(device_at, read, read), keep(read)))
+
+    def _place(self, call: ast.Call, device_at: Callable[[Rewrite], str], rewrite: Rewrite) -> None:
+        module, node, text = self.module, call, device_at(rewrite)
+        user = module.parent(call)
+        names_a_type = module.callee(module.enclosing(call, ast.Call)).startswith(("torch.amp", "torch.autocast"))
+        if (last_name(user) == "type" and not names_a_type) or last_name(getattr(user, "func", None)) == "str":
+            node, text = user, f"str({text})"
+        choice = module.parent(node)
+        if isinstance(choice, ast.IfExp) and self._is_plain_choice(choice, node):
+            wrapper = module.parent(choice)
+            node = wrapper if module.callee(wrapper) == "torch.device" and len(wrapper.args) == 1 else choice
+            self._drop_if_unused(choice.test, rewrite)
+        self._replaced.add(node)
+        statement = module.parent(node)
+        if targets(statement) != [text] or not rewrite.remove(statement):  # not `device = device`
+            rewrite.replace(node, text)
+
+    def _is_plain_choice(self, choice: ast.IfExp, placement: ast.AST) -> bool:
+        other = choice.orelse if choice.body is placement else choice.body
+        is_cpu = string(other) == "cpu" or self.module.code(other).replace("'", '"').endswith('.device("cpu")')
+        return is_cpu and self._asks_only_the_flag(choice.test, choice.body is placement)
+
+    def _asks_only_the_flag(self, test: Any, truth: bool, depth: int = 2) -> bool:
+        if isinstance(test, ast.UnaryOp):
+            return self._asks_only_the_flag(test.operand, not truth, depth)
+        if isinstance(test, ast.BoolOp):
+            is_conjunction = isinstance(test.op, ast.And) == truth
+            return is_conjunction and all(self._asks_only_the_flag(value, truth, depth) for value in test.values)
+        if test in self.reads or self.module.callee(test) == "torch.accelerator.is_available":
+            return True
+        values = self.module.values(test) if depth and isinstance(test, ast.Name) else []
+        return len(values) == 1 and self._asks_only_the_flag(values[0], truth, depth - 1)
+
+    def _drop_if_unused(self, test: ast.expr, rewrite: Rewrite) -> None:
+        """Remove the local variable that only this choice read."""
+        module, scope = self.module, self.module.scope(test)
+        if isinstance(test, ast.Name) and test not in self.reads and scope is not module.tree:
+            (definition,) = module.definitions(test)
+            mentions = sum(path_of(node) == test.id for node in module.walk(scope))
+            if mentions == 2 and module.parent(definition) is scope and rewrite.remove(definition):
+                self._replaced.add(definition)
+
+    def _read(self, read: Any, device_at: Callable[[Rewrite], str], keep: bool, rewrite: Rewrite) -> None:
+        module = self.module
+        if is_passed_on(module, read, negative=self.negative):
+            rewrite.replace(module.parent(read), device_at(rewrite))
+            return
+        condition, user = consumer(module, read)
+        call = module.parent(user) if isinstance(user, ast.keyword) else user
+        if self.program.calls_itself(self.draft, call) and _takes_a_flag(self.program, call):
+            raise CannotFix(f"it is passed to a function that still takes a flag, at {self.draft.where(read)}")
+        if keep:
+            return
+        others = [check for check in checks_in(module, condition, True) if check.node is not read]
+        leaves_program = isinstance(call, ast.Call) and not self.program.calls_itself(self.draft, call)
+        means_cuda = leaves_program or any(check.kind in (Kind.AVAILABLE, Kind.SPECIAL) for check in others)
+        node, negated = read, self.negative
+        if isinstance(module.parent(read), ast.UnaryOp) and isinstance(module.parent(read).op, ast.Not):
+            node, negated = module.parent(read), not negated
+        operator, name = "==" if means_cuda != negated else "!=", rewrite.quoted("cuda" if means_cuda else "cpu")
+        rewrite.replace_operand(node, f"{device_at(rewrite)}.type {operator} {name}")
+
+
+def _takes_a_flag(program: Program, call: ast.Call) -> bool:
+    flags = {draft.module.enclosing(hit.site.node, ast.FunctionDef): draft for draft, hit in program.findings("TP003")}
+    for _, definition in program.definitions(last_name(call.func)):
+        members = definition.body if isinstance(definition, ast.ClassDef) else []
+        if definition in flags or any(m in flags and m.name == "__init__" for m in members):
+            return True
+    return False
+
+
+def pass_as_device(value: ast.expr, rewrite: Rewrite, *, negative: bool) -> None:
+    """Turn the value given for a flag into one for `device`."""
+    cpu = rewrite.quoted("cpu")
+    on, off = (cpu, "None") if negative else ("None", cpu)
+    if isinstance(value, ast.Constant):
+        rewrite.replace(value, on if value.value else off)
+    elif not negative and rewrite.module.callee(value) == "torch.accelerator.is_available":
+        rewrite.replace(value, on)
+    else:
+        loose = isinstance(value, ast.IfExp | ast.Lambda | ast.NamedExpr)
+        rewrite.surround(value, f"{on} if {'(' * loose}", f"{')' * loose} else {off}")
+
+
+def is_passed_on(module: Module, read: ast.AST, *, negative: bool) -> bool:
+    """Whether `pass_as_device` has wrapped this read."""
+    choice = module.parent(read)
+    if not isinstance(choice, ast.IfExp) or choice.test is not read:
+        return False
+    on, off = (choice.orelse, choice.body) if negative else (choice.body, choice.orelse)
+    return is_constant(on, None) and string(off) == "cpu"
+
+
+def device_choice(uses: list[FlagUses], helper: str, given: str) -> str:
+    """An expression for the device that `given` (a name, or None) asks for, with the index that the code had."""
+    passed_on = (is_passed_on(use.module, read, negative=use.negative) for use in uses for read in use.reads)
+    if not any(use.placements for use in uses) and not any(passed_on):
+        raise CannotFix("no code was found that would use the device")
+    indexes = {index for use in uses for index in use.indexes()}
+    if indexes - {""} and indexes != {"0"}:
+        raise CannotFix("the code under it picks among several GPUs")
+    return f"{helper}(0 if {given} is None else {given})" if "0" in indexes else f"{helper}({given})"

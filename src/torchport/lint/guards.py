@@ -1,0 +1,178 @@
+"""Which CUDA checks stand between the start of a file and a node."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from torchport.lint.checks import CUDA_WORD, MPS_WORD, Check, Kind, checks_in
+from torchport.lint.module import Function, Module, last_name
+from torchport.lint.values import is_cpu, targets
+
+_EXITS = {"exit", "quit", "_exit", "skip", "skipTest", "error"}
+_NEW_TORCH = re.compile(r"torch_greater|is_torch_version\(.>|torch\.__version__\)? *>|hasattr\(torch, .accel", re.I)
+_CATCHES_DEVICE_ERRORS = re.compile(r"\b(Base)?Exception|(Runtime|Assertion|NotImplemented|Type)Error")
+
+
+class Guard(NamedTuple):
+    owner: Any  # the `if`, conditional expression, assertion, function, ...
+    checks: list[Check]
+    region: list[Any]  # what runs only on CUDA
+
+    def has(self, *kinds: Kind) -> bool:
+        return any(check.kind in kinds for check in self.checks)
+
+
+def guards_of(module: Module, node: ast.AST) -> list[Guard]:
+    """Innermost first."""
+    if ("guards", node) not in module.memo:
+        module.memo["guards", node] = []  # a function may call itself
+        found = [guard for pair in module.lineage(node) for guard in _guards_at(module, *pair) if guard.checks]
+        module.memo["guards", node] = found
+    return module.memo["guards", node]
+
+
+def _guards_at(module: Module, child: Any, parent: Any) -> Iterator[Guard]:
+    if isinstance(parent, ast.If | ast.IfExp):
+        is_else = child in parent.orelse if isinstance(parent, ast.If) else child is parent.orelse
+        yield from _special(parent, is_else and _is_for_old_torch(module, parent))
+    if isinstance(parent, ast.IfExp) and child is not parent.test:
+        yield Guard(parent, checks_in(module, parent.test, child is parent.body), [child])
+    elif isinstance(parent, ast.BoolOp):
+        for earlier in parent.values[: parent.values.index(child)]:
+            yield Guard(parent, checks_in(module, earlier, isinstance(parent.op, ast.And)), [child])
+    elif isinstance(parent, ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp):
+        for loop in () if child in parent.generators else parent.generators:
+            yield from (Guard(parent, checks_in(module, test, True), [child]) for test in loop.ifs)
+            yield from _loop_over_gpus(module, parent, loop.iter)
+    elif isinstance(parent, ast.match_case):
+        yield from _special(parent, child in parent.body and CUDA_WORD.search(module.code(parent.pattern)))
+    if not isinstance(child, ast.stmt):
+        return
+    block = block_of(parent, child)
+    yield from _earlier_exits(module, parent, block, child)
+    yield from _later_fallback(module, block, child)
+    if isinstance(parent, ast.If) or (isinstance(parent, ast.While) and block is parent.body):
+        module.own_nodes(parent)
+        yield Guard(parent, checks_in(module, parent.test, block is parent.body), block)
+    elif isinstance(parent, ast.For):
+        module.own_nodes(parent)
+        yield from _loop_over_gpus(module, parent, parent.iter)
+    elif isinstance(parent, ast.Try) and block is parent.body:
+        yield from _special(parent, any(_recovers(module, handler) for handler in parent.handlers))
+    elif isinstance(parent, Function | ast.ClassDef):
+        yield from _special(parent, _is_for_cuda(module, parent))
+
+
+def block_of(parent: ast.AST, statement: ast.AST) -> list[Any]:
+    blocks = (getattr(parent, name, []) for name in ("body", "orelse", "finalbody"))
+    return next(block for block in blocks if statement in block)
+
+
+def _special(owner: Any, applies: object) -> Iterator[Guard]:
+    if applies:
+        yield Guard(owner, [Check(owner, Kind.SPECIAL)], [])
+
+
+def _is_for_old_torch(module: Module, branch: Any) -> bool:
+    """Its `else` is what torch offered before the portable spelling."""
+    newer = branch.body if isinstance(branch.body, list) else [branch.body]
+    return bool(_NEW_TORCH.search(module.code(branch.test))) and not any('"cuda' in module.code(part) for part in newer)
+
+
+def _loop_over_gpus(module: Module, owner: ast.AST, iterable: ast.expr) -> Iterator[Guard]:
+    is_range = isinstance(iterable, ast.Call) and last_name(iterable.func) == "range" and iterable.args
+    return _special(owner, is_range and checks_in(module, iterable.args[-1], True))  # type: ignore[attr-defined]
+
+
+def _recovers(module: Module, handler: ast.ExceptHandler) -> bool:
+    catches = handler.type is None or _CATCHES_DEVICE_ERRORS.search(module.code(handler.type))
+    return bool(catches) and not isinstance(handler.body[-1], ast.Raise)
+
+
+def _is_for_cuda(module: Module, definition: Any) -> bool:
+    """Its name or a decorator says so, or it is private and every call is guarded."""
+    if CUDA_WORD.search(definition.name):
+        return True
+    if any(re.search(r"cuda|(?:require|skip).*gpu", module.code(d), re.I | re.S) for d in definition.decorator_list):
+        return True
+    if not re.match(r"_[^_]", definition.name):
+        return False
+    uses = [node for node in module.nodes_with([definition.name]) if last_name(node) == definition.name]
+    return bool(uses) and all(guards_of(module, use) for use in uses)
+
+
+def leaves(block: list[Any]) -> bool:
+    """Whether control never falls out of the end of a block."""
+    last = block[-1] if block else None
+    if isinstance(last, ast.Expr) and isinstance(last.value, ast.Call):
+        name = last_name(last.value.func)
+        return name in _EXITS and (name != "error" or "parser" in ast.unparse(last.value.func))
+    return isinstance(last, ast.Return | ast.Raise | ast.Continue | ast.Break)
+
+
+def exit_checks(module: Module, statement: ast.AST) -> list[Check]:
+    """What the code after `assert CHECK` or `if not CHECK: return` can rely on."""
+    if not isinstance(statement, ast.Assert | ast.If):
+        return []
+    if ("exit", statement) not in module.memo:
+        checks: list[Check] = []
+        module.memo["exit", statement] = checks
+        if isinstance(statement, ast.Assert) or leaves(statement.orelse):
+            module.own_nodes(statement)
+            checks += checks_in(module, statement.test, True)
+        if isinstance(statement, ast.If) and leaves(statement.body):
+            module.own_nodes(statement)
+            checks += checks_in(module, statement.test, False)
+    return module.memo["exit", statement]
+
+
+def stops_the_program(module: Module, statement: Any) -> bool:
+    """A demand for CUDA that the whole program hangs on. That is a finding, not a guard."""
+    parent = module.parent(statement)
+    is_main_block = isinstance(parent, ast.If) and "__main__" in module.code(parent.test)
+    if not (parent is module.tree or is_main_block or getattr(parent, "name", "") == "main"):
+        return False
+    if isinstance(statement, ast.If) and (statement.orelse or re.search(r"skip", module.code(statement), re.I)):
+        return False
+    checks = exit_checks(module, statement)
+    return bool(checks) and all(check.kind is Kind.AVAILABLE for check in checks)
+
+
+def _earlier_exits(module: Module, parent: ast.AST, block: list[Any], child: ast.stmt) -> Iterator[Guard]:
+    if ("exits", block[0]) not in module.memo:
+        module.memo["exits", block[0]] = [
+            Guard(statement, checks, block[index + 1 :])
+            for index, statement in enumerate(block)
+            if (checks := exit_checks(module, statement)) and not stops_the_program(module, statement)
+        ]
+    return (guard for guard in reversed(module.memo["exits", block[0]]) if guard.owner.end_lineno < child.lineno)
+
+
+def _later_fallback(module: Module, block: list[Any], child: ast.stmt) -> Iterator[Guard]:
+    """`device = "cuda"`, then `if not CHECK: device = "cpu"`."""
+    if not (names := targets(child)):
+        return
+    for statement in block[(index := block.index(child) + 1) : index + 1]:
+        if isinstance(statement, ast.If) and sets_cpu(module, statement.body, names):
+            module.own_nodes(statement)
+            yield Guard(statement, checks_in(module, statement.test, False), [child])
+
+
+def sets_cpu(module: Module, block: list[Any], names: list[str]) -> bool:
+    return any(targets(statement) == names and is_cpu(module, statement.value) for statement in block)
+
+
+def knows_mps(module: Module, node: ast.AST) -> bool:
+    """Whether the function (or, outside one, the statement) around `node` has something to say about mps."""
+    around = module.scope(node)
+    if around is module.tree:
+        around = next(child for child, parent in module.lineage(node) if parent is module.tree)
+        while isinstance(around, ast.ClassDef | ast.If) and "__main__" in module.source.line(around.lineno):
+            around = next(child for child, parent in module.lineage(node) if parent is around)
+    if ("mps", around) not in module.memo:
+        docstring = ast.get_docstring(around, clean=False) if isinstance(around, Function) else None
+        module.memo["mps", around] = bool(MPS_WORD.search(module.code(around).replace(docstring or "", "")))
+    return module.memo["mps", around]

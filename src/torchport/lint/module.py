@@ -1,0 +1,278 @@
+"""A parsed file, indexed lazily: only the statements that hold an interesting word are ever walked."""
+
+from __future__ import annotations
+
+import ast
+import re
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+from torchport.lint.source import Source, parse
+
+Word = str | re.Pattern[str]
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+_BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
+_AMP_NAMES = ("autocast", "GradScaler", "custom_fwd", "custom_bwd")
+
+
+def first_line(node: Any) -> int:
+    if isinstance(node, ast.match_case):
+        return node.pattern.lineno
+    decorators = getattr(node, "decorator_list", None)
+    return (decorators[0] if decorators else node).lineno
+
+
+def last_line(node: Any) -> int:
+    return (node.body[-1] if isinstance(node, ast.match_case) else node).end_lineno
+
+
+def last_name(node: ast.AST | None) -> str:
+    """`c` of `a.b.c`."""
+    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+
+
+def path_of(node: ast.AST | None) -> str:
+    """`a.b.c` as written, or "" for any other expression."""
+    parts = []
+    while isinstance(node, ast.Attribute):
+        parts.append(node.attr)
+        node = node.value
+    return ".".join([node.id, *reversed(parts)]) if isinstance(node, ast.Name) else ""
+
+
+def parameters(function: Function | ast.Lambda) -> list[tuple[ast.arg, ast.expr | None]]:
+    """The named parameters and their defaults."""
+    signature = function.args
+    positional = signature.posonlyargs + signature.args
+    defaults = [None] * (len(positional) - len(signature.defaults)) + signature.defaults + signature.kw_defaults
+    return list(zip(positional + signature.kwonlyargs, defaults, strict=True))
+
+
+class Module:
+    def __init__(self, source: Source) -> None:
+        self.source, self.text = source, source.text
+        self.tree = parse(self.text)
+        self._parents: dict[ast.AST, ast.AST] = {}
+        self._expressions: dict[ast.AST, list[ast.AST]] = {}
+        self._bindings: dict[ast.AST, dict[str, list[ast.AST]]] = {}
+        self._hits: dict[Word, list[int]] = {}
+        self.memo: dict[Any, Any] = {}  # for analyses of this file
+
+    # Finding nodes
+
+    def lines_with(self, word: Word) -> list[int]:
+        if word not in self._hits:
+            text = self.text
+            if "\r" in text:
+                text = text.replace("\r\n", " \n").replace("\r", "\n")
+            lines, line, counted = [], 1, 0
+            for offset in _offsets(text, word):
+                line += text.count("\n", counted, offset)
+                counted = offset
+                lines.append(line)
+            self._hits[word] = lines
+        return self._hits[word]
+
+    def statements_with(self, words: Iterable[Word]) -> Iterator[Any]:
+        """Statements whose own text (the header, of a compound one) holds one of `words`."""
+        lines = sorted({line for word in words for line in self.lines_with(word)})
+        pending: list[ast.AST] = [self.tree] if lines else []
+        while pending:
+            for child in self._children(pending.pop()):
+                index = bisect_left(lines, first_line(child))
+                if index < len(lines) and lines[index] <= last_line(child):
+                    block = getattr(child, "body", None) or getattr(child, "cases", None)
+                    if block:
+                        pending.append(child)
+                    if not block or lines[index] <= first_line(block[0]):
+                        yield child
+
+    def nodes_with(self, words: Iterable[Word]) -> Iterator[Any]:
+        for statement in self.statements_with(words):
+            yield from self.own_nodes(statement)
+
+    def _children(self, node: ast.AST) -> list[ast.AST]:
+        children = [child for block in _BLOCKS for child in getattr(node, block, ())]
+        if children and children[0] not in self._parents:
+            self._parents.update(dict.fromkeys(children, node))
+        return children
+
+    def own_nodes(self, statement: ast.AST) -> list[ast.AST]:
+        """A statement and its expressions, without the statements inside it."""
+        if statement not in self._expressions:
+            nodes = self._expressions[statement] = [statement]
+            for node in nodes:
+                for child in ast.iter_child_nodes(node):
+                    if not isinstance(child, ast.stmt | ast.ExceptHandler | ast.match_case | ast.expr_context):
+                        self._parents[child] = node
+                        nodes.append(child)
+        return self._expressions[statement]
+
+    def walk(self, root: ast.AST) -> Iterator[Any]:
+        """Every node in `root`, with its parent known."""
+        if isinstance(root, ast.expr):
+            yield from ast.walk(root)
+            return
+        pending = [root]
+        while pending:
+            yield from self.own_nodes(statement := pending.pop())
+            pending += self._children(statement)
+
+    # Where a node is
+
+    def parent(self, node: ast.AST) -> Any:
+        return self._parents.get(node)
+
+    def lineage(self, node: ast.AST) -> Iterator[tuple[Any, Any]]:
+        """(child, parent) pairs from `node` up to the module."""
+        while (parent := self._parents.get(node)) is not None:
+            yield node, parent
+            node = parent
+
+    def enclosing(self, node: ast.AST, kind: Any) -> Any:
+        return next((parent for _, parent in self.lineage(node) if isinstance(parent, kind)), None)
+
+    def statement(self, node: ast.AST) -> Any:
+        return node if isinstance(node, ast.stmt) else self.enclosing(node, ast.stmt)
+
+    def scope(self, node: ast.AST) -> Any:
+        """The function whose body holds `node`, else the module."""
+        for child, parent in self.lineage(node):
+            if isinstance(parent, Function) and isinstance(child, ast.stmt):
+                return parent
+        return self.tree
+
+    def span(self, node: Any) -> tuple[int, int]:
+        offset = self.source.offset
+        return offset(node.lineno, node.col_offset), offset(node.end_lineno, node.end_col_offset)
+
+    def code(self, node: ast.AST) -> str:
+        return self.text if node is self.tree else self.text[slice(*self.span(node))]
+
+    # What a name means
+
+    def _bindings_in(self, scope: Any) -> dict[str, list[ast.AST]]:
+        if scope not in self._bindings:
+            found = self._bindings[scope] = {}
+            if isinstance(scope, Function):
+                self.own_nodes(scope)
+                for parameter in ast.iter_child_nodes(scope.args):
+                    if isinstance(parameter, ast.arg):
+                        found[parameter.arg] = [parameter]
+            pending = self._children(scope)
+            for statement in pending:
+                if isinstance(statement, Function | ast.ClassDef):
+                    found.setdefault(statement.name, []).append(statement)
+                    continue
+                pending += self._children(statement)
+                for name in _bound_by(statement):
+                    found.setdefault(name, []).append(statement)
+        return self._bindings[scope]
+
+    def bindings(self, name: str, at: ast.AST) -> list[Any]:
+        """The parameter and the statements, other than imports, that bind `name` as seen from `at`."""
+        for _, parent in self.lineage(at):
+            if isinstance(parent, ast.Lambda):
+                if own := [parameter for parameter, _ in parameters(parent) if parameter.arg == name]:
+                    return own
+            elif isinstance(parent, ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp):
+                if own := [loop for loop in parent.generators if name in _bound_by(loop)]:  # type: ignore[assignment]
+                    return own
+        while True:
+            at = self.scope(at)
+            if (found := self._bindings_in(at).get(name)) or at is self.tree:
+                return found or []
+
+    def definitions(self, node: ast.AST) -> list[Any]:
+        """What binds a variable, or an attribute spelled the same anywhere in the file (for `self`, in the class)."""
+        if isinstance(node, ast.Name):
+            return self.bindings(node.id, node)
+        if not (path := path_of(node)):
+            return []
+        if ("stores", path) not in self.memo:
+            self.memo["stores", path] = [s for s in self.statements_with([path]) if path in _bound_by(s)]
+        owner = self.enclosing(node, ast.ClassDef) if path.startswith("self.") else None
+        return [s for s in self.memo["stores", path] if owner is None or self.enclosing(s, ast.ClassDef) is owner]
+
+    def assigned(self, binding: ast.AST) -> ast.expr | None:
+        """The value of a plain assignment."""
+        if isinstance(binding, ast.AnnAssign) or (
+            isinstance(binding, ast.Assign) and all(map(path_of, binding.targets))
+        ):
+            self.own_nodes(binding)
+            return binding.value
+        return None
+
+    def values(self, node: ast.AST) -> list[ast.expr | None]:
+        """Every value that a variable is given; None stands for an unknown one."""
+        return [self.assigned(binding) for binding in self.definitions(node)] or [None]
+
+    @cached_property
+    def imports(self) -> list[ast.Import | ast.ImportFrom]:
+        found = (node for node in self.statements_with(["import"]) if isinstance(node, ast.Import | ast.ImportFrom))
+        return sorted(found, key=first_line)
+
+    @cached_property
+    def aliases(self) -> dict[str, str]:
+        """Imported names and what they stand for; "" where two imports disagree."""
+        aliases: dict[str, str] = {}
+        for statement in self.imports:
+            for name, target in imported_names(statement):
+                aliases[name] = target if aliases.get(name, target) == target else ""
+        aliases.setdefault("torch", "torch")
+        for statement in self.statements_with([re.compile(r"= *torch\.(?:cuda|amp|load|distributed)\b")]):
+            if isinstance(statement, ast.Assign) and isinstance(variable := statement.targets[0], ast.Name):
+                target = path_of(self.assigned(statement))
+                if target.startswith("torch.") and "Tensor" not in target and len(self.definitions(variable)) == 1:
+                    aliases[variable.id] = target
+        return aliases
+
+    def dotted(self, node: ast.AST | None) -> str:
+        """The full name of an imported thing, through aliases: `torch.cuda.amp.autocast`. Else ""."""
+        root, dot, rest = path_of(node).partition(".")
+        if node is None or not (target := self.aliases.get(root)):
+            return ""
+        for binding in self.bindings(root, node):
+            value = self.assigned(binding)
+            if path_of(value) != target and not (isinstance(value, ast.Constant) and value.value is None):
+                return ""  # shadowed; `torch = None` after a failed import does not count
+        return target + dot + rest
+
+    def callee(self, node: ast.AST | None) -> str:
+        return self.dotted(node.func) if isinstance(node, ast.Call) else ""
+
+
+def imported_names(statement: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, str]]:
+    for alias in statement.names:
+        if isinstance(statement, ast.Import):
+            root = alias.name.partition(".")[0]
+            yield (alias.asname, alias.name) if alias.asname else (root, root)
+        elif alias.name != "*":
+            yield alias.asname or alias.name, f"{'.' * statement.level}{statement.module or ''}.{alias.name}"
+        elif statement.module == "torch.cuda.amp":
+            yield from ((name, f"torch.cuda.amp.{name}") for name in _AMP_NAMES)
+
+
+def _bound_by(statement: Any) -> list[str]:
+    if isinstance(statement, ast.Assign):
+        targets = list(statement.targets)
+    elif isinstance(statement, ast.With | ast.AsyncWith):
+        targets = [item.optional_vars for item in statement.items if item.optional_vars]
+    elif hasattr(statement, "target"):
+        targets = [statement.target]
+    else:
+        return []
+    for target in targets:
+        targets += [target.value] if isinstance(target, ast.Starred) else getattr(target, "elts", [])
+    return [path for target in targets if (path := path_of(target))]
+
+
+def _offsets(text: str, word: Word) -> Iterator[int]:
+    if isinstance(word, str):
+        offset = -1
+        while (offset := text.find(word, offset + 1)) >= 0:
+            yield offset
+    else:
+        yield from (match.start() for match in word.finditer(text))

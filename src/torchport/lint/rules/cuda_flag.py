@@ -1,0 +1,51 @@
+"""A yes-or-no flag can say CUDA or CPU, but not mps."""
+
+import ast
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from torchport.lint.checks import FLAG_NAME, MPS_WORD, NEGATIVE_FLAG_NAME
+from torchport.lint.module import Function, Module, last_name, parameters
+from torchport.lint.rule import Site, rule
+from torchport.lint.values import argument, is_constant, option_name, string, targets
+
+WORDS = ("cuda", "CUDA", "gpu", "GPU")
+
+
+@rule("TP003", "cuda-flag", WORDS, ast.arg | ast.Call | ast.Assign | ast.AnnAssign)
+def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
+    """A flag such as `with_cuda` stands where a device should."""
+    if isinstance(node, ast.arg):
+        name = node.arg if is_flag_parameter(module, node) else ""
+    elif isinstance(node, ast.Call):
+        name = option_name(node) if is_flag_option(module, node) else ""
+    else:
+        is_setting = is_constant(node.value, True, False) and isinstance(module.parent(node), ast.Module | ast.ClassDef)
+        name = next((name for name in targets(node) if is_setting and re.fullmatch("(?i)(use|with)_cuda", name)), "")
+    if name:
+        yield Site(node, f"The flag `{name}` can mean CUDA or the CPU, but no other device. Take a `device` instead.")
+
+
+def _is_flag_name(module: Module, name: str) -> bool:
+    if not (FLAG_NAME.fullmatch(name) or NEGATIVE_FLAG_NAME.fullmatch(name)):
+        return False
+    return "cuda" in name.lower() or ("cuda" in module.text and not MPS_WORD.search(module.text))
+
+
+def is_flag_parameter(module: Module, parameter: ast.arg) -> bool:
+    function = module.parent(module.parent(parameter))
+    if not _is_flag_name(module, parameter.arg) or not isinstance(function, Function):
+        return False
+    defaults = dict(parameters(function))
+    if parameter not in defaults:
+        return False
+    says_yes_or_no = re.match("(?i)(use|with|no)", parameter.arg) or last_name(parameter.annotation) == "bool"
+    return bool(says_yes_or_no) or is_constant(defaults[parameter], True, False)
+
+
+def is_flag_option(module: Module, call: ast.Call) -> bool:
+    if not _is_flag_name(module, name := option_name(call)):
+        return False
+    is_switch = string(argument(call, None, "action")) in ("store_true", "store_false")
+    return is_switch or is_constant(argument(call, None, "default"), True, False) or name.startswith(("use", "with"))

@@ -1,0 +1,44 @@
+"""Choosing between CUDA and the CPU leaves every other GPU idle, without a word."""
+
+import ast
+from collections.abc import Iterator
+from typing import Any
+
+from torchport.lint.checks import Kind
+from torchport.lint.guards import Guard, block_of, guards_of, knows_mps, sets_cpu
+from torchport.lint.module import Module
+from torchport.lint.rule import Site, rule
+from torchport.lint.rules import legacy_type, placement
+from torchport.lint.values import cuda_name, is_cpu, targets
+
+
+@rule("TP002", "cuda-or-cpu", ("cuda",), ast.Constant | ast.JoinedStr | ast.BinOp | ast.Call | ast.Attribute)
+def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
+    """The device is chosen from CUDA and the CPU only."""
+    is_device = cuda_name(node) and placement.use_of(module, node)
+    if not (is_device or legacy_type.name_of(module, node)) or not (guards := guards_of(module, node)):
+        return
+    guard = guards[0]
+    if not guard.has(Kind.SPECIAL) and _falls_back_to_cpu(module, node, guard) and not knows_mps(module, node):
+        message = "This chooses CUDA or else the CPU, so a Mac's GPU is never used. Ask torch.accelerator."
+        yield Site(node, message, is_the_check=True)
+
+
+def _falls_back_to_cpu(module: Module, node: ast.expr, guard: Guard) -> bool:
+    owner, statement = guard.owner, module.statement(node)
+    if isinstance(owner, ast.IfExp):
+        other = owner.orelse if owner.body in guard.region else owner.body
+        is_cpu_type = module.dotted(other).count(".") == 1 and module.dotted(other).endswith("Tensor")
+        return (is_cpu(module, other) or is_cpu_type) and not isinstance(module.parent(owner), ast.IfExp)
+    if not isinstance(owner, ast.If) or statement not in guard.region:
+        return False
+    block = block_of(module.parent(owner), owner)
+    if isinstance(module.parent(owner), ast.If) and block == [owner] and block is module.parent(owner).orelse:
+        return False  # one link in a chain of several backends
+    before, after = block[: block.index(owner)], block[block.index(owner) + 1 :]
+    others = [other for other in (*owner.body, *owner.orelse, *before[-1:], *after[:1]) if other is not statement]
+    for other in others:
+        module.own_nodes(other)
+    if isinstance(statement, ast.Return):
+        return any(isinstance(other, ast.Return) and is_cpu(module, other.value) for other in others)
+    return bool(targets(statement)) and sets_cpu(module, others, targets(statement))

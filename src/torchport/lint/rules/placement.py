@@ -1,0 +1,139 @@
+"""Without CUDA, `x.cuda()` and `device="cuda"` raise "Torch not compiled with CUDA enabled"."""
+
+import ast
+import re
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from torchport.lint.checks import MPS_WORD
+from torchport.lint.module import Function, Module, last_name, parameters, path_of
+from torchport.lint.rewrite import CannotFix, Rewrite
+from torchport.lint.rule import Site, rule
+from torchport.lint.values import argument, cuda_name, keyword, method, option_name, receiver, targets, unpacks
+
+_TAKES_A_DEVICE = {"torch.device", "torch.set_default_device", "torch.Generator"}
+_CUDA_KEYWORDS = {None, "device", "device_id", "non_blocking", "memory_format"}
+_DEVICE_VARIABLE = re.compile(r"(?:^|[._])(?:device|dev|map_location)[0-9]*(?:_name|_str)?$", re.IGNORECASE)
+_NEXT_STEP = "Take the device from torch.accelerator or from a tensor's .device."
+
+
+@rule("TP001", "cuda-placement", ("cuda",), ast.Call | ast.Constant | ast.JoinedStr | ast.BinOp)
+def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
+    """A tensor or module is placed on CUDA by name."""
+    if method(node) == "cuda":
+        other_framework = "paddle" in module.aliases and "import torch" not in module.text
+        if not other_framework and all(entry.arg in _CUDA_KEYWORDS for entry in node.keywords):
+            yield Site(node, f"`.cuda()` fails without CUDA. {_NEXT_STEP}", partial(_fix_call, node))
+    elif cuda_name(node) and (use := use_of(module, node)) and not _is_last_resort(module, node):
+        yield Site(node, f"This device is always CUDA. {_NEXT_STEP}", partial(_fix_name, node, use))
+    elif module.callee(node) == "torch.cuda.current_device" and (use := use_of(module, node)):
+        fix = partial(_fix_current_device, node) if use == "device" else None
+        yield Site(node, f"The current CUDA device does not exist without CUDA. {_NEXT_STEP}", fix)
+
+
+def _is_last_resort(module: Module, node: ast.AST) -> bool:
+    """CUDA is named only after mps, or whatever accelerator there is, was asked for."""
+    choice = module.enclosing(node, ast.IfExp | ast.BoolOp | ast.If)
+    if isinstance(choice, ast.BoolOp):
+        return "accelerator" in module.code(choice.values[0])
+    while isinstance(choice, ast.If) and getattr(module.parent(choice), "orelse", None) == [choice]:
+        choice = module.parent(choice)
+    tests = (part.test for part in ast.walk(choice) if isinstance(part, ast.If | ast.IfExp)) if choice else ()
+    return any(MPS_WORD.search(module.code(test)) for test in tests)
+
+
+def use_of(module: Module, node: Any) -> str:
+    """How a value is used: as a "device" by torch, as a "string" that the program keeps as one, or neither."""
+    while isinstance(parent := module.parent(node), ast.IfExp | ast.BoolOp) and node is not getattr(parent, "test", 0):
+        node = parent
+    if isinstance(parent, ast.Call) and parent.args[:1] == [node]:
+        if module.callee(parent) == "torch.device":
+            return "" if _is_compared(module, parent) else "device"
+        return "device" if method(parent) == "to" or module.callee(parent) in _TAKES_A_DEVICE else ""
+    if isinstance(parent, ast.Call) and module.callee(parent) == "torch.load":
+        return "device"
+    if isinstance(parent, ast.keyword):
+        return _keyword_use(module, parent, module.parent(parent))
+    if isinstance(parent, ast.arguments):
+        names = [name.arg for name, default in parameters(module.parent(parent)) if default is node]
+    elif isinstance(parent, ast.Return):
+        names = [getattr(module.enclosing(parent, Function), "name", "")]
+    elif isinstance(parent, ast.Dict):
+        names = [str(getattr(k, "value", "")) for k, v in zip(parent.keys, parent.values, strict=True) if v is node]
+    else:
+        names = targets(parent)
+    return "string" if any(map(_DEVICE_VARIABLE.search, names)) and module.callee(node) != "torch.device" else ""
+
+
+def _is_compared(module: Module, node: ast.AST) -> bool:
+    while isinstance(node := module.parent(node), ast.Tuple | ast.List | ast.Set):
+        pass
+    return isinstance(node, ast.Compare)
+
+
+def _keyword_use(module: Module, entry: ast.keyword, call: ast.AST) -> str:
+    name = module.callee(call)
+    if entry.arg == "default":
+        return "string" if _DEVICE_VARIABLE.search(option_name(call)) else ""
+    if name == "torch.device":
+        return "device" if entry.arg in ("type", "device") else ""
+    if entry.arg not in ("device", "map_location", "device_map") or name.startswith(("torch.cuda.", "torch.amp.")):
+        return ""
+    return "device" if method(call) == "to" or re.fullmatch(r"torch\.\w+", name) else "string"
+
+
+def _first_gpu_only(index: object) -> None:
+    if isinstance(index, int) and index != 0:
+        raise CannotFix("it names a second GPU, which a Mac does not have")
+
+
+def _fix_call(call: ast.Call, rewrite: Rewrite) -> None:
+    if unpacks(call) or len(call.args) > 1 or keyword(call, "device_id"):
+        raise CannotFix("its arguments may not suit `.to()`")
+    if isinstance(receiver(call), ast.Call) and last_name(receiver(call).func).lower().endswith("storage"):
+        raise CannotFix("a storage's `.to()` takes other arguments")
+    rewrite.rename(call.func, "to")  # type: ignore[arg-type]
+    index = argument(call, 0, "device")
+    if index is None:
+        rewrite.prepend_argument(call, rewrite.device())
+    elif method(index) == "get_device" and path_of(receiver(index)):
+        rewrite.replace(index, f"{path_of(receiver(index))}.device")
+    elif not cuda_name(index):
+        _first_gpu_only(getattr(index, "value", None))
+        rewrite.surround(index, f"{rewrite.helper}(", ")")
+
+
+def _index_code(module: Module, index: int | ast.expr | None) -> object:
+    _first_gpu_only(index)
+    if not isinstance(index, ast.expr):
+        return index
+    if isinstance(index, ast.Tuple | ast.Starred):
+        raise CannotFix("the index is formatted from a tuple")
+    return f"int({ast.unparse(index)})"
+
+
+def _fix_name(node: Any, use: str, rewrite: Rewrite) -> None:
+    module, name = rewrite.module, cuda_name(node)
+    assert name is not None
+    index, call = _index_code(module, name.index), module.enclosing(node, ast.Call)
+    if option_name(call) and keyword(call, "choices"):
+        raise CannotFix("the option has a fixed list of choices")
+    is_torch_device = module.callee(call) == "torch.device"
+    if is_torch_device and node in (argument(call, 0, "type"), argument(call, 0, "device")):
+        if unpacks(call):
+            raise CannotFix("its arguments are unpacked")
+        if (given := argument(call, 1, "index")) is not None:
+            _first_gpu_only(getattr(given, "value", None))
+            index = module.code(given)
+        rewrite.replace(call, rewrite.device(index))
+    elif use == "device" and not (is_torch_device and argument(call, 1, "index")):
+        rewrite.replace(node, rewrite.device(index))
+    else:
+        rewrite.replace(node, f"{rewrite.device()}.type" if index is None else f"str({rewrite.device(index)})")
+
+
+def _fix_current_device(call: ast.Call, rewrite: Rewrite) -> None:
+    if rewrite.module.callee(rewrite.module.enclosing(call, ast.Call)) == "torch.device":
+        raise CannotFix("the device keeps the index of the GPU that is current now")
+    rewrite.replace(call, rewrite.device())

@@ -1,0 +1,37 @@
+"""`torch.cuda.manual_seed` silently seeds nothing on other devices. `torch.manual_seed` seeds them all."""
+
+import ast
+from collections.abc import Iterator
+from functools import partial
+
+from torchport.lint.guards import knows_mps
+from torchport.lint.module import Module
+from torchport.lint.rewrite import Rewrite
+from torchport.lint.rule import Site, rule
+
+_FOR_CUDA = {"torch.cuda.manual_seed", "torch.cuda.manual_seed_all"}
+_FOR_ALL = {"torch.manual_seed", "torch.random.manual_seed"}
+
+
+@rule("TP010", "cuda-seed", ("manual_seed",), ast.Call)
+def check(module: Module, call: ast.Call, _config: object) -> Iterator[Site]:
+    """Only CUDA's random numbers are seeded."""
+    if (name := module.callee(call)) not in _FOR_CUDA or _is_one_of_two(module, call) or knows_mps(module, call):
+        return
+    scope = module.scope(call)
+    words = ["manual_seed", *(alias for alias, target in module.aliases.items() if target in _FOR_ALL)]
+    if not any(module.callee(n) in _FOR_ALL and module.scope(n) is scope for n in module.nodes_with(words)):
+        message = f"`{name}()` seeds nothing on other devices. `torch.manual_seed()` seeds every device."
+        yield Site(call, message, partial(_fix, call))
+
+
+def _is_one_of_two(module: Module, call: ast.Call) -> bool:
+    """It is the last resort of a chain that seeds other backends too."""
+    branch = module.parent(module.statement(call))
+    return isinstance(branch, ast.If) and module.code(branch).count("manual_seed") > 1 and bool(branch.orelse)
+
+
+def _fix(call: ast.Call, rewrite: Rewrite) -> None:
+    # On CUDA, `torch.manual_seed` would reseed the CPU as well.
+    torch = rewrite.torch
+    rewrite.surround(call.func, "(", f" if {torch}.cuda.is_available() else {torch}.manual_seed)")
