@@ -21,6 +21,14 @@ class WrappedBuiltin:
     __wrapped__: Callable[..., Any]
     __name__: str
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """Passing for a builtin makes dynamo, fx and `inspect` treat the wrapper as they treat its original."""
+        return BuiltinFunctionType
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
     def __eq__(self, other: object) -> bool:
         return other is self or self.__wrapped__ == other
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import sys
 import threading
@@ -70,6 +69,10 @@ class DefaultDevice:
             overlays.remove("default device")
         else:
             overlays.add("default device", self._install)
+        if self._global is not None and self._global.for_legacy_constructor:
+            overlays.add("default type", lambda ledger: wrap(ledger, torch.Tensor, "__new__", self._constructing))
+        else:
+            overlays.remove("default type")
 
     def _choice(self) -> _Choice | None:
         choice = getattr(self._thread, "choice", None) or self._shared
@@ -87,7 +90,6 @@ class DefaultDevice:
                 wrap(ledger, factory.owner, factory.name, self._defaulting)
         wrap(ledger, torch, "get_default_device", self._reporting)
         wrap(ledger, torch, "normal", self._defaulting_normal)
-        ledger.set(torch.Tensor, "__new__", staticmethod(functools.partial(self._construct, torch.Tensor.__new__)))
         samplers.keep_on_host(ledger)
 
     def _defaulting(self, original: Function) -> Function:
@@ -122,12 +124,16 @@ class DefaultDevice:
 
         return get_default_device
 
-    def _construct(self, new: Function, cls: type, *args: Any, **kwargs: Any) -> Any:
+    def _constructing(self, new: Function) -> Function:
         """`torch.Tensor(...)` follows the default tensor type, though not the default device."""
-        made, choice = new(cls, *args, **kwargs), self._choice()
-        if choice is None or not choice.for_legacy_constructor or cls is not torch.Tensor or "device" in kwargs:
-            return made
-        return made if args and isinstance(args[0], torch.Tensor) else made.to(choice.device)
+
+        def construct(cls: type, *args: Any, **kwargs: Any) -> Any:
+            made, choice = new(cls, *args, **kwargs), self._choice()
+            if choice is None or cls is not torch.Tensor or "device" in kwargs:
+                return made
+            return made if args and isinstance(args[0], torch.Tensor) else made.to(choice.device)
+
+        return construct
 
 
 def _warn_if_overridden(choice: _Choice, named: Any) -> None:
