@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 from types import ModuleType
+from typing import Any
 
 from torchport.core.runtime import Runtime
 from torchport.integrations import host_arrays
@@ -26,6 +27,7 @@ _INSTEAD_OF_CUDA = {
     "transformers.models.mra.modeling_mra": "transformers_kernels:refuse_mra",
     "transformers.models.rwkv.modeling_rwkv": "transformers_kernels:skip_model_kernel",
     "transformers.models.yoso.modeling_yoso": "transformers_kernels:skip_model_kernel",
+    "toma.torch_cuda_memory": "toma:recognize_out_of_memory",
     "triton.runtime.jit": "triton:refuse_launches",
 }
 # These choose between compiled kernels by device, and have paths of their own for other devices.
@@ -46,7 +48,8 @@ def install(runtime: Runtime) -> None:
             runtime.truthful.add(name)
     if runtime.translates and runtime.written_for == "cuda":
         patches.update(_INSTEAD_OF_CUDA)
-        runtime.truthful_lines = functools.partial(_kernel_branches, runtime)
+        runtime.ledger.set(runtime.truthful, "otherwise", functools.partial(_kernel_branches, runtime))
+        runtime.truthful.clear()  # its cached answers
     for name, patch in patches.items():
         runtime.on_import(name, functools.partial(_apply, runtime, patch))
     with runtime.feature("NumPy conversion of device tensors"):
@@ -58,7 +61,7 @@ def _apply(runtime: Runtime, patch: str, module: ModuleType) -> None:
     getattr(importlib.import_module(f"{__name__}.{file}"), function)(runtime, module)
 
 
-def _kernel_branches(runtime: Runtime, module_globals: dict[str, object]) -> frozenset[int]:
-    from torchport.integrations.kernel_branches import truthful_lines
+def _kernel_branches(runtime: Runtime, module: object) -> Any:
+    from torchport.integrations.kernel_branches import find_branches
 
-    return truthful_lines(runtime, module_globals)
+    return find_branches(runtime, str(module))

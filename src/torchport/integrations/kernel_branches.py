@@ -10,8 +10,10 @@ from __future__ import annotations
 import ast
 import linecache
 import re
+import sys
 from collections.abc import Iterable, Iterator
-from typing import Any
+from types import FrameType
+from typing import Any, Literal
 
 from torchport.core.runtime import Runtime
 
@@ -20,15 +22,30 @@ _KERNEL_WORD = re.compile("triton|cupy", re.IGNORECASE)
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-def truthful_lines(runtime: Runtime, module_globals: dict[str, Any]) -> frozenset[int]:
-    file = module_globals.get("__file__")
+class Branches:
+    """An entry of `Runtime.truthful` that is true only while its module is on one of `lines`."""
+
+    def __init__(self, runtime: Runtime, module: str, lines: frozenset[int]) -> None:
+        self._module, self.lines = module, lines
+        self._uses = runtime.events.substitution(f"the Triton or CuPy branch of {module}", "its other branch", "slower")
+
+    def __bool__(self) -> bool:
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and frame.f_globals.get("__name__") != self._module:
+            frame = frame.f_back
+        if frame is None or frame.f_lineno not in self.lines:
+            return False
+        self._uses.hit()
+        return True
+
+
+def find_branches(runtime: Runtime, module: str) -> Branches | Literal[False]:
+    namespace = getattr(sys.modules.get(module), "__dict__", {})
+    file = namespace.get("__file__")
     if not isinstance(file, str) or not _mentions_kernels(file):
-        return frozenset()
-    lines = kernel_questions("".join(linecache.getlines(file, module_globals)))
-    if lines:
-        what = f"the Triton or CuPy branches of {module_globals.get('__name__')}"
-        runtime.events.substitution(what, "the portable branches beside them", "slower").hit()
-    return lines
+        return False
+    lines = kernel_questions("".join(linecache.getlines(file, namespace)))
+    return Branches(runtime, module, lines) if lines else False
 
 
 def _mentions_kernels(file: str) -> bool:

@@ -9,6 +9,7 @@ import functools
 import importlib
 import importlib.util
 import re
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -79,7 +80,7 @@ def portable_flash_attention(runtime: Runtime, modeling: ModuleType) -> None:
 
     def choose(original: Callable[..., str], model: Any, attn_implementation: Any, *args: Any, **kwargs: Any) -> str:
         if _FLASH.fullmatch(str(attn_implementation)) and getattr(model, "_supports_flash_attn", False):
-            if _FLASH_2 in (getattr(model, "_compatible_flash_implementations", None) or [_FLASH_2]) and _load(runtime):
+            if _stand_in_suffices(model) and _load(runtime):
                 runtime.events.substitution(what, "the stand-in for flash_attn", "slower").hit()
                 return _FLASH_2
             attn_implementation = without_flash(model, model.config)
@@ -93,6 +94,13 @@ def portable_flash_attention(runtime: Runtime, modeling: ModuleType) -> None:
     _replace(runtime, base, "_check_and_adjust_attn_implementation", choose)
     if hasattr(base, "_check_and_enable_flash_attn_2"):
         runtime.ledger.set(base, "_check_and_enable_flash_attn_2", classmethod(enable_before_4_54))
+
+
+def _stand_in_suffices(model: Any) -> bool:
+    """Not for a model that needs a later kernel's features, nor one that imports parts of flash_attn for itself."""
+    if _FLASH_2 not in (getattr(model, "_compatible_flash_implementations", None) or [_FLASH_2]):
+        return False
+    return not hasattr(sys.modules.get(type(model).__module__), "is_flash_attn_2_available")
 
 
 def _load(runtime: Runtime) -> bool:

@@ -14,6 +14,7 @@ class Figures(NamedTuple):
     free: int
     own: int  # held by the process below
     pid: int
+    cuda_version: str  # the one that the program is shown
 
     @property
     def used(self) -> int:
@@ -24,5 +25,7 @@ def measure() -> Figures:
     """The figures that this process gets from `torch.cuda`."""
     import torch
 
+    from torchport.redirect.presence import CUDA_VERSION
+
     free, total = torch.cuda.mem_get_info()
-    return Figures(torch.cuda.get_device_name(), total, free, torch.cuda.memory_reserved(), os.getpid())
+    return Figures(torch.cuda.get_device_name(), total, free, torch.cuda.memory_reserved(), os.getpid(), CUDA_VERSION)

@@ -54,7 +54,31 @@ def answer(arguments: list[str], now: Figures) -> str:
         sizes = {"Total": now.total, "Reserved": 0, "Used": now.used, "Free": now.free}
         lines = [f"{'':8}{label:34}: {size >> 20} MiB" for label, size in sizes.items()]
         return "\n".join([f"{'Attached GPUs':42}: 1", "GPU 0", "    FB Memory Usage", *lines])
-    return f"torchport's stand-in for {COMMAND}\n| 0  {now.name} | {now.used >> 20}MiB / {now.total >> 20}MiB |"
+    return _overview(now)
+
+
+def _overview(now: Figures) -> str:
+    """Programs find the memory figures by line and column, so those are the real command's."""
+
+    def row(left: str, middle: str, right: str) -> str:
+        return f"| {left:29.29} | {middle:>22} | {right:>20} |"
+
+    rule = f"+{'-' * 79}+"
+    lines = [
+        time.asctime(),
+        rule,
+        f"| {'NVIDIA-SMI (torchport stand-in)':31}   Driver Version: N/A    CUDA Version: {now.cuda_version:6} |",
+        rule,
+        row("GPU  Name", "Bus-Id", "Volatile Uncorr. ECC"),
+        row("Fan  Temp  Perf Pwr:Usage/Cap", "Memory-Usage", "GPU-Util  Compute M."),
+        row("", "", "MIG M."),
+        f"|{'=' * 79}|",
+        row(f"  0  {now.name}", "N/A", "N/A"),
+        row("N/A  N/A   N/A   N/A / N/A", f"{now.used >> 20}MiB / {now.total >> 20}MiB", "N/A         N/A"),
+        row("", "", "N/A"),
+        rule,
+    ]
+    return "\n".join(lines)
 
 
 def _gpu_fields(now: Figures) -> dict[str, str | int]:

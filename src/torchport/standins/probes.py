@@ -59,7 +59,7 @@ def _handles(frame: FrameType, errors: frozenset[str], broadly: bool) -> bool:
             for handler in node.handlers:
                 names = {"BaseException"} if handler.type is None else _names(handler.type)
                 if names & (errors | _ANY_ERROR):
-                    if names & caught and not _gives_up(handler.body[-1]):
+                    if names & caught and not _gives_up(handler):
                         return True
                     break
     return False
@@ -102,8 +102,11 @@ def _names(node: ast.AST) -> set[str]:
     return {_last_name(each) for each in ast.walk(node)}
 
 
-def _gives_up(last: ast.stmt) -> bool:
-    """Whether a handler ends by stopping, as in `raise ImportError("please install flash-attn")`."""
+def _gives_up(handler: ast.ExceptHandler) -> bool:
+    """Whether a handler can only stop, as in `raise ImportError("please install flash-attn")`."""
+    if any(isinstance(node, ast.Return | ast.Continue | ast.Break) for node in ast.walk(handler)):
+        return False
+    last = handler.body[-1]
     if isinstance(last, ast.Expr) and isinstance(last.value, ast.Call):
         return _last_name(last.value.func) in _EXITS
     if isinstance(last, ast.Assert):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ __all__ = [
     "AttentionBias",
     "BlockDiagonalCausalFromBottomRightMask",
     "BlockDiagonalCausalMask",
+    "BlockDiagonalCausalWithOffsetPaddedKeysMask",
     "BlockDiagonalMask",
     "LowerTriangularFromBottomRightMask",
     "LowerTriangularMask",
@@ -33,6 +33,10 @@ class AttentionBias:
 
     def to(self, device: Any) -> AttentionBias:
         return self
+
+    def without_padding(self, cache: Tensor) -> Tensor:
+        """Keys or values with zeros in places never written: no bias can hide a NaN there."""
+        return cache
 
     def _hidden(self, row: Tensor, column: Tensor, queries: int) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} is not a mask that the stand-in for xformers knows")
@@ -74,6 +78,8 @@ class BlockDiagonalMask(AttentionBias):
 
     def __init__(self, q_seqlen: Sequence[int], kv_seqlen: Sequence[int]) -> None:
         self._q_lengths, self._k_lengths = [int(n) for n in q_seqlen], [int(n) for n in kv_seqlen]
+        self._k_rooms = self._k_lengths
+        self._window: int | None = None
         self._batch_sizes: Sequence[int] | None = None  # private in xformers too, but DINOv2 sets it
         if len(self._q_lengths) != len(self._k_lengths):
             raise ValueError("q_seqlen and kv_seqlen must describe the same number of sequences")
@@ -104,32 +110,58 @@ class BlockDiagonalMask(AttentionBias):
     def make_causal_from_bottomright(self) -> BlockDiagonalMask:
         return self._as(BlockDiagonalCausalFromBottomRightMask)
 
-    def _as(self, kind: type[BlockDiagonalMask]) -> BlockDiagonalMask:
-        mask = copy.copy(self)
-        mask.__class__ = kind
+    def make_local_attention(self, window_size: int) -> BlockDiagonalMask:
+        """Causal, and a query sees only the last `window_size` keys, its own included."""
+        return self._as(BlockDiagonalCausalMask, window_size)
+
+    def make_local_attention_from_bottomright(self, window_size: int) -> BlockDiagonalMask:
+        return self._as(BlockDiagonalCausalFromBottomRightMask, window_size)
+
+    def _as(self, kind: type[BlockDiagonalMask], window: int | None = None) -> BlockDiagonalMask:
+        mask = kind(self._q_lengths, self._k_lengths)
+        mask._batch_sizes, mask._window = self._batch_sizes, window
         return mask
 
     def _visible(self, query: int, queries: int, keys: int) -> int:
-        """How many of its sequence's keys a query sees."""
+        """Where, in its own sequence, the keys that a query sees end."""
         return keys
 
     def _hidden(self, row: Tensor, column: Tensor, queries: int) -> Tensor:
-        covered = sum(self._q_lengths), sum(self._k_lengths)
+        covered = sum(self._q_lengths), sum(self._k_rooms)
         if covered != (queries, len(column)):
             raise ValueError(f"the mask is for {covered} queries and keys, and there are {(queries, len(column))}")
         spans, start = [], 0
-        for q_length, k_length in zip(self._q_lengths, self._k_lengths, strict=True):
-            spans += [(start, start + self._visible(query, q_length, k_length)) for query in range(q_length)]
-            start += k_length
-        first, end = torch.tensor(spans, device=row.device)[row].unbind(-1)
-        return (column < first) | (column >= end)
+        for q_length, k_length, room in zip(self._q_lengths, self._k_lengths, self._k_rooms, strict=True):
+            for end in (self._visible(query, q_length, k_length) for query in range(q_length)):
+                spans.append((start + (max(0, end - self._window) if self._window else 0), start + min(end, k_length)))
+            start += room
+        first, last = torch.tensor(spans, device=row.device)[row].unbind(-1)
+        return (column < first) | (column >= last)
 
 
 class BlockDiagonalCausalMask(BlockDiagonalMask):
     def _visible(self, query: int, queries: int, keys: int) -> int:
-        return min(keys, query + 1)
+        return query + 1
 
 
 class BlockDiagonalCausalFromBottomRightMask(BlockDiagonalMask):
     def _visible(self, query: int, queries: int, keys: int) -> int:
         return query + 1 + keys - queries
+
+
+class BlockDiagonalCausalWithOffsetPaddedKeysMask(BlockDiagonalCausalFromBottomRightMask):
+    """For decoding: each sequence's keys fill the start of `kv_padding` places in a cache."""
+
+    @classmethod
+    def from_seqlens(  # type: ignore[override]
+        cls, q_seqlen: Sequence[int], kv_padding: int, kv_seqlen: Sequence[int], *, device: Any = None
+    ) -> BlockDiagonalMask:
+        mask = cls(q_seqlen, kv_seqlen)
+        if max(mask._k_lengths) > kv_padding:
+            raise ValueError(f"a sequence has more keys than kv_padding, {kv_padding}")
+        mask._k_rooms = [kv_padding] * len(kv_seqlen)
+        return mask
+
+    def without_padding(self, cache: Tensor) -> Tensor:
+        padding = torch.arange(self._k_rooms[0], device="cpu") >= torch.tensor(self._k_lengths, device="cpu")[:, None]
+        return cache.masked_fill(padding.reshape(-1, 1).to(cache.device), 0)

@@ -43,6 +43,8 @@ def memory_efficient_attention(
         raise TypeError(f"attn_bias must be a tensor or an AttentionBias, not {type(attn_bias).__name__}")
     heads = query.shape[2:-1]
     q, k, v = (_heads_first(each, heads) for each in (query, key, value))
+    if isinstance(attn_bias, AttentionBias):
+        k, v = attn_bias.without_padding(k), attn_bias.without_padding(v)
 
     def bias(rows: slice) -> Tensor:
         if isinstance(attn_bias, AttentionBias):

@@ -146,6 +146,8 @@ BLOCKS = biases.BlockDiagonalMask.from_seqlens([2, 1], [3, 2])
         (BLOCKS, "xxx.. xxx.. ...xx"),
         (BLOCKS.make_causal(), "x.... xx... ...x."),
         (BLOCKS.make_causal_from_bottomright(), "xx... xxx.. ...xx"),
+        (BLOCKS.make_local_attention(1), "x.... .x... ...x."),
+        (BLOCKS.make_local_attention_from_bottomright(2), "xx... .xx.. ...xx"),
     ],
 )
 def test_xformers_masks(mask, picture, most_scores, monkeypatch):
@@ -173,3 +175,11 @@ def test_xformers_packs_and_splits_a_list():
     mask, packed = biases.BlockDiagonalMask.from_tensor_list(parts)
     got = mask.split(memory_efficient_attention(packed, packed, packed, mask))
     assert_close(got, [memory_efficient_attention(part, part, part) for part in parts])
+
+
+def test_xformers_ignores_whatever_the_padding_of_a_cache_holds():
+    q, k, v = tensors(3, 6, batch=1)
+    want = definition(q, k, v, lambda i, j: ["x.....", "xx....", "...x.."][i][j] == "x")
+    mask = biases.BlockDiagonalCausalWithOffsetPaddedKeysMask.from_seqlens([2, 1], 3, [2, 1])
+    k, v = (each.index_fill(1, torch.tensor([2, 4, 5]), torch.nan) for each in (k, v))
+    assert_close(memory_efficient_attention(q, k, v, mask), want)

@@ -81,6 +81,7 @@ def test_probes_see_nothing_even_after_an_import(run, package):
         ("import importlib\ntry:\n apex = importlib.import_module('apex')\nexcept ImportError:\n pass", False),
         ("try:\n from .backend import apex\nexcept Exception:\n pass", False),
         ("def load():\n import apex\n return apex\ntry:\n apex = load()\nexcept ImportError:\n pass", False),
+        ("for _ in 'x':\n try:\n  import apex\n except ImportError as e:\n  if e.name: break\n  raise", False),
         ("exec('try:\\n import apex\\nexcept ImportError:\\n pass')", False),
         ("def main():\n import apex\n return apex\ntry:\n apex = main()\nexcept Exception:\n pass", True),
         ("try:\n import apex\nexcept ImportError:\n raise ImportError('install apex')", True),

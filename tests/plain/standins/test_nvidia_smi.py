@@ -6,7 +6,7 @@ from torchport.standins import commands
 from torchport.standins.figures import Figures
 from torchport.standins.nvidia_smi import answer
 
-NOW = Figures("Chip", total=8 << 30, free=6 << 30, own=1 << 30, pid=42)
+NOW = Figures("Chip", total=8 << 30, free=6 << 30, own=1 << 30, pid=42, cuda_version="12.8")
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,7 @@ def test_queries(arguments, output):
 
 
 def test_text_that_people_grep():
-    assert "2048MiB / 8192MiB" in answer([], NOW)
+    assert answer([], NOW).splitlines()[9].split("|")[2].strip() == "2048MiB / 8192MiB"
     assert answer(["-q", "-d", "Memory"], NOW).splitlines()[-1].split() == ["Free", ":", "6144", "MiB"]
 
 

@@ -1,0 +1,63 @@
+import importlib
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import torchport
+from torchport.core.errors import NotPortableError
+
+LIBRARY = """
+import triton
+
+@triton.jit
+def kernel(x): ...
+
+def always(x):
+    assert x.is_cuda
+    kernel[(1,)](x)
+
+def double(x):
+    assert x.is_cuda
+    if x.is_cuda:
+        return always(x)
+    return x * 2
+"""
+
+
+@pytest.mark.parametrize("real", ["mps", "cpu"])
+def test_a_triton_branch_is_passed_by_and_a_bare_launch_stops(real, tmp_path, monkeypatch):
+    (tmp_path / "with_kernel.py").write_text(LIBRARY)
+    monkeypatch.syspath_prepend(tmp_path)
+    with torchport.enable(device=real, written_for="cuda"):
+        library, x = importlib.import_module("with_kernel"), torch.ones(1).cuda()
+        assert library.double(x).tolist() == [2]
+        with pytest.raises(NotPortableError, match=r"Triton kernel kernel .*with_kernel.py:9"):
+            library.always(x)
+    del sys.modules["with_kernel"]
+
+
+def test_cuda_sources_are_not_built():
+    with torchport.enable(device="mps", written_for="cuda"):
+        from torch.utils import cpp_extension
+
+        with pytest.raises(NotPortableError, match=r"'fast' is CUDA source code.*test_any_library.py:\d+"):
+            cpp_extension.load("fast", ["fast.cpp", "fast.cu"])
+        with pytest.raises(NotPortableError):
+            cpp_extension.load_inline("fast", "", cuda_sources="__global__ void f() {}")
+
+
+def test_numpy_gets_a_copy_of_an_mps_tensor():
+    x = torch.tensor([1.5], device="mps")
+    with torchport.enable(device="mps", written_for="mps"):
+        assert x.numpy().tolist() == np.asarray(x).tolist() == np.asarray(x, dtype="float64").tolist() == [1.5]
+        with pytest.raises(RuntimeError, match="requires grad"):
+            x.clone().requires_grad_().numpy()
+    with pytest.raises(TypeError):
+        x.numpy()
+
+
+def test_numpy_of_a_cuda_tensor_fails_as_on_cuda():
+    with torchport.enable(device="mps", written_for="cuda"), pytest.raises(TypeError, match="to numpy"):
+        np.asarray(torch.ones(1).cuda())
