@@ -6,7 +6,19 @@ from torchport.core.runtime import Runtime
 def install(runtime: Runtime) -> None:
     if runtime.device.type == "cpu":
         return
-    from torchport.ops import missing
+    from torchport.ops import float8, limits, missing, parking, recurrent, sharing, sparse, transformer
 
-    with runtime.feature("running the ops that the device lacks"):
-        missing.install(runtime)
+    features = {"running the ops that the device lacks": missing, "running the sparse ops that it lacks": sparse}
+    if runtime.device.type == "mps":
+        features = {
+            "working round limits inside kernels": limits,  # first, so that it guards only the device's own kernels
+            **features,
+            "LSTM projections": recurrent,
+            "zeroing an encoder's padded positions": transformer,
+            "float8 weights": float8,
+            "compressed sparse and quantized tensors": parking,
+            "sending device tensors to other processes": sharing,
+        }
+    for name, feature in features.items():
+        with runtime.feature(name):
+            feature.install(runtime)

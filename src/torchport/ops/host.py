@@ -27,7 +27,9 @@ def run_on_host(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], device: t
     if op.is_view:  # a view moves no data, so the CPU's kernel suits any device
         return op.redispatch(private.DispatchKeySet(private.DispatchKey.CPU), *args, **kwargs)
     signature = signature_of(op)
-    named = with_numbers_as_tensors(signature, signature.bind(args, kwargs))
+    named = signature.bind(args, kwargs)
+    if not private.takes_numbers_as_tensors(signature.name.partition("::")[2]):
+        named = with_numbers_as_tensors(signature, named)
     with private.without_autocast():
         try:
             return _round_trip(op, named, len(args), device, None)
@@ -76,7 +78,9 @@ def store(target: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
     """Write a result into an `out=` or in-place argument, resizing it as a kernel would."""
     if target is value:
         return target
-    if target.shape != value.shape:
+    if target.is_sparse:
+        target.sparse_resize_and_clear_(value.shape, value.sparse_dim(), value.dense_dim())
+    elif target.shape != value.shape:
         target.resize_(value.shape)
         if not value.is_contiguous():  # channels last, or LAPACK's column order
             target.as_strided_(value.shape, torch.empty_like(value, device="meta").stride())

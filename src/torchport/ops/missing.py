@@ -15,11 +15,14 @@ from torchport.ops.registry import Kernels, dispatch_key, registered
 COMPOSITES = ("CompositeImplicitAutograd", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
 # Collectives are not computations, and the others take weights that are packed for the CPU.
 _NOT_FOR_DEVICES = ("c10d::", "mkl::", "mkldnn", "onednn::", "quantized::", "_quantized::", "sparse::")
+# Their results are of kinds that only the CPU, CUDA and XPU can hold; see `parking`.
+_NOT_FOR_MPS = ("aten::_to_sparse_bs", "aten::_to_sparse_cs", "aten::quantize_per_")
 
 
 def missing_ops(device: torch.device) -> set[str]:
     names = registered("CPU") - registered(dispatch_key(device), *COMPOSITES)
-    return {name for name in names if not name.startswith(_NOT_FOR_DEVICES)}
+    left_alone = _NOT_FOR_DEVICES + (_NOT_FOR_MPS if device.type == "mps" else ())
+    return {name for name in names if not name.startswith(left_alone)}
 
 
 def install(runtime: Runtime) -> None:
@@ -41,7 +44,7 @@ def install(runtime: Runtime) -> None:
     wrap(runtime.ledger, type(torch.ops), "load_library", filling_afterwards)
 
 
-def lazy_kernel(runtime: Runtime, name: str) -> Callable[..., Any]:
+def lazy_kernel(runtime: Runtime, name: str, case: str = "", *, only_on_host: bool = False) -> Callable[..., Any]:
     """A kernel that imports nothing until it is called."""
     substitute = None
 
@@ -50,7 +53,7 @@ def lazy_kernel(runtime: Runtime, name: str) -> Callable[..., Any]:
         if substitute is None:
             from torchport.ops.substitute import Substitute
 
-            substitute = Substitute(runtime, name)
-        return substitute(args, kwargs)
+            substitute = Substitute(runtime, name, case)
+        return substitute.on_host(args, kwargs) if only_on_host else substitute(args, kwargs)
 
     return kernel

@@ -10,6 +10,7 @@ import torch
 
 from torchport.core.internals.ops import private
 from torchport.core.ledger import Ledger
+from torchport.ops.schemas import find_op, signature_of, with_numbers_as_tensors
 
 
 def registered(*keys: str) -> set[str]:
@@ -37,13 +38,12 @@ class Kernels:
     def add(self, name: str, key: str, kernel: Callable[..., Any], *, with_keyset: bool = False) -> None:
         self._library(name.partition("::")[0]).impl(name, kernel, key, with_keyset=with_keyset)
 
-    def add_fallback(self, key: str, kernel: Callable[..., Any]) -> None:
-        """`kernel(op, *args, **kwargs)` serves every op that has nothing else for the key."""
-        self._library("_").fallback(kernel, key)
-
     def put_in_front(self, name: str, key: str, make: Callable[[Any], Callable[..., Any]]) -> None:
         """Register `make(present)`. Both it and the present kernel take the dispatch key set first."""
-        kernel = make(torch.library.get_kernel(name, key).call_boxed)
+        present = torch.library.get_kernel(name, key).call_boxed
+        if private.takes_numbers_as_tensors(name.partition("::")[2].partition(".")[0]):
+            present = _taking_numbers(name, present)
+        kernel = make(present)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
             self.add(name, key, kernel, with_keyset=True)
@@ -51,3 +51,14 @@ class Kernels:
     def close(self) -> None:
         while self._libraries:
             self._destroy(self._libraries.popitem()[1])
+
+
+def _taking_numbers(name: str, present: Callable[..., Any]) -> Callable[..., Any]:
+    """A Python kernel gets the 2 of `x * 2` as a number, which the kernel behind it does not take."""
+    signature = signature_of(find_op(name))
+
+    def call(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        named = with_numbers_as_tensors(signature, signature.bind(args, kwargs))
+        return present(keys, *[named.pop(each) for each in signature.arguments[: len(args)]], **named)
+
+    return call

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from torchport.core.internals.ops import private, schema_of
+from torchport.core.internals.ops import schema_of
 
 Op = Any  # an overload, such as torch.ops.aten.add.Tensor
 
@@ -64,8 +64,9 @@ def map_tensors(change: Callable[[torch.Tensor], Any], value: Any) -> Any:
         return change(value)
     if isinstance(value, list):
         return [map_tensors(change, item) for item in value]
-    if isinstance(value, tuple):
-        return tuple(map_tensors(change, item) for item in value)
+    if isinstance(value, tuple) and not isinstance(value, torch.Size):
+        kind = type(value) if type(value).__module__ == "torch.return_types" else tuple
+        return kind([map_tensors(change, item) for item in value])
     return value
 
 
@@ -75,7 +76,7 @@ def with_numbers_as_tensors(signature: Signature, named: dict[str, Any]) -> dict
     A plain 0-d tensor promotes differently from a number, so its dtype is chosen to give the same result.
     """
     numbers = [name for name in signature.tensors if isinstance(named.get(name), int | float | complex)]
-    if not numbers or private.takes_numbers_as_tensors(signature.name.partition("::")[2]):
+    if not numbers:
         return named
     operands = [named[name] for name in signature.arguments if name in signature.tensors - set(signature.outs)]
     partner = next(tensors_in(operands), None)

@@ -13,6 +13,8 @@ private = Internals(
     DispatchKeySet="torch._C:DispatchKeySet",
     takes_numbers_as_tensors="torch._C:_should_allow_numbers_as_tensors",
     without_autocast="torch._C:_DisableAutocast",
+    without_overrides="torch._C:DisableTorchFunctionSubclass",
+    make_wrapper_subclass="torch:Tensor._make_wrapper_subclass",
     destroy_library="torch.library:Library._destroy",
     decompositions="torch._decomp:decomposition_table",
 )
@@ -20,3 +22,14 @@ private = Internals(
 
 def schema_of(op: Any) -> Any:
     return op._schema
+
+
+def version_of(tensor: Any) -> int:
+    return int(tensor._version)
+
+
+def make_shell(cls: type, device: Any) -> Any:
+    """A tensor of a subclass that has a device but no elements."""
+    import torch
+
+    return private.make_wrapper_subclass(cls, (0,), dtype=torch.float32, device=device)

@@ -8,6 +8,7 @@ from torchport.ops.replacements import (  # noqa: F401  (each fills the table)
     decompositions,
     distances,
     elementwise,
+    float8,
     indexing,
     margin_losses,
     matrices,

@@ -7,7 +7,7 @@ import math
 import torch
 from torch import Tensor
 
-from torchport.ops.float8 import decode, is_float8
+from torchport.ops.replacements.float8 import decode, is_float8
 from torchport.ops.replacements.table import replaces, require, require_floats, row_blocks
 
 _EXACT_INT8_TERMS = 1024  # this many products of two int8 sum to at most 2**24, which float32 holds exactly
