@@ -13,6 +13,7 @@ private = Internals(
     excluded_keys="torch._C:_dispatch_tls_local_exclude_set",
     is_key_excluded="torch._C:_dispatch_tls_is_dispatch_key_excluded",
     exclude_key="torch._C:_SetExcludeDispatchKeyGuard",
+    with_callers_keys="torch._C:_RestorePythonTLSSnapshot",
     has_kernel="torch._C:_dispatch_has_kernel_for_dispatch_key",
     OpOverload="torch._ops:OpOverload",
     DispatchMode="torch.utils._python_dispatch:TorchDispatchMode",
@@ -34,11 +35,20 @@ private = Internals(
     storage_registry="torch.serialization:_package_registry",
     format_values="torch._tensor_str:_tensor_str",
     add_suffixes="torch._tensor_str:_add_suffixes",
+    native_norm="torch._VF:norm",
+    leaves="torch.utils._pytree:tree_leaves",
+    vmap="torch._functorch.vmap:_flat_vmap",
+    grad="torch._functorch.eager_transforms:grad_and_value_impl",
+    vjp="torch._functorch.eager_transforms:_vjp_with_argnums",
+    jvp="torch._functorch.eager_transforms:_jvp_with_argnums",
+    call_backend="torch._dynamo.output_graph:OutputGraph.call_user_compiler",
     set_frame_strategy="torch._C._dynamo.eval_frame:set_code_exec_strategy",
     FrameStrategy="torch._C._dynamo.eval_frame:_FrameExecStrategy",
     FrameAction="torch._C._dynamo.eval_frame:_FrameAction",
 )
 
+COMPILER_MODULE = "torch._dynamo.output_graph"
+FUNCTION_TRANSFORMS = ("vmap", "grad", "vjp", "jvp")
 PARAMETER_MARK = "_is_param"  # makes a tensor subclass an instance of nn.Parameter
 HOOK_TABLES = ("_backward_hooks", "_post_accumulate_grad_hooks")
 

@@ -33,6 +33,8 @@ class Dispatcher:
             self.record = support.runtime.events.substitution("float64", "full precision on the CPU", "slower")
 
     def dispatch(self, op: Op, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if op is torch.ops.prim.layout.default and isinstance(args[0], HostBacked):
+            return args[0].torchport_host.layout
         # A handler starts with lazy conjugation and negation off, and kernels that use them inside would be wrong.
         excluded = private.excluded_keys().remove(_KEYS.Conjugate).remove(_KEYS.Negative).remove(_KEYS.ZeroTensor)
         with private.force_keys(private.included_keys(), excluded):
@@ -42,6 +44,10 @@ class Dispatcher:
                 return self._route(op, any(kind is not torch.Tensor for kind in types), args, kwargs)
 
     def _route(self, op: Op, has_doubles: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if has_doubles and op is aten.linalg_svd.default and torch.is_grad_enabled():
+            # Where mps has a kernel for this composite, autograd lets it pass unrecorded. Its parts must be recorded.
+            with private.with_callers_keys():
+                return self._support.call(run_kernel, (op, _KEYS.CompositeImplicitAutograd, args, kwargs), {})
         if (key := _composite_key(op)) is not None and (has_doubles or self._asks_for_double(op, args, kwargs)):
             return self._support.call(run_kernel, (op, key, args, kwargs), {})
         if has_doubles:

@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from torchport.core.internals.float64 import private
 from torchport.core.runtime import Runtime
 from torchport.core.wrapping import wrap
 from torchport.ops.float64.loading import Loading
 from torchport.ops.float64.refusal import SINGLE_OF, is_refusal
+from torchport.ops.float64.transforms import cover_compiler
 
 if TYPE_CHECKING:
     from torchport.ops.float64.support import Support
@@ -25,7 +27,7 @@ Function = Callable[..., Any]
 # add 30 ms to every start, so a test does that instead.
 _REDUCTIONS = ("cumprod", "cumsum", "float_power", "log_softmax", "mean", "nanmean", "nansum", "prod", "softmax", "sum")
 WIDENING: tuple[tuple[Any, tuple[str, ...]], ...] = (
-    (torch, (*_REDUCTIONS, "norm")),
+    (torch, _REDUCTIONS),
     (torch.Tensor, (*_REDUCTIONS, "cdouble", "double", "to_dense")),
     (torch.linalg, ("matrix_norm", "norm", "vector_norm")),
     (torch.sparse, ("log_softmax", "softmax")),
@@ -46,11 +48,14 @@ class Entrances:
         for owner, names in WIDENING:
             for name in names:
                 wrap(ledger, owner, name, self.retrying)
+        # torch.norm ends here. It cannot be wrapped itself, because TorchScript compiles its source.
+        wrap(ledger, *private.place("native_norm"), self.retrying)
         for name in ("tensor", "as_tensor"):
             wrap(ledger, torch, name, self._noticing_scalars)
         for name in ("set_default_dtype", "set_default_tensor_type"):
             wrap(ledger, torch, name, self._noticing_default)
         Loading(self.runtime, self.support).install()
+        cover_compiler(self.runtime, self.support)
         self._notice_default()
 
     def support(self) -> Support:

@@ -1,6 +1,7 @@
 """Functions that must not take the device's own path, even with host twins at its end.
 
-For mps, autograd records ops that lack second or forward derivatives, and an LSTM whose dropout cannot be repeated.
+For mps, autograd records ops that lack second or forward derivatives, an LSTM whose dropout cannot be repeated, and a
+`renorm` whose backward accumulates in float32.
 """
 
 from __future__ import annotations
@@ -22,15 +23,21 @@ from torchport.ops.schemas import map_tensors, tensors_in
 if TYPE_CHECKING:
     from torchport.ops.float64.support import Function, Support
 
+_RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
+_CELLS = (torch.lstm_cell, torch.gru_cell, torch.rnn_tanh_cell, torch.rnn_relu_cell)
+
 
 class Routes:
     def __init__(self, support: Support) -> None:
         self._support = support
         self._routes: dict[Any, Callable[..., Any]] = {
-            torch.nn.functional.linear: self._linear,
+            torch.nn.functional.linear: functools.partial(self._by_parts, torch.ops.aten.linear.default),
+            torch.linalg.svd: functools.partial(self._by_parts, torch.ops.aten.linalg_svd.default),
+            torch.renorm: self._whole_on_host,
+            torch.Tensor.renorm: self._whole_on_host,
             torch.nn.functional.max_pool2d: self._whole_on_host,
             torch.max_pool2d: self._whole_on_host,
-            torch.lstm: self._whole_on_host,
+            **dict.fromkeys(_RECURRENT + _CELLS, self._whole_on_host),
             torch.Tensor.new: self._legacy_new,
         }
 
@@ -38,17 +45,17 @@ class Routes:
         route = self._routes.get(function)
         return function if route is None else functools.partial(route, function)
 
-    def _linear(self, function: Function, *args: Any, **kwargs: Any) -> Any:
+    def _by_parts(self, op: Any, function: Function, *args: Any, **kwargs: Any) -> Any:
         if "out" in kwargs:
             return function(*args, **kwargs)
-        return run_kernel(torch.ops.aten.linear.default, private.DispatchKey.CompositeImplicitAutograd, args, kwargs)
+        return run_kernel(op, private.DispatchKey.CompositeImplicitAutograd, args, kwargs)
 
     def _whole_on_host(self, function: Function, *args: Any, **kwargs: Any) -> Any:
-        if not all(isinstance(each, HostBacked) for each in tensors_in([*args, *kwargs.values()])):
+        if "out" in kwargs or not all(isinstance(each, HostBacked) for each in tensors_in([*args, *kwargs.values()])):
             return function(*args, **kwargs)
         device, start = self._support.device, time.perf_counter()
         args, values = map_tensors(lambda each: each.to(HOST), (args, list(kwargs.values())))
-        drops_out = function == torch.lstm and (len(args) < 7 or (args[5] and args[6]))
+        drops_out = function in _RECURRENT and (len(args) < 7 or (args[5] and args[6]))  # dropout and train
         with host_following(device) if drops_out else contextlib.nullcontext():
             result = function(*args, **dict(zip(kwargs, values, strict=True)))
         self._support.dispatcher.record.hit_line(time.perf_counter() - start)

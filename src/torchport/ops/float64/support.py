@@ -20,6 +20,8 @@ from torchport.ops.float64 import assignment, saving
 from torchport.ops.float64.dispatch import Dispatcher
 from torchport.ops.float64.refusal import HOST
 from torchport.ops.float64.routes import Routes
+from torchport.ops.float64.tensor import HostBacked
+from torchport.ops.float64.transforms import cover_function_transforms
 from torchport.ops.schemas import tensors_in
 
 Function = Callable[..., Any]
@@ -59,6 +61,8 @@ class Support:
         if runtime.settings.float64 == "exact":
             assignment.install(runtime)
             saving.install(runtime)
+            with runtime.feature("float64 in torch.func"):
+                cover_function_transforms(self, HostBacked)
 
     def call(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call `function` with the mode on."""
@@ -88,7 +92,8 @@ class Support:
         given = args[1:] if name == "new_tensor" else args
         if name not in _FROM_DATA or (given and all(isinstance(each, torch.Tensor) for each in given)):
             return self.call_and_mark(function, args, kwargs)
-        on_host = self.call(function, args, {**kwargs, "device": HOST, "requires_grad": False})
+        options = {key: value for key, value in kwargs.items() if key != "requires_grad"}
+        on_host = self.call(function, args, {**options, "device": HOST})
         moved = self.call_and_mark(on_host.to, (self.device,), {})
         return moved.requires_grad_() if kwargs.get("requires_grad") else moved
 
@@ -100,7 +105,7 @@ class Support:
 
     def _watching_backward(self, original: Function) -> Function:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if self._mark() is None:
+            if self._mark() is None and not any(isinstance(seed, HostBacked) for seed in tensors_in(args[1:2])):
                 return original(*args, **kwargs)
             # A double's own `backward` arrives with overrides off, but hooks and recomputation need them.
             with private.with_overrides():

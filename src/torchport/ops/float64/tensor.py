@@ -84,20 +84,29 @@ class HostBacked(torch.Tensor):
 
         return as_plain(self).__reduce_ex__(protocol)
 
+    def __copy__(self) -> torch.Tensor:
+        return self._like(self.torchport_host, user_attributes(self))
+
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
         if not self.is_leaf:
             return super().__deepcopy__(memo)  # the usual error
-        twin = memo[id(self)] = backed_by(copy.deepcopy(self.torchport_host, memo).detach(), self.torchport_support)
-        twin.__class__ = type(self)
+        twin = memo[id(self)] = self._like(copy.deepcopy(self.torchport_host, memo), {})
         vars(twin).update(copy.deepcopy(user_attributes(self), memo))
         if not isinstance(self, torch.nn.Parameter):
             twin.grad = copy.deepcopy(self.grad, memo)
-        return twin.requires_grad_(self.requires_grad)
+        return twin
+
+    def _like(self, host: torch.Tensor, attributes: dict[str, Any]) -> HostBacked:
+        twin = backed_by(host.detach(), self.torchport_support)
+        twin.__class__, twin.requires_grad = type(self), self.requires_grad
+        vars(twin).update(attributes)
+        return twin
 
 
 def backed_by(host: torch.Tensor, support: Support) -> HostBacked:
     """Wrap a host tensor that nothing else uses."""
-    geometry = {}
+    # Only a real compressed tensor can tell C++ its layout, so this one is asked through dispatch.
+    geometry: dict[str, Any] = {"dispatch_layout": host.layout not in (torch.strided, torch.sparse_coo)}
     if host.layout == torch.strided:
         nbytes = host.untyped_storage().nbytes()
         geometry = {"strides": host.stride(), "storage_offset": host.storage_offset(), "storage_size": nbytes}

@@ -1,0 +1,48 @@
+"""torch.func and torch.compile, which run a function's ops out of sight of its tensors' class."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from torchport.core.internals.float64 import COMPILER_MODULE, FUNCTION_TRANSFORMS, private
+from torchport.core.runtime import Runtime
+from torchport.core.wrapping import wrap
+from torchport.ops.float64.refusal import SINGLE_OF
+
+if TYPE_CHECKING:
+    from torchport.ops.float64.support import Function, Support
+
+
+def cover_function_transforms(support: Support, backed: type) -> None:
+    def covering(original: Function) -> Function:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_compiling() or not any(isinstance(each, backed) for each in private.leaves(args)):
+                return original(*args, **kwargs)
+            return support.call(original, args, kwargs)
+
+        return wrapper
+
+    for alias in FUNCTION_TRANSFORMS:
+        wrap(support.runtime.ledger, *private.place(alias), covering)
+
+
+def cover_compiler(runtime: Runtime, support: Callable[[], Support]) -> None:
+    """No backend can generate doubles for the device, so a captured graph that makes one runs op by op."""
+
+    def is_double(value: Any) -> bool:
+        return isinstance(value, torch.Tensor) and value.dtype in SINGLE_OF and value.device.type == runtime.device.type
+
+    def covering(original: Function) -> Function:
+        def wrapper(self: Any, module: torch.fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
+            values = [node.meta.get("example_value") for node in module.graph.nodes]
+            if not any(map(is_double, private.leaves(values))):
+                return original(self, module, *args, **kwargs)
+            runtime.events.substitution("torch.compile of float64", "eager execution", "slower").hit()
+            return lambda *inputs: support().call_and_mark(module.forward, inputs, {})
+
+        return wrapper
+
+    runtime.on_import(COMPILER_MODULE, lambda _: wrap(runtime.ledger, *private.place("call_backend"), covering))
