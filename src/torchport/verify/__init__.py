@@ -5,10 +5,29 @@ from types import ModuleType
 from typing import Any
 
 from torchport.core.runtime import Runtime
+from torchport.verify.healing import store
 
 
 def install(runtime: Runtime) -> None:
-    pass
+    settings = runtime.settings
+    if runtime.device.type == "cpu":
+        if settings.verify != "off" or settings.heal:
+            runtime.events.sections["verification"] = lambda: {"blind_spots": []}
+        return
+    # `verify` without --heal reports on the device as it is, not as cured.
+    if (settings.verify == "off" or settings.heal) and store.may_exist():
+        from torchport.verify.healing import kernels
+
+        with runtime.feature("the use of remembered cures"):
+            kernels.install(runtime)
+    if settings.verify != "off" or settings.heal:
+        runtime.events.sections["verification"] = lambda: {"blind_spots": ["everything: this torch is not supported"]}
+        with runtime.feature("verification"):
+            from torchport.verify.verifier import Verifier
+
+            verifier = Verifier(runtime.events, check_all=settings.verify == "all", heal=settings.heal)
+            verifier.start(runtime.ledger)
+            runtime.events.sections["verification"] = verifier.summary
 
 
 class _CallablePackage(ModuleType):

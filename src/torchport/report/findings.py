@@ -1,0 +1,95 @@
+"""Findings and the coverage of a verification, in words."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+MOST_FINDINGS = 10
+MOST_UNCHECKED = 6
+_STAGES = {
+    "backward": "in the backward pass of",
+    "backward, forward unseen": "in the backward pass started at",
+}
+
+
+def summary_lines(report: dict[str, Any]) -> list[str]:
+    findings = report.get("findings") or []
+    lines = [_plural(len(findings), "wrong result") + ":"] if findings else []
+    for finding in findings[:MOST_FINDINGS]:
+        lines.append(f"  {finding['op']} {whereabouts(finding)}")
+        lines += [f"    {label}: {text}" if label else f"    {text}" for label, text in details(finding)]
+    if len(findings) > MOST_FINDINGS:
+        lines.append(f"  and {len(findings) - MOST_FINDINGS} more")
+    if findings:
+        advice = "" if all(each.get("cure") for each in findings) else "; --heal works round them"
+        lines.append(f"--report FILE.html has a reproducer for each{advice}.")
+    if report.get("verification"):
+        total = combined(report["verification"])
+        lines.append(coverage_sentence(total, bool(findings)))
+        lines += [f"  not checked: {count:,}x {op}: {why}" for (op, why), count in total["unchecked"][:MOST_UNCHECKED]]
+        if (more := len(total["unchecked"]) - MOST_UNCHECKED) > 0:
+            lines.append(f"  not checked: {more} more kinds; --report FILE lists them all")
+        lines += [f"  not checked: {each}" for each in total["blind_spots"]]
+    # A path or a module's name must not steer the terminal.
+    return ["".join(each if each.isprintable() else ascii(each)[1:-1] for each in line) for line in lines]
+
+
+def whereabouts(finding: dict[str, Any]) -> str:
+    if not finding.get("file"):
+        return f"in the probe {finding['probe']}" if finding.get("probe") else "inside torch"
+    return f"{_STAGES.get(finding.get('stage', ''), 'at')} {finding['file']}:{finding.get('line')}"
+
+
+def details(finding: dict[str, Any]) -> list[tuple[str, str]]:
+    """What a finding says, as labelled texts."""
+    bug, count = finding.get("known_bug"), finding.get("count", 1)
+    message = finding.get("message") and f"{finding['message']}{f' ({count:,} calls)' * (count > 1)}"
+    start = f" (from index {finding['index']})" if finding.get("index") else ""
+    rows = [
+        ("", message),
+        ("module", finding.get("module")),
+        ("expected", finding.get("expected") is not None and _values(finding["expected"]) + start),
+        ("actual", finding.get("actual") is not None and _values(finding["actual"])),
+        ("arguments", "; ".join(finding.get("arguments") or [])),
+        ("trigger", finding.get("trigger")),
+        ("resembles", bug and f"{bug['id']}: {bug['summary']} ({bug['link']})"),
+        ("healed by", finding.get("cure")),
+    ]
+    return [(label, str(text)) for label, text in rows if text]
+
+
+def _values(values: Any) -> str:
+    if not isinstance(values, list):
+        return str(values)
+    return ", ".join(f"{each:.8g}" if isinstance(each, float) else str(each) for each in values)
+
+
+def combined(processes: list[dict[str, Any]]) -> dict[str, Any]:
+    """The coverage of all processes together."""
+    names = ("calls", "checked", "checked_in_part", "repeats", "seconds")
+    total: dict[str, Any] = {name: sum(each.get(name, 0) for each in processes) for name in names}
+    watched = sum(each.get("seconds", 0) * each.get("share_watched", 1) for each in processes)
+    unchecked: Counter[tuple[str, str]] = Counter()
+    for process in processes:
+        unchecked.update({(each["op"], each["reason"]): each["count"] for each in process.get("unchecked", [])})
+    return {
+        **total,
+        "share_watched": watched / total["seconds"] if total["seconds"] else 1.0,
+        "unchecked": unchecked.most_common(),
+        "blind_spots": sorted({spot for each in processes for spot in each.get("blind_spots", [])}),
+    }
+
+
+def coverage_sentence(total: dict[str, Any], has_findings: bool) -> str:
+    if not total["calls"]:
+        return "nothing was verified: no op was seen on a device other than the CPU"
+    parts = [f"checked {total['checked']:,} of the {_plural(total['calls'], 'op call')} watched"]
+    parts += [f"{total['checked_in_part']:,} of them in part"] * bool(total["checked_in_part"])
+    parts += [f"{total['repeats']:,} repeated a kind already checked"] * bool(total["repeats"])
+    opening = "" if has_findings else "no wrong result: "
+    return f"{opening}{', '.join(parts)}; watched {total['share_watched']:.0%} of the time"
+
+
+def _plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,1 @@
+"""Judging one call of one op against the CPU."""

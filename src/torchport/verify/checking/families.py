@@ -1,0 +1,93 @@
+"""What the schemas don't say about ATen's ops. A name stands for its overloads and its in-place and foreach forms."""
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# They allocate, describe or schedule, and compute no value.
+NO_VALUES = _names("""
+    empty empty_like empty_strided empty_permuted new_empty new_empty_strided _unsafe_view unsafe_split
+    unsafe_split_with_sizes _resize_output resize resize_as set record_stream is_pinned _pin_memory is_set_to
+    is_same_size _has_same_storage_numel _has_compatible_shallow_copy_type _efficientzerotensor _fused_sdp_choice
+    _new_zeros_with_same_feature_meta _use_cudnn_ctc_loss _cudnn_rnn_flatten_weight _cudnn_init_dropout_state
+    sym_size sym_stride sym_numel sym_storage_offset is_contiguous is_coalesced _nnz sparse_dim dense_dim
+""")
+SILENT_NAMESPACES = _names("prim profiler")
+COLLECTIVE_NAMESPACES = _names("c10d _c10d_functional _c10d_functional_autograd c10d_functional symm_mem fsdp")
+
+# The result depends on more than the arguments' values, or each backend chooses its own form.
+BACKEND_SPECIFIC = _names("""
+    as_strided_copy as_strided_scatter _reshape_alias_copy linalg_ldl_factor_ex _convert_weight_to_int4pack
+    _weight_int4pack_mm _embedding_bag_backward _embedding_bag_dense_backward
+    _embedding_bag_per_sample_weights_backward
+""")
+
+# They move or select values and never round, so the device must match the CPU exactly.
+EXACT = _names("""
+    _to_copy copy clone fill zero zeros ones full zeros_like ones_like full_like new_zeros new_ones new_full eye
+    scalar_tensor _local_scalar_dense cat stack flip roll repeat tril triu constant_pad_nd reflection_pad1d
+    reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d index index_select gather
+    take embedding masked_select masked_fill masked_scatter index_fill index_copy where abs neg sign floor ceil trunc
+    relu threshold threshold_backward clamp clamp_min clamp_max hardtanh maximum minimum max min amax amin aminmax
+    sort topk kthvalue median nanmedian mode cummax cummin max_pool2d max_pool2d_with_indices max_pool3d_with_indices
+    adaptive_max_pool2d adaptive_max_pool3d select_backward slice_backward pixel_shuffle pixel_unshuffle im2col
+""")
+
+# Each result element depends on the same element of the arguments, although torch doesn't tag them as pointwise.
+ELEMENTWISE = _names("""
+    _to_copy copy clone fill zero where masked_fill gelu gelu_backward silu_backward native_dropout_backward
+    uniform normal bernoulli random exponential zeros_like ones_like full_like native_dropout
+""")
+FOREACH_REDUCTIONS = _names("norm max powsum")
+FUSED_OPTIMIZERS = _names("_fused_adam _fused_adamw _fused_sgd _fused_adagrad")
+# A rounding or two, so that even an optimizer's small update stands out.
+ARITHMETIC = _names("add sub rsub mul div addcmul addcdiv lerp sqrt reciprocal")
+
+ATTENTION = _names("""
+    _scaled_dot_product_flash_attention _scaled_dot_product_flash_attention_backward
+    _scaled_dot_product_efficient_attention _scaled_dot_product_efficient_attention_backward
+    _scaled_dot_product_cudnn_attention _scaled_dot_product_cudnn_attention_backward
+    _scaled_dot_product_attention_math_for_mps
+""")
+MATRIX_PRODUCTS = _names("mm bmm addmm baddbmm addbmm mv addmv linear linear_backward _addmm_activation _trilinear")
+CONVOLUTIONS = _names("convolution _convolution convolution_backward")
+RECURRENT = _names("_cudnn_rnn _cudnn_rnn_backward _lstm_mps lstm_mps_backward")
+# Sums of products: they accumulate in float32 whatever the dtype, and CUDA may round their inputs to TF32.
+PRODUCTS = ATTENTION | MATRIX_PRODUCTS | CONVOLUTIONS | RECURRENT
+
+BATCH_NORMS = _names("""
+    native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training _batch_norm_with_update
+    _batch_norm_no_update cudnn_batch_norm miopen_batch_norm
+""")
+# Arguments that a kernel writes although its schema doesn't say so.
+UNDECLARED_WRITES = dict.fromkeys((*BATCH_NORMS, "batch_norm_update_stats"), ("running_mean", "running_var"))
+# Arguments that are a kernel's own memory: it may change them.
+WORKSPACES = _names("reserve reserveSpace dropout_state workspace")
+
+# How many leading results have a meaning that all backends share. The rest is for the backend's own backward pass.
+SHARED_RESULTS = {
+    **dict.fromkeys(BATCH_NORMS, 1),  # mps saves the variance where the CPU saves its inverse root
+    **{name: 1 for name in ATTENTION if not name.endswith("_backward")},
+    **dict.fromkeys(_names("log_sigmoid_forward _embedding_bag _embedding_bag_forward_only _ctc_loss"), 1),
+    **dict.fromkeys(_names("_linalg_det _linalg_solve_ex linalg_lstsq _fused_rms_norm _thnn_fused_gru_cell"), 1),
+    **dict.fromkeys(_names("_linalg_slogdet _thnn_fused_lstm_cell"), 2),
+    **dict.fromkeys(_names("_cudnn_rnn _lstm_mps"), 3),
+}
+
+# Arguments whose first dimension is also the result's, with rows that don't affect each other.
+ROWS = {
+    "mm": ("self",),
+    "addmm": ("self", "mat1"),
+    "bmm": ("self", "mat2"),
+    "baddbmm": ("self", "batch1", "batch2"),
+    "linear": ("input",),
+    "convolution": ("input",),
+    "max_pool2d": ("self",),
+    "max_pool2d_with_indices": ("self",),
+    "_softmax": ("self",),
+    "_log_softmax": ("self",),
+    "_softmax_backward_data": ("grad_output", "output"),
+    "_log_softmax_backward_data": ("grad_output", "output"),
+    "embedding": ("indices",),
+}

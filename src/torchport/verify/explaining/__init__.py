@@ -1,0 +1,1 @@
+"""Turning a wrong result into a finding: its trigger, a matching known bug and a reproducer."""

@@ -1,0 +1,116 @@
+"""The findings of one verification, each a JSON object. docs/verify.md lists the fields."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torchport.verify.checking.calls import Call
+from torchport.verify.checking.verdicts import Problem
+from torchport.verify.explaining import known_bugs, reproducer
+from torchport.verify.explaining.narrowing import Narrowing
+from torchport.verify.explaining.specimens import Specimen
+from torchport.verify.watching.sites import Site
+
+MOST_FINDINGS = 200
+MOST_ARGUMENTS_SHOWN = 12
+
+
+class Finding(dict[str, Any]):
+    """A dict whose keys can also be read as attributes."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+
+class Findings:
+    def __init__(self, real_inputs: bool, announce: Callable[[Finding], None]) -> None:
+        self._real_inputs, self._announce = real_inputs, announce
+        self.all: list[Finding] = []
+        self.left_out = 0
+        self._by_place: dict[tuple[Any, ...], Finding] = {}
+        self._scalars: dict[str, list[dict[str, Any]]] = {}  # for each op, those of its last two different calls
+
+    def clear(self) -> None:
+        self.all.clear()
+        self._by_place.clear()
+
+    def note_scalars(self, call: Call) -> None:
+        scalars = {name: value for name, value in call.arguments.items() if type(value) in (bool, int, float)}
+        recent = self._scalars.setdefault(call.op.full_name, [])
+        if scalars and scalars not in recent[-1:]:
+            recent[:] = [*recent[-1:], scalars]
+
+    def count_again(self, op: str, site: Site, problem: Problem) -> bool:
+        """Count a wrong result that needs no new finding; False if it does need one."""
+        if finding := self._by_place.get((op, site.file, site.line, problem.kind)):
+            finding["count"] += 1
+        elif len(self.all) >= MOST_FINDINGS:
+            self.left_out += 1
+        return finding is not None or len(self.all) >= MOST_FINDINGS
+
+    def add(self, narrowing: Narrowing, site: Site, device: torch.device, cure: str | None) -> None:
+        op, problem = narrowing.real.op, narrowing.real_problem
+        signs = {problem.kind, *(tag.partition(" ")[0] for tag in narrowing.conditions)}
+        bug = known_bugs.match(device.type, op.family, signs)
+        needs_history = not narrowing.repeats or (bug is not None and bug.needs_history)
+        arguments = [_describe(name, each) for name, each in narrowing.real.leaves(Specimen)]
+        finding = Finding(
+            op=op.name,
+            overload=op.full_name,
+            file=site.file,
+            line=site.line,
+            stage=site.stage,
+            module=site.module_path(),
+            device=device.type,
+            kind=problem.kind,
+            message=problem.message,
+            expected=problem.expected,
+            actual=problem.actual,
+            index=problem.index,
+            allowance=problem.allowance,
+            arguments=arguments[:MOST_ARGUMENTS_SHOWN],
+            trigger=narrowing.trigger,
+            known_bug=bug and bug.as_json(),
+            reproducer=self._reproducer(narrowing, device, needs_history),
+            cure=cure,
+            count=1,
+        )
+        self._by_place[op.name, site.file, site.line, problem.kind] = finding
+        self.all.append(finding)
+        self._announce(finding)
+
+    def _reproducer(self, narrowing: Narrowing, device: torch.device, needs_history: bool) -> str:
+        sample, problem = narrowing.sample, narrowing.problem
+        notes = [f"{sample.op.full_name} is wrong on {device.type} with torch {torch.__version__}: {problem.message}."]
+        notes.append(f"Trigger: {narrowing.trigger}.")
+        if self._real_inputs and reproducer.has_room_for_values(narrowing.real):
+            sample, problem = narrowing.real, narrowing.real_problem
+            notes.append("It holds the program's real inputs.")
+        elif self._real_inputs:
+            notes.append(f"The values are made up: the real inputs exceed {reproducer.MOST_REAL_ELEMENTS:,} elements.")
+        elif narrowing.repeats and not narrowing.is_disguised:
+            notes.append("These made-up values did not show it. TORCHPORT_REAL_INPUTS=1 puts the program's own here.")
+        earlier = {}
+        if needs_history:
+            others = [each for each in self._scalars.get(sample.op.full_name, []) if each.items() - _scalars_of(sample)]
+            earlier = dict(sorted(others[-1].items() - _scalars_of(sample))) if others else {}
+        try:
+            return reproducer.write(sample, problem, device, notes, earlier)
+        except Exception as error:  # the finding matters more than its script
+            return f"# No reproducer could be written: {type(error).__name__}.\n"
+
+
+def _scalars_of(call: Call) -> set[tuple[str, Any]]:
+    return {(name, value) for name, value in call.arguments.items() if type(value) in (bool, int, float)}
+
+
+def _describe(name: str, specimen: Specimen) -> str:
+    text = f"{name}: {str(specimen.values.dtype).removeprefix('torch.')}{list(specimen.values.shape)}"
+    text += "" if specimen.is_contiguous else f", strides {list(specimen.stride)}"
+    return text + f", offset {specimen.offset}" * bool(specimen.offset) + ", on the CPU" * (specimen.device.type == "cpu")

@@ -1,0 +1,172 @@
+"""Finding what a wrong result depends on, by changing one thing at a time and making the call again."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from torchport.verify.checking import reference
+from torchport.verify.checking.calls import Call
+from torchport.verify.checking.verdicts import Problem
+from torchport.verify.explaining.specimens import Specimen, replay
+
+MOST_SECONDS = 4.0  # spent on making one finding's tensors smaller
+SMALL = 4  # a size that needs no explanation
+_NUMBERS = ("alpha", "beta", "value", "min", "max", "other", "exponent", "dim")
+_SIZE_LISTS = ("size", "normalized_shape", "bias_sizes", "input_sizes", "input_size", "output_size")
+_WRONG_NUMBERS = ("values", "non-finite", "unwritten", "random")
+
+
+def _specimens(sample: Call) -> list[tuple[str, Specimen]]:
+    return list(sample.leaves(Specimen))
+
+
+def _each(sample: Call, change: Callable[[Specimen], Specimen], only: str | None = None) -> Call:
+    return sample.map(lambda name, specimen: change(specimen) if only in (None, name) else specimen, Specimen)
+
+
+def _dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+class Narrowing:
+    def __init__(self, sample: Call, problem: Problem) -> None:
+        self.kind = problem.kind
+        self.conditions: dict[str, str] = {}  # by tag, each a clause after "only"
+        self.sample, self.problem = sample, problem  # the smallest call with made-up values that is known to fail
+        self.real, self.real_problem = sample, problem
+        self.repeats = False  # whether the same call, made again, is wrong again
+        self.is_disguised = False  # whether it is wrong with made-up values too
+
+    def run(self) -> Narrowing:
+        if self.kind == "missing-error":  # varying an invalid call could make the device write anywhere
+            self.repeats, self.sample = True, self._disguise(extreme=False)
+            self.is_disguised = not self._is_valid(self.sample)
+            self.conditions["values"] = "with arguments that the CPU rejects"
+            return self
+        self.repeats = self._try(self.sample) is False
+        if self.repeats:
+            self._try_made_up_values()
+            for tag, clause, variant in self._variants():
+                if tag not in self.conditions and self._try(variant) is True:
+                    self.conditions[tag] = clause
+        if self.is_disguised:
+            self._shrink()
+        else:
+            self.sample = self._disguise(extreme=False)
+        return self
+
+    @property
+    def trigger(self) -> str:
+        if not self.repeats:
+            return "not wrong when repeated alone: it depends on earlier calls or on timing"
+        if not self.conditions:
+            return "wrong in every variation tried"
+        return "only " + " and ".join(self.conditions.values())
+
+    def _is_valid(self, sample: Call) -> bool:
+        """The CPU sees each variation first, because a device may not survive an invalid one."""
+        call = reference.for_host(sample.map(lambda _, specimen: specimen.values, Specimen))
+        for attempt in (lambda: call, lambda: reference.in_float64(call)):
+            try:
+                reference.run_on_host(attempt())
+            except Exception:
+                continue
+            return True
+        return False
+
+    def _try(self, sample: Call, adopt: bool = False) -> bool | None:
+        """True if the device is right, False if it is wrong in the same way, None if there is no telling."""
+        verdict = replay(sample) if sample is self.real or self._is_valid(sample) else None
+        if verdict is None or verdict.problem is None:
+            return None if verdict is None else True
+        kinds = (self.kind, verdict.problem.kind)
+        if kinds[0] != kinds[1] and not all(kind in _WRONG_NUMBERS for kind in kinds):
+            return None
+        if adopt:
+            self.sample, self.problem = sample, verdict.problem
+        return False
+
+    def _disguise(self, extreme: bool) -> Call:
+        seeds = iter(range(2**31))
+        return _each(self.real, lambda each: each.disguised(next(seeds), extreme, self.kind == "missing-error"))
+
+    def _try_made_up_values(self) -> None:
+        ordinary = self._try(self._disguise(extreme=False), adopt=True)
+        self.is_disguised = ordinary is False or self._try(self._disguise(extreme=True), adopt=True) is False
+        if ordinary is True:
+            self.conditions["values"] = "for certain values"
+
+    def _variants(self) -> Iterator[tuple[str, str, Call]]:
+        sample, specimens = self.sample, _specimens(self.sample)
+        strided = list(dict.fromkeys(name for name, each in specimens if not each.is_contiguous))
+        for name in strided:
+            yield "layout", f"when `{name}` is non-contiguous", _each(sample, Specimen.contiguous, name)
+        if len(strided) > 1:
+            yield "layout", "when an argument is non-contiguous", _each(sample, Specimen.contiguous)
+        shifted = list(dict.fromkeys(name for name, each in specimens if each.offset))
+        for only in [*shifted, *[None] * (len(shifted) > 1)]:
+            subject = f"`{only}`" if only else "an argument"
+            yield "offset", f"when {subject} has a storage offset", _each(sample, lambda s: s.replace(offset=0), only)
+        is_view = strided or shifted or any(each.tail for _, each in specimens)
+        if is_view and not self.conditions.keys() & {"layout", "offset"}:
+            plain = _each(sample, lambda each: each.contiguous().replace(offset=0, tail=0))
+            yield "layout", "when an argument is a view of other memory", plain
+        yield from self._dtype_variants()
+        for name in _NUMBERS:
+            number = sample.arguments.get(name)
+            if isinstance(number, float) and number.is_integer():
+                yield "scalar", f"when `{name}` is a float", sample.replace(**{name: int(number)})
+            if type(number) in (int, float) and number != 1 and name not in ("min", "max"):
+                yield "scalar", f"when `{name}` is {number:.3g}, not 1", sample.replace(**{name: type(number)(1)})
+        if sample.get("non_blocking"):
+            yield "non-blocking", "when non_blocking=True", sample.replace(non_blocking=False)
+
+    def _dtype_variants(self) -> Iterator[tuple[str, str, Call]]:
+        sample = self.sample
+        held = [each.values.dtype for _, each in _specimens(sample) if each.values.dtype != torch.bool]
+        dtypes = list(dict.fromkeys([*held, *(each for _, each in sample.leaves(torch.dtype))]))
+        names = " with ".join(map(_dtype_name, dtypes))
+
+        def all_in(dtype: torch.dtype) -> Call:
+            cast = _each(sample, lambda each: each if each.values.dtype == torch.bool else each.cast(dtype))
+            return cast.map(lambda _, __: dtype, torch.dtype)
+
+        if len(dtypes) > 1:
+            yield "mixed", f"when dtypes are mixed ({names})", all_in(dtypes[0])
+        if dtypes and dtypes != [torch.float32] and "mixed" not in self.conditions:
+            yield "dtype", f"for {names}, not for float32", all_in(torch.float32)
+
+    def _shrink(self) -> None:
+        deadline = time.monotonic() + MOST_SECONDS
+        if isinstance(k := self.sample.arguments.get("k"), int):
+            self._bisect(k, 1, lambda sample, _, size: sample.replace(k=size), "`k`", deadline)
+        sizes = {size for _, each in _specimens(self.sample) for size in each.values.shape}
+        for size in sorted((size for size in sizes if size > SMALL), reverse=True):
+            self._bisect(size, SMALL, _resized, f"the size that was {size:,}", deadline)
+
+    def _bisect(self, size: int, least: int, change: Callable[..., Call], subject: str, deadline: float) -> None:
+        """Find the smallest value that still fails. It is a condition if the one below it was seen to be right."""
+        start, failing, below, is_right_below = self.sample, size, least - 1, False
+        candidates = iter((least, size - 1, size - 2))  # a size is often just past its threshold
+        while failing - below > 1 and time.monotonic() < deadline:
+            middle = next(candidates, (below + failing) // 2)
+            outcome = self._try(change(start, size, middle), adopt=True)
+            if outcome is False:
+                failing = middle
+            else:
+                below, is_right_below = middle, outcome is True
+        if is_right_below and failing > 2 * SMALL:
+            bound = f"at least {failing:,}" if failing - below == 1 else f"above {below:,}"
+            self.conditions[f"size {size}"] = f"when {subject} is {bound}"
+
+
+def _resized(sample: Call, old: int, new: int) -> Call:
+    def swap(sizes: Any) -> list[int]:
+        return [new if size == old else size for size in sizes]
+
+    lists = {name: swap(sample.get(name)) for name in _SIZE_LISTS if isinstance(sample.arguments.get(name), list)}
+    return _each(sample, lambda each: each.resized(swap(each.values.shape))).replace(**lists)

@@ -1,0 +1,1 @@
+"""Working round a wrong kernel, now and in later runs. Importing this package imports no torch."""

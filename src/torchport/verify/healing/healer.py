@@ -1,0 +1,55 @@
+"""Finding the cheapest cure that verifies, and applying it to the later calls of this run."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from torchport.core.events import Events
+from torchport.verify.checking.calls import Call
+from torchport.verify.explaining.narrowing import Narrowing
+from torchport.verify.explaining.specimens import replay
+from torchport.verify.healing import cures, store
+from torchport.verify.healing.store import Remedy
+
+_SCOPE_OF_CONDITION = {"layout": "views", "offset": "views", "mixed": "mixed", "dtype": "not-float32"}
+
+
+def find_remedy(narrowing: Narrowing) -> Remedy | None:
+    sample, conditions = narrowing.real, narrowing.conditions
+    only = tuple(sorted({scope for tag, scope in _SCOPE_OF_CONDITION.items() if tag in conditions}))
+    candidates = ["blocking"] if sample.get("non_blocking") else []
+    # A cheap cure could pass by luck if the bug doesn't repeat, or by raising some other error.
+    if narrowing.repeats and narrowing.kind != "missing-error":
+        candidates += ["contiguous"] * ("views" in only) + ["decomposition"] * cures.has_decomposition(sample)
+    if narrowing.kind == "missing-error":
+        return Remedy(sample.op.full_name, "cpu")
+    for cure in (*candidates, "cpu"):
+        verdicts = [replay(each, cures.METHODS[cure]) for each in (sample, narrowing.sample)[: 1 + narrowing.is_disguised]]
+        if all(verdict is not None and verdict.problem is None for verdict in verdicts):
+            return Remedy(sample.op.full_name, cure, () if cure in ("blocking", "contiguous") else only)
+    return None
+
+
+class Healer:
+    def __init__(self, events: Events) -> None:
+        self._events = events
+        self._remedies: dict[str, list[Remedy]] = {}
+
+    def learn(self, remedy: Remedy, device: torch.device) -> None:
+        known = self._remedies.setdefault(remedy.op, [])
+        if remedy not in known:
+            known.append(remedy)
+            store.remember(store.this_machine(device.type), remedy)
+
+    def remedy_for(self, call: Call) -> Remedy | None:
+        known = self._remedies.get(call.op.full_name)
+        return cures.remedy_for(call, known) if known else None
+
+    def count(self, remedy: Remedy) -> None:
+        cures.count_use(self._events, remedy)
+
+    def apply(self, remedy: Remedy, call: Call) -> Any:
+        self.count(remedy)
+        return cures.METHODS[remedy.cure](call)

@@ -1,0 +1,202 @@
+"""One checked call from start to end: run it, judge it, explain what is wrong, and heal it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from torchport.core.internals.verify import private
+from torchport.verify.checking import check, families, memory, pieces, reference
+from torchport.verify.checking.calls import Call, map_leaves
+from torchport.verify.checking.check import Check, require_dense, size_of
+from torchport.verify.checking.draws import keeping_streams
+from torchport.verify.checking.reference import UncheckableError
+from torchport.verify.checking.verdicts import Problem, Verdict
+from torchport.verify.explaining.findings import Findings
+from torchport.verify.explaining.narrowing import Narrowing
+from torchport.verify.explaining.specimens import sample_of
+from torchport.verify.healing import cures
+from torchport.verify.healing.healer import Healer, find_remedy
+from torchport.verify.healing.store import Remedy
+from torchport.verify.watching.coverage import Coverage
+from torchport.verify.watching.sites import Site, Sites
+
+
+class Trial:
+    """A check in progress. It is of the whole call, or of a part that stands for it."""
+
+    def __init__(self, call: Call, run: Callable[[Call], Any]) -> None:
+        self.call: Call | None = call
+        self.op, self.device, self.run = call.op, call.device, run
+        self.check: Check | None = None
+        self.of_result: Callable[[Any], Any] | None = None  # picks the checked part out of the result
+        self.result: Any = None
+        self.reason: str | None = None  # why it could not be checked
+        self.site: Site | None = None
+
+
+class Inspector:
+    def __init__(self, findings: Findings, sites: Sites, healer: Healer | None) -> None:
+        self.findings, self.sites, self.healer = findings, sites, healer
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        self.findings.clear()
+        self.coverage = Coverage()
+        self._uploads = threading.local()
+        self._threads: set[int] = set()
+        self._turn = -1
+
+    def inspect(self, call: Call) -> tuple[Any, str | None]:
+        """Returns the call's result, and the reason if it could not be checked."""
+        remedy = self.healer.remedy_for(call) if self.healer else None
+        trial = Trial(call, functools.partial(self.healer.apply, remedy) if self.healer and remedy else Call.run)
+        if trial.device.type == "cuda" and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+            self.coverage.add_unchecked(call.op.name, reason := "a CUDA graph was being captured")
+            return call.run(), reason
+        memory.wait_for(trial.device)  # an error that the device kept for later is the program's to see
+        with self._guarding(trial):
+            self._prepare(trial, call)
+        trial.result = trial.run(call)
+        if trial.check is not None and trial.check.is_upload_in_flight and trial.of_result is None:
+            return self._postpone(trial, trial.check), None
+        self._conclude(trial)
+        return trial.result, trial.reason
+
+    def _postpone(self, trial: Trial, check: Check) -> Any:
+        """Waiting now, or keeping the source alive, would hide an upload that reads its source too late."""
+        result, trial.call, trial.site = trial.result, None, self.sites.here()
+        check.release_sources()
+        if not trial.op.writes:
+            trial.result = map_leaves(torch.Tensor.detach, result)
+        self._uploads.pending = trial
+        return result
+
+    def settle(self) -> None:
+        """Judge this thread's upload in flight, if it has one. Call this before the device's next op."""
+        if (trial := getattr(self._uploads, "pending", None)) is not None:
+            self._uploads.pending = None
+            with private.without_overrides(), torch.inference_mode():
+                self._conclude(trial)
+
+    @contextlib.contextmanager
+    def _guarding(self, trial: Trial) -> Iterator[None]:
+        """A failure of ours costs the check, never the program."""
+        try:
+            with private.without_modes():
+                yield
+        except UncheckableError as error:
+            trial.reason = str(error)
+        except Exception as error:
+            trial.reason = f"the check itself failed ({type(error).__name__}: {str(error)[:80].partition(chr(10))[0]})"
+
+    def _prepare(self, trial: Trial, call: Call) -> None:
+        op, values = call.op, list(call.arguments.values())
+        require_dense(values)
+        if op.namespace in families.COLLECTIVE_NAMESPACES:
+            raise UncheckableError("it involves other processes")
+        if op.family in families.BACKEND_SPECIFIC:
+            raise UncheckableError("its meaning differs between backends")
+        if call.dropout and (op.family not in families.ATTENTION or "_for_mps" in op.family):
+            raise UncheckableError("it applies dropout inside the kernel")
+        if size_of(values) > check.MOST_BYTES:
+            self._take_piece(trial, call)
+        elif call.dropout:  # the same call without its dropout stands for it
+            calm = call.replace(**{call.dropout: 0.0})
+            trial.check = Check(calm)
+            with keeping_streams(calm):
+                result = calm.run()
+            trial.of_result = lambda _: result
+        else:
+            trial.check = Check(call)
+        self.findings.note_scalars(call)
+
+    def _take_piece(self, trial: Trial, call: Call, result_bytes: int = 0) -> None:
+        self._turn += 1
+        trial.check = None
+        piece = pieces.choose(call, self._turn if self._turn % 2 else 0, result_bytes)
+        trial.check, trial.of_result = Check(piece.call), piece.of_result
+
+    def _conclude(self, trial: Trial) -> None:
+        memory.wait_for(trial.device)
+        verdict = None
+        if trial.reason is None:
+            with self._guarding(trial):
+                verdict = self._judge(trial)
+        if verdict is None or trial.check is None:
+            self.coverage.add_unchecked(trial.op.name, trial.reason or "")
+            return
+        self._threads.add(threading.get_ident() if private.running_backward() == -1 else 0)
+        is_wrong = verdict.problem is not None and self._handle(trial, trial.check, verdict.problem)
+        ratio = verdict.ratio if is_wrong or verdict.problem is None else 0.0
+        self.coverage.add_check(trial.op.name, ratio, in_part=trial.of_result is not None)
+        if is_wrong and self.healer and trial.call and verdict.problem and verdict.problem.kind == "missing-error":
+            with private.without_modes():  # the right result is the CPU's error
+                reference.run_on_host(trial.check.host_call())
+
+    def _judge(self, trial: Trial) -> Verdict:
+        require_dense(trial.result)
+        size = 0 if trial.of_result else size_of(trial.result)
+        if size > check.MOST_BYTES and trial.call is not None and not trial.op.writes:
+            self._take_piece(trial, trial.call, size)
+        elif size > check.MOST_BYTES:
+            raise UncheckableError(f"its result is larger than {check.MOST_BYTES >> 20} MiB")
+        assert trial.check is not None
+        return trial.check.judge(trial.of_result(trial.result) if trial.of_result else trial.result)
+
+    def _handle(self, trial: Trial, check: Check, problem: Problem) -> bool:
+        """Returns whether the problem is the device's."""
+        site = trial.site or self.sites.here()
+        if not self.healer and self.findings.count_again(trial.op.name, site, problem):
+            return True
+        with private.without_modes():
+            narrowing = Narrowing(sample_of(check), problem)
+            with self._guarding(trial):
+                narrowing.run()
+            if not narrowing.repeats and self._has_innocent_cause(trial, problem):
+                return False
+            cure = None
+            if self.healer:
+                with self._guarding(trial):
+                    cure = self._heal(trial, check, self.healer, narrowing)
+            if not self.healer or not self.findings.count_again(trial.op.name, site, problem):
+                self.findings.add(narrowing, site, trial.device, cure)
+        trial.reason = None
+        return True
+
+    def _has_innocent_cause(self, trial: Trial, problem: Problem) -> bool:
+        """For what didn't repeat: the same seed drawn twice, or someone else writing the same memory."""
+        if problem.kind == "unwritten":
+            return trial.op.is_seeded
+        is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+        is_shared = is_distributed or len(self._threads - {0}) > 1
+        return problem.kind in ("stray-write", "changed-argument") and is_shared
+
+    def _heal(self, trial: Trial, check: Check, healer: Healer, narrowing: Narrowing) -> str | None:
+        """Give the call its right result. Returns what cured it, in words."""
+        found = find_remedy(narrowing)
+        if found is None or (trial.call is not None and trial.call.dropout):
+            return None
+        if narrowing.kind == "missing-error" or (trial.of_result is not None and trial.op.writes):
+            healer.learn(found, trial.device)
+            # A call that was too large to copy has overwritten its input.
+            return found.description if narrowing.kind == "missing-error" else None
+        for remedy in dict.fromkeys((found, Remedy(found.op, "cpu", found.only))):
+            self._redo(trial, check, remedy)
+            if self._judge(trial).problem is None:
+                healer.learn(remedy, trial.device)
+                healer.count(remedy)
+                return remedy.description
+        return None
+
+    def _redo(self, trial: Trial, check: Check, remedy: Remedy) -> None:
+        check.restore()
+        if trial.call is not None:
+            trial.result = cures.METHODS[remedy.cure](trial.call)
+        else:  # an upload, whose result the program already holds
+            memory.overwrite(trial.result, reference.run_on_host(check.host_call())[1])
