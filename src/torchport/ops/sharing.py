@@ -54,8 +54,8 @@ def rebuild(data: Any, device_type: str) -> UntypedStorage:
 def _warn_of_copy(device_type: str) -> None:
     file, line = user_line()
     warnings.warn_explicit(
-        f"torchport: {device_type} memory cannot be shared, so the other process gets a copy of this tensor and neither "
-        "will see the other's writes. Keep tensors that several processes update on the CPU.",
+        f"torchport: {device_type} memory cannot be shared, so the other process gets a copy of this tensor and "
+        "neither will see the other's writes. Keep tensors that several processes update on the CPU.",
         RuntimeWarning,
         file or "<unknown>",
         line or 0,

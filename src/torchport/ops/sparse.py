@@ -1,4 +1,4 @@
-"""Ops that the device lacks for sparse COO tensors. Those tensors really live on it, even if it has no such op at all."""
+"""Ops that the device lacks for sparse COO tensors, which really live on it even if it has no sparse op at all."""
 
 from __future__ import annotations
 

@@ -3,6 +3,7 @@
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from torchport.core.twins import host_twin
 from torchport.ops.replacements import find_replacement
 from torchport.ops.schemas import map_tensors, signature_of, tensors_in
 from torchport.ops.substitute import run_replacement
@@ -23,8 +24,9 @@ class Recorder(TorchDispatchMode):
         self.calls = []
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        is_float_product = op.name() in ("aten::mm", "aten::bmm") and args[0].is_floating_point()
-        if find_replacement(op.name()) and not is_float_product:
+        name = op.name()
+        is_ordinary = name == "aten::copy_" or (name in ("aten::mm", "aten::bmm") and args[0].is_floating_point())
+        if find_replacement(name) and not is_ordinary:
             self.calls.append((op, *cloned(args, kwargs or {})))
         return op(*args, **(kwargs or {}))
 
@@ -50,11 +52,12 @@ def outcome(run, op, args, kwargs):
         dim = args[1] if len(args) > 1 else -1
         places = result[1] if result[1].dim() == args[0].dim() else result[1].unsqueeze(dim)
         result = result[0], args[0].gather(dim, places)
-    return result, [signature.bind(args, kwargs).get(name) for name in signature.written]
+    written = [name for name in signature.written if name != "noise"]  # rrelu's is uninitialised in eval mode
+    return result, [signature.bind(args, kwargs).get(name) for name in written]
 
 
 def native(op, args, kwargs):
-    return op(*args, **kwargs)
+    return (host_twin(op) or op)(*args, **kwargs)
 
 
 def replacement_matches(op, args, kwargs, tolerance=2e-4):
