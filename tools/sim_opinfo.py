@@ -3,7 +3,7 @@
     torchport sim python tools/sim_opinfo.py [--dtype float32] [--samples N] [NAME...]
 
 Each entry must equal the CPU or raise one of a Mac's errors; otherwise the exit status is 1.
-Each runs in a forked process, so a crash is reported and the sweep goes on.
+A crash is reported, and the sweep goes on.
 """
 
 import argparse
@@ -78,9 +78,9 @@ def judge(compute, expected, shapes_only, dtype):
     except Exception as error:
         for key, (kind, text) in messages().items():
             pattern = "(.*)".join(map(re.escape, re.split(r"\{\w+\}", text)))
-            if type(error).__name__ == kind and (match := re.match(pattern, str(error))):
-                if not key.startswith(("mixed", "placeholder")):
-                    return "refused", match[1] if key.startswith("op_not") else key, None
+            match = re.match(pattern, str(error)) if type(error).__name__ == kind else None
+            if match and not key.startswith(("mixed", "placeholder")):
+                return "refused", match[1] if key.startswith("op_not") else key, None
         if match := re.match(r"Could not run '(\S+)' with arguments from the '(Sparse\w*MPS)'", str(error)):
             return "refused", f"{match[1]} for {match[2]}", None
         return "error", f"{type(error).__name__}: {str(error)[:200]}", None
@@ -89,6 +89,8 @@ def judge(compute, expected, shapes_only, dtype):
         for got, want in zip(tree_leaves(actual), tree_leaves(expected), strict=True):
             if not isinstance(want, torch.Tensor):
                 assert got == want or (got != got and want != want), f"{got} is not {want}"
+            elif got is None:
+                raise AssertionError("no gradient")
             elif shapes_only:
                 assert got.dtype == want.dtype and got.shape == want.shape, "wrong shape or dtype"
             else:
@@ -114,7 +116,10 @@ def check_sample(entry, sample, dtype):
     except Exception:  # a sample that reaches outside its view
         pass
     shapes_only = randomness.found or bool(UNINITIALIZED.match(entry.name))
-    expected = forward(entry, on_host)
+    try:
+        expected = forward(entry, on_host)
+    except (AssertionError, RuntimeError):  # not for the CPU, as with CUDA's jiterator
+        return
     verdict, detail, actual = judge(lambda: forward(entry, on_device), expected, shapes_only, dtype)
     yield "forward", verdict, detail
     if verdict == "equal":
@@ -126,39 +131,43 @@ def check_sample(entry, sample, dtype):
             yield "backward", *judge(lambda: backward(on_device, actual), expected_grads, shapes_only, dtype)[:2]
 
 
-def check_entry(entry, dtype, limit, pipe):
+def check_entries(entries, dtype, limit, pipe):
     warnings.simplefilter("ignore")
-    results = []
-    has_grad = entry.supports_autograd and dtype in entry.supported_backward_dtypes("cpu")
-    # Some ops take another path when no gradient is needed.
-    for requires_grad in (False, True) if has_grad else (False,):
-        for sample in itertools.islice(entry.sample_inputs("cpu", dtype, requires_grad=requires_grad), limit):
-            results += check_sample(entry, sample, dtype)
-    pipe.send(results)
+    for entry in entries:
+        results = []
+        has_grad = entry.supports_autograd and dtype in entry.supported_backward_dtypes("cpu")
+        # Some ops take another path when no gradient is needed.
+        for requires_grad in (False, True) if has_grad else (False,):
+            for sample in itertools.islice(entry.sample_inputs("cpu", dtype, requires_grad=requires_grad), limit):
+                results += check_sample(entry, sample, dtype)
+        pipe.send(results)
 
 
-def run_forked(entry, dtype, limit):
-    receiver, sender = multiprocessing.Pipe(duplex=False)
-    process = multiprocessing.get_context("fork").Process(target=check_entry, args=(entry, dtype, limit, sender))
-    process.start()
-    sender.close()
-    try:
-        return receiver.recv()
-    except EOFError:
-        return [("forward", "crash", "the process died")]
-    finally:
-        process.join()
+def sweep(entries, dtype, limit):
+    """The results for each entry. A worker that dies is replaced."""
+    outcomes = []
+    while len(outcomes) < len(entries):
+        receiver, sender = multiprocessing.Pipe(duplex=False)
+        work = entries[len(outcomes) :], dtype, limit, sender
+        worker = multiprocessing.get_context("fork").Process(target=check_entries, args=work)
+        worker.start()
+        sender.close()
+        try:
+            while len(outcomes) < len(entries):
+                outcomes.append(receiver.recv())
+        except EOFError:
+            outcomes.append([("forward", "crash", "the process died")])
+        worker.join()
+    return outcomes
 
 
 def listed_by_torch(list_name, dtype):
     """The entries that one list of common_mps.py has for a dtype. The lists exist only on a Mac, hence the parsing."""
     source = Path(torch.__file__).parent / "testing" / "_internal" / "common_mps.py"
-    for node in ast.walk(ast.parse(source.read_text())):
-        if isinstance(node, (ast.Assign, ast.AnnAssign)) and isinstance(node.value, ast.Dict):
-            if ast.unparse(node.targets[0] if isinstance(node, ast.Assign) else node.target) == list_name:
-                pairs = zip(node.value.keys, map(ast.unparse, node.value.values), strict=True)
-                return {key.value for key, dtypes in pairs if dtypes == "None" or re.search(rf"{dtype}\b", dtypes)}
-    return set()
+    assignments = (n for n in ast.walk(ast.parse(source.read_text())) if isinstance(n, (ast.Assign, ast.AnnAssign)))
+    table = next(node.value for node in assignments if re.match(rf"{list_name}\b", ast.unparse(node)))
+    pairs = zip(table.keys, map(ast.unparse, table.values), strict=True)
+    return {key.value for key, dtypes in pairs if dtypes == "None" or re.search(rf"{dtype}\b", dtypes)}
 
 
 def report(outcomes, dtype):
@@ -185,11 +194,10 @@ def main():
     parser.add_argument("--samples", type=int, help="at most this many an entry")
     options = parser.parse_args()
     dtype = getattr(torch, options.dtype)
-    outcomes = {
-        entry.name + entry.variant_test_name: run_forked(entry, dtype, options.samples)
-        for entry in op_db
-        if dtype in entry.supported_dtypes("cpu") and (not options.names or entry.name in options.names)
-    }
+    entries = [entry for entry in op_db if dtype in entry.supported_dtypes("cpu")]
+    entries = [entry for entry in entries if not options.names or entry.name in options.names]
+    names = [entry.name + entry.variant_test_name for entry in entries]
+    outcomes = dict(zip(names, sweep(entries, dtype, options.samples), strict=True))
     report(outcomes, dtype)
     return any(verdict not in ("equal", "refused") for rows in outcomes.values() for _, verdict, _ in rows)
 

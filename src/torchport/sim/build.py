@@ -119,12 +119,22 @@ def _build(library: Path) -> Build:
 
 def _installed_table() -> tables.Table:
     path = TORCH_FOLDER.with_name("torchgen") / tables.FUNCTIONS_FILE
-    if not path.is_file() or not (TORCH_FOLDER / "include" / "ATen").is_dir():
+    if not path.is_file() or not (_headers() / "ATen").is_dir():
         raise UsageError(
             f"the torch in {TORCH_FOLDER} lacks its C++ headers or its list of ops, which the simulated Mac is built "
             "from. Install torch from an official wheel."
         )
     return tables.derive(path.read_text(encoding="utf-8"))
+
+
+def _headers() -> Path:
+    """They are beside the libraries, which conda keeps outside the Python package."""
+    in_package = TORCH_FOLDER / "include"
+    return (
+        in_package
+        if (in_package / "ATen").is_dir()
+        else (TORCH_FOLDER / "lib/libc10.so").resolve().parents[1] / "include"
+    )
 
 
 def _compiler() -> list[str]:
@@ -148,7 +158,7 @@ def _flags() -> list[str]:
         *("-O1", "-std=c++20", "-shared", "-fPIC", "-fvisibility=hidden", "-pipe", "-pthread", "-w", "-s", "-DNDEBUG"),
         f"-D_GLIBCXX_USE_CXX11_ABI={int(private.uses_cxx11_abi)}",
         f"-DSIM_TORCH_VERSION={'{}{:03}'.format(*version(torch.__version__))}",
-        f"-I{TORCH_FOLDER / 'include'}",
+        f"-I{_headers()}",
         str(SOURCES / "sim.cpp"),
         *(f"-L{TORCH_FOLDER / 'lib'}", "-lc10", "-ltorch_cpu"),
     ]

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from typing import TYPE_CHECKING
 
 import torch
 
+from torchport.core.imports import ImportWatcher
 from torchport.core.internals.mps_bindings import private
 from torchport.sim.kernels.detours import install_detours
 from torchport.sim.library import EVERY_DTYPE, PYTHON_KERNELS, Policy, dtype_mask
@@ -18,8 +20,10 @@ if TYPE_CHECKING:
 
 # A Mac handles these inside code that other builds leave out, so its list of ops does not show them.
 _UNLISTED = {"copy_", "_slow_conv2d_forward"}
-_COPIES = {"copy_", "_copy_from"}
+_COPIES = {"copy_", "copy_sparse_to_sparse_"}
 _SPARSE_METADATA = {"_indices", "_values", "indices", "values", "_nnz", "sparse_dim", "dense_dim", "is_coalesced"}
+_ROI = ("roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool")
+_TORCHVISION = ("nms", "deform_conv2d", *_ROI, *(f"_{name}_backward" for name in _ROI))  # in its macOS wheel
 
 
 def registered_for(key: str) -> set[str]:
@@ -33,21 +37,24 @@ class Dispatch:
         install_detours(simulator, self.python)
         self._taken = registered_for("MPS")  # by the native essentials, the detours, and torch's own Python code
         table = simulator.table
-        self._existing = {*table.native, *table.missing, *_UNLISTED, "linalg_svd", "linalg_svd.U"}
+        self._existing = {*table.native, *table.missing}
         self._policies: dict[tuple[str, bool], Policy] = {}
         self._registrations: dict[tuple[str, bool], ctypes.c_void_p] = {}
         self._chains: dict[str, Chain] = {}
+        watcher = ImportWatcher()
+        sys.meta_path.insert(0, watcher)
+        watcher.watch("torchvision", self._add_torchvision)
 
     def apply(self, profile: Profile, rules: list[Rule]) -> None:
         """Register what the profile has and no more. A kernel that stays is not touched, nor any override of it."""
-        dense = ((profile.native | profile.cpu_fallback | _UNLISTED) & self._existing) - self._taken
+        dense = (profile.native & self._existing | profile.cpu_fallback | _UNLISTED) - self._taken
         wanted = {(name, False) for name in dense} | {(name, True) for name in profile.sparse_native}
         for key in self._registrations.keys() - wanted:
             self.simulator.native.sim_unregister(self._registrations.pop(key))
         metadata_only = set(self.simulator.table.metadata_only)
         for name, is_sparse in sorted(wanted):
             if (name, is_sparse) not in self._registrations:
-                self.register(name, is_sparse)
+                self._register(name, is_sparse)
             policy = self._policies[name, is_sparse]
             policy.in_python_for_dtypes = 0
             policy.copies = name in _COPIES
@@ -55,7 +62,13 @@ class Dispatch:
             policy.in_place_of_host = name in (_SPARSE_METADATA if is_sparse else metadata_only)
         self._attach([rule for rule in rules if rule.applies(profile)], dense - profile.cpu_fallback)
 
-    def register(self, name: str, is_sparse: bool = False) -> None:
+    def _add_torchvision(self, _: object) -> None:
+        for name in _TORCHVISION:
+            if hasattr(torch.ops.torchvision, name) and (f"torchvision::{name}", False) not in self._policies:
+                policy = self._policies[f"torchvision::{name}", False] = Policy()
+                self.simulator.native.sim_register(f"torchvision::{name}".encode(), False, policy, ctypes.c_void_p())
+
+    def _register(self, name: str, is_sparse: bool) -> None:
         policy = self._policies.setdefault((name, is_sparse), Policy())
         registration = ctypes.c_void_p()
         self.simulator.native.sim_register(f"aten::{name}".encode(), is_sparse, policy, registration)

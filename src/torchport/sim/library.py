@@ -38,7 +38,6 @@ class Settings(ctypes.Structure):
         ("unallocatable_dtypes", c_int64),
         ("uncomputable_dtypes", c_int64),
         ("falls_back_to_cpu", c_int64),
-        ("synchronizations", c_int64),
         ("explain", Explain),
     )
 

@@ -1,4 +1,4 @@
-"""The pytest plugin. It is loaded in every pytest run, so without `--sim-mps` it imports no torch and changes nothing."""
+"""The pytest plugin. Every pytest run loads it, so without `--sim-mps` it imports no torch and changes nothing."""
 
 from __future__ import annotations
 

@@ -59,6 +59,11 @@ class Explainer:
             return refusal("fft_macos" if "_fft_" in op else "complex_macos")
         return refusal("float64_in_kernel") if dtype == "Double" else refusal("unsupported_dtype", dtype=dtype)
 
+    def download(self, op: str, dtype: str, number: int) -> Exception:
+        """torch 2.14 writes nothing and says nothing (pytorch/pytorch#197715). No Mac gives the right result."""
+        is_allocation_text = dtype in ("Double", "ComplexDouble") and self.simulator.profile.torch >= (2, 13)
+        return refusal("float64") if is_allocation_text else self.dtype(op, dtype, number)
+
     def dimensions(self, op: str, _: str, count: int) -> Exception:
         return refusal("max_dims", n=count)
 

@@ -10,15 +10,19 @@ private = Internals(
     bindings="torch:_C",
     uses_cxx11_abi="torch._C:_GLIBCXX_USE_CXX11_ABI",
     registered_for="torch._C:_dispatch_get_registrations_for_dispatch_key",
-    has_kernel="torch._C:_dispatch_has_kernel_for_dispatch_key",
     no_dispatch_modes="torch._C:_DisableTorchDispatch",
     no_function_modes="torch._C:DisableTorchFunction",
     no_transforms="torch._C:_DisableFuncTorch",
     inductor_backend="torch:_TorchCompileInductorWrapper",
     lookup_backend="torch._dynamo:lookup_backend",
     leaves="torch.utils._pytree:tree_leaves",
-    map_only="torch.utils._pytree:tree_map_only",
-    dummy_type="torch._utils:_dummy_type",
+    exchange_cuda_device="torch.cuda:_exchange_device",
+    maybe_exchange_cuda_device="torch.cuda:_maybe_exchange_device",
+    cudnn="torch.backends.cudnn:_cudnn",
+    set_default_tensor_type="torch._C:_set_default_tensor_type",
+    nvtx="torch.cuda.nvtx:_nvtx",
+    is_capturing="torch.cuda.graphs:_cuda_isCurrentStreamCapturing",
+    has_nccl="torch.distributed.distributed_c10d:_NCCL_AVAILABLE",
 )
 
 HAS_MPS = "_has_mps"
@@ -32,6 +36,16 @@ METAL_ONLY = (
     "_mps_startCapture",
     "_mps_stopCapture",
     "_mps_host_alias_storage",
+)
+CUDA_FLAGS = ("_has_cuda", "_has_cudnn", "_has_cusparselt", "_has_magma")
+CUDA_PREFIXES = ("_cuda_", "_nccl_")
+CUDA_IN_EVERY_BUILD = (
+    "_cuda_CUDAAllocator",
+    "_cuda_beginAllocateCurrentThreadToPool",
+    "_cuda_beginAllocateToPool",
+    "_cuda_endAllocateToPool",
+    "_cuda_isCurrentStreamCapturing",
+    "_cuda_releasePool",
 )
 
 

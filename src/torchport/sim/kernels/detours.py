@@ -34,6 +34,7 @@ def install_detours(simulator: Simulator, library: torch.library.Library) -> Non
     # Where a Mac's `convolution` picks its own kernels, other builds call these two.
     library.impl("convolution_overrideable", _convolution, "MPS")
     library.impl("convolution_backward_overrideable", _convolution_backward, "MPS")
+    library.impl("_copy_from", lambda source, target, non_blocking=False: target.copy_(source), "MPS")
     library.impl("_copy_from_and_resize", lambda source, target: target.resize_(source.shape).copy_(source), "MPS")
 
 

@@ -25,11 +25,6 @@ def dropout(call: Call) -> tuple[Tensor, Tensor]:
     return (call.input * mask).mul_(1 / (1 - call.p) if call.p < 1 else 0.0), mask
 
 
-@rule("_copy_from")
-def copy_from(call: Call) -> Tensor:
-    return call.dst.copy_(call.self)
-
-
 @rule("_convert_weight_to_int4pack")
 def pack_int4(call: Call) -> Tensor:
     """Two weights a byte. The packed layout is private to the kernels; only its shape is a Mac's."""

@@ -30,6 +30,7 @@ inline void copy_geometry(const at::Tensor& from, const at::Tensor& to) {
 }
 
 inline at::Tensor dense_like(const at::Tensor& model, c10::Storage storage, c10::DispatchKeySet keys) {
+  if (model._is_zerotensor()) keys = keys.add(c10::DispatchKey::ZeroTensor);
   at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys, model.dtype());
   copy_geometry(model, tensor);
   if (model.is_conj()) tensor._set_conj(true);
@@ -75,7 +76,7 @@ class Crossing {
     if (!host.defined() || !host.is_cpu()) return host;
     for (const Pair& pair : pairs_)
       if (pair.host.is_same(host)) return pair.device;
-    check_allocatable(host.scalar_type());
+    check_allocatable(host.scalar_type(), host.dim());
     if (host.is_sparse()) return sparse_like(host, c10::DispatchKey::SparseMPS, dense_to_device);
     TORCH_CHECK_NOT_IMPLEMENTED(host.layout() == c10::kStrided && !host.is_quantized() && !host.is_nested(),
                                 "Could not run this operator on the MPS device: it has no tensors of the result's kind.");

@@ -49,7 +49,7 @@ struct Hooks final : at::MPSHooksInterface {
   bool isOnMacOSorNewer(unsigned major, unsigned minor) const override {
     return std::pair(settings.macos_major, settings.macos_minor) >= std::pair<int64_t, int64_t>(major, minor);
   }
-  void deviceSynchronize() const override { ++settings.synchronizations; }
+  void deviceSynchronize() const override {}
   void commitStream() const override {}
   void profilerStartTrace(const std::string&, bool) const override {}
   void profilerStopTrace() const override {}
@@ -82,7 +82,7 @@ struct Hooks final : at::MPSHooksInterface {
   }
   void recordEvent(uint32_t id) const override { event_pool[id].record(); }
   void waitForEvent(uint32_t) const override {}
-  void synchronizeEvent(uint32_t) const override { deviceSynchronize(); }
+  void synchronizeEvent(uint32_t) const override {}
   bool queryEvent(uint32_t id) const override { return event_pool[id].recorded.has_value(); }
   double elapsedTimeOfEvents(uint32_t start, uint32_t end) const override {
     return event_pool[start].milliseconds_until(event_pool[end]);
@@ -102,7 +102,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     TORCH_CHECK(device.is_mps(), "Expected a MPS device, but got ", device);
   }
   void uncheckedSetDevice(c10::Device) const noexcept override {}
-  void synchronizeDevice(c10::DeviceIndex) const override { ++settings.synchronizations; }
+  void synchronizeDevice(c10::DeviceIndex) const override {}
 
   c10::Stream getStream(c10::Device) const override { return only_stream(); }
   c10::Stream getDefaultStream(c10::Device) const override { return only_stream(); }
@@ -116,7 +116,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   void destroyEvent(void* event, c10::DeviceIndex) const noexcept override { delete static_cast<Event*>(event); }
   void block(void*, const c10::Stream&) const override {}
   bool queryEvent(void*) const override { return true; }
-  void synchronizeEvent(void*) const override { ++settings.synchronizations; }
+  void synchronizeEvent(void*) const override {}
   double elapsedTime(void* start, void* end, c10::DeviceIndex) const override {
     return static_cast<Event*>(start)->milliseconds_until(*static_cast<Event*>(end));
   }

@@ -20,14 +20,14 @@ inline at::Tensor with_garbage(at::Tensor tensor) {
 
 inline at::Tensor empty(at::IntArrayRef size, std::optional<at::ScalarType> dtype, std::optional<at::Layout>,
                         std::optional<at::Device>, std::optional<bool>, std::optional<at::MemoryFormat> format) {
-  check_allocatable(c10::dtype_or_default(dtype));
+  check_allocatable(c10::dtype_or_default(dtype), size.size());
   return with_garbage(
       at::detail::empty_generic(size, &device_allocator, kDeviceKeys, c10::dtype_or_default(dtype), format));
 }
 
 inline at::Tensor empty_strided(at::IntArrayRef size, at::IntArrayRef stride, std::optional<at::ScalarType> dtype,
                                 std::optional<at::Layout>, std::optional<at::Device>, std::optional<bool>) {
-  check_allocatable(c10::dtype_or_default(dtype));
+  check_allocatable(c10::dtype_or_default(dtype), 0);  // a Mac does not count dimensions here
   return with_garbage(
       at::detail::empty_strided_generic(size, stride, &device_allocator, kDeviceKeys, c10::dtype_or_default(dtype)));
 }

@@ -2,6 +2,7 @@
 #pragma once
 #include <ATen/PythonTorchFunctionTLS.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/native/CPUFallback.h>
 #include <ATen/record_function.h>
 
 #include "crossing.h"
@@ -11,12 +12,11 @@ namespace sim {
 
 // Python keeps its kernels under the key of a backend that no Linux build has.
 const c10::DispatchKeySet kPythonKernels(c10::DispatchKey::VE);
-constexpr int64_t kMostDimensions = 16;
 
-// How one op is treated. Python changes it while the kernel stays registered. dispatch.py mirrors it.
+// How one op is treated. Python changes it while the kernel stays registered. library.py mirrors it.
 struct Policy {
   int64_t in_python_for_dtypes;  // -1 for every call
-  int64_t copies;                // takes tensors of any device, and of any dtype unless it must convert them
+  int64_t copies;                // takes (target, source) on any device, and any dtype unless it must cast
   int64_t warns;                 // a Mac runs it on the CPU, and says so
   int64_t in_place_of_host;      // only handles metadata, so the CPU's kernel can take device tensors
 };
@@ -61,17 +61,20 @@ inline at::Generator host_generator(const c10::IValue& value) {
   return at::get_generator_or_default<DeviceGenerator>(given, default_generator())->next_host_generator();
 }
 
+// A Mac casts on the CPU before an upload, and with a kernel of the device in every other copy.
+inline bool casts_on_device(const at::Tensor& target, const at::Tensor& source) {
+  return source.is_mps() && source.dtype() != target.dtype();
+}
+
 inline void run_on_host(const c10::OperatorHandle& op, const Policy& policy, bool sparse, torch::jit::Stack* stack) {
   const auto& schema = op.schema();
   const auto name = [&] { return c10::toString(op.operator_name()); };
-  const bool may_mix = policy.copies || policy.warns;
-  if (policy.warns) refuse("cpu_fallback", name());
   InsideKernel inside;
   Crossing crossing;
   int64_t dtypes = 0;
   bool writes = false;
   c10::IValue* values = stack->data() + stack->size() - schema.arguments().size();
-  const bool computes = policy.copies ? values[0].toTensor().dtype() != values[1].toTensor().dtype() : !policy.warns;
+  const bool computes = !policy.copies || casts_on_device(values[0].toTensor(), values[1].toTensor());
 
   for (size_t position = 0; position < schema.arguments().size(); ++position) {
     const c10::Argument& argument = schema.arguments()[position];
@@ -85,12 +88,13 @@ inline void run_on_host(const c10::OperatorHandle& op, const Policy& policy, boo
       if (!tensor.defined()) return tensor;
       if (!tensor.is_mps()) {
         const bool harmless = indices || (!written && (tensor.dim() == 0 || tensor.numel() == 0));
-        if (!harmless && !may_mix) refuse("mixed_devices", name(), argument.name() + " " + tensor.device().str(), position);
+        if (!harmless && !policy.copies) refuse("mixed_devices", name(), argument.name() + " " + tensor.device().str(), position);
+        if (written && policy.copies && computes && (settings.uncomputable_dtypes & dtype_bit(tensor.scalar_type())))
+          refuse("download", name(), c10::toString(tensor.scalar_type()));
         if (written) crossing.keep_on_host(tensor);
         return tensor;
       }
       dtypes |= dtype_bit(tensor.scalar_type());
-      if (tensor.dim() > kMostDimensions && !may_mix) refuse("dimensions", name(), "", tensor.dim());
       if ((settings.uncomputable_dtypes & dtype_bit(tensor.scalar_type())) && computes)
         refuse("dtype", name(), c10::toString(tensor.scalar_type()));
       return crossing.to_host(std::move(tensor));
@@ -109,6 +113,12 @@ inline void run_on_host(const c10::OperatorHandle& op, const Policy& policy, boo
     convert_tensors(*result, [&](at::Tensor tensor) { return crossing.to_device(std::move(tensor)); });
 }
 
+// The very function that a Mac uses, so copies, generators and gradients behave as they do there.
+inline void fall_back_to_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  refuse("cpu_fallback", c10::toString(op.operator_name()));
+  at::native::cpu_fallback(op, stack);
+}
+
 struct HostKernel final : c10::OperatorKernel {
   const Policy& policy;
   const bool sparse;
@@ -117,6 +127,8 @@ struct HostKernel final : c10::OperatorKernel {
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet, torch::jit::Stack* stack) {
     if (policy.in_place_of_host)
       op.redispatchBoxed(sparse ? c10::DispatchKeySet(c10::DispatchKey::SparseCPU) : kHostKeys, stack);
+    else if (policy.warns)
+      fall_back_to_cpu(op, stack);
     else
       run_on_host(op, policy, sparse, stack);
   }
@@ -125,7 +137,7 @@ struct HostKernel final : c10::OperatorKernel {
 // Every op without a kernel lands here.
 inline void missing_op(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   refuse(settings.falls_back_to_cpu ? "missing_with_fallback" : "missing", c10::toString(op.operator_name()));
-  run_on_host(op, Policy{0, 0, 1, 0}, false, stack);
+  fall_back_to_cpu(op, stack);
 }
 
 // Stands in for a composite whose branch for mps is compiled only on a Mac. Python has that branch.

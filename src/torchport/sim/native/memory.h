@@ -15,6 +15,7 @@ namespace sim {
 // Atomics and no lock, so that a fork can happen at any moment.
 struct Usage {
   std::atomic<int64_t> current, peak, reserved, peak_reserved, allocated_ever, freed_ever;
+  std::atomic<bool> was_used;
 };
 inline Usage usage;
 
@@ -49,6 +50,7 @@ inline c10::DataPtr count_as_device_memory(c10::DataPtr&& memory, size_t size) {
   if (bytes) check_room(bytes);
   const int64_t current = usage.current += bytes;
   usage.allocated_ever += bytes;
+  usage.was_used.store(true, std::memory_order_relaxed);
   raise_to(usage.peak, current);
   raise_to(usage.reserved, current);
   raise_to(usage.peak_reserved, current);

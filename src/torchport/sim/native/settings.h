@@ -22,7 +22,6 @@ struct Settings {
   int64_t recommended_bytes, limit_bytes, largest_buffer_bytes;
   int64_t unallocatable_dtypes, uncomputable_dtypes;  // one bit for each ScalarType
   int64_t falls_back_to_cpu;
-  int64_t synchronizations;  // counted here, read by Python
   Explain explain;
 };
 inline Settings settings;
@@ -49,7 +48,9 @@ inline void refuse(const char* kind, const std::string& op, const std::string& d
   TORCH_CHECK(false, text);
 }
 
-inline void check_allocatable(c10::ScalarType dtype) {
+inline void check_allocatable(c10::ScalarType dtype, int64_t dimensions) {
+  constexpr int64_t kMostDimensions = 16;
+  if (dimensions > kMostDimensions) refuse("dimensions", "", "", dimensions);
   if (settings.unallocatable_dtypes & dtype_bit(dtype)) refuse("allocation", "", c10::toString(dtype));
 }
 

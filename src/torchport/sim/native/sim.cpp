@@ -42,7 +42,7 @@ SIM_EXPORT const char* sim_install() {
   return attempt([] {
     // torch may have made its hooks already and keeps them for ever, so ours are built in their place.
     new (const_cast<at::MPSHooksInterface*>(&at::detail::getMPSHooks())) Hooks();
-    c10::impl::registerDeviceGuard(c10::kMPS, new Guard());
+    c10::impl::DeviceGuardImplRegistrar(c10::kMPS, new Guard());
     c10::SetAllocator(c10::kMPS, &device_allocator);
     c10::SetCPUAllocator(new WatchedHostAllocator());
     register_essentials(*new_library("aten", c10::DispatchKey::MPS));
@@ -53,7 +53,7 @@ SIM_EXPORT const char* sim_install() {
 // A build cannot have two accelerators.
 SIM_EXPORT void sim_remove_cuda() {
   new (const_cast<at::CUDAHooksInterface*>(&at::detail::getCUDAHooks())) at::CUDAHooksInterface();
-  c10::impl::registerDeviceGuard(c10::kCUDA, nullptr);
+  c10::impl::DeviceGuardImplRegistrar(c10::kCUDA, nullptr);
 }
 
 // `policy` must outlive every use of the kernel. `*registration` is for sim_unregister.
@@ -75,9 +75,12 @@ SIM_EXPORT const char* sim_detour(const char* name, const char* overload) {
     c10::WarningUtils::WarningHandlerGuard silenced(&silence);
     c10::WarningUtils::WarnAlways always(true);
     const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(name, overload);
-    auto detour = std::make_unique<Detour>(op.getComputedKernelForDispatchKey(c10::DispatchKey::CPU));
-    new_library(name, c10::DispatchKey::CompositeImplicitAutograd)
-        ->impl(c10::toString(op.operator_name()).c_str(), torch::CppFunction::makeFromBoxedFunctor(std::move(detour)));
+    const auto original = op.getComputedKernelForDispatchKey(c10::DispatchKey::CPU);
+    // vmap has a registration of its own for the same composite.
+    for (auto key : {c10::DispatchKey::CompositeImplicitAutograd, c10::DispatchKey::FuncTorchBatchedDecomposition})
+      if (op.hasKernelForDispatchKey(key))
+        new_library(name, key)->impl(c10::toString(op.operator_name()).c_str(),
+                                     torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Detour>(original)));
   });
 }
 
@@ -87,7 +90,7 @@ SIM_EXPORT bool sim_is_on_device(const c10::TensorImpl* tensor) {
 }
 
 SIM_EXPORT bool sim_was_used() {
-  return usage.peak_reserved > 0 || usage.allocated_ever > 0;
+  return usage.was_used;
 }
 
 // Sends an empty task through autograd's device thread, from a thread that has no Python state. When it returns, that

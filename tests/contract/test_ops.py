@@ -1,0 +1,132 @@
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+
+class Record(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        self.names.append(op.overloadpacket.__name__)
+        return op(*args, **kwargs or {})
+
+
+def train_step(layer, data, device):
+    layer, data = copy.deepcopy(layer).to(device), data.detach().to(device).requires_grad_()
+    output = layer(data)
+    outputs = [output[0], *output[1]] if isinstance(layer, nn.LSTM) else [output]
+    sum(output.sin().sum() for output in outputs).backward()
+    return [*outputs, data.grad, *(parameter.grad for parameter in layer.parameters())]
+
+
+LSTM_OPS = {"_lstm_mps", "lstm_mps_backward"}
+LAYERS = {
+    "linear": (lambda: nn.Linear(4, 3), (2, 5, 4), {"linear", "linear_backward"}),
+    "conv1d": (lambda: nn.Conv1d(4, 6, 3, groups=2), (2, 4, 7), {"convolution", "convolution_backward"}),
+    "conv3d": (lambda: nn.Conv3d(2, 3, 2, padding=1), (1, 2, 3, 3, 3), {"convolution"}),
+    "conv_transpose2d": (lambda: nn.ConvTranspose2d(2, 3, 3, 2, 1, 1), (2, 2, 4, 4), {"convolution"}),
+    "max_pool2d": (lambda: nn.MaxPool2d(3, 2, 1), (2, 2, 6, 6), {"max_pool2d", "max_pool2d_backward"}),
+    "lstm": (lambda: nn.LSTM(3, 4, bias=False), (5, 2, 3), LSTM_OPS),
+    "deep lstm": (lambda: nn.LSTM(3, 4, 2, batch_first=True, bidirectional=True), (2, 5, 3), LSTM_OPS),
+    "batch norm": (lambda: nn.BatchNorm2d(2), (3, 2, 4, 4), {"native_batch_norm"}),
+    "transformer": (lambda: nn.TransformerEncoderLayer(8, 2, 8, dropout=0), (3, 2, 8), {"bmm", "linear"}),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_layers_match_the_cpu_through_a_macs_own_ops(name):
+    make, shape, ops = LAYERS[name]
+    layer, data = make(), torch.randn(shape)
+    with Record() as record:
+        actual = train_step(layer, data, "mps")
+    assert ops <= set(record.names)
+    torch.testing.assert_close(actual, train_step(layer, data, "cpu"), check_device=False, atol=1e-4, rtol=1e-3)
+
+
+def test_fused_kernels_run_when_no_gradient_is_needed():
+    host = torch.randn(1, 2, 3, 8)
+    data = host.to("mps")
+    weight = data[0, 0, 0].clone()
+    with Record() as record:
+        actual = F.scaled_dot_product_attention(data, data, data, is_causal=True), F.rms_norm(data, [8], weight)
+    assert record.names == ["_scaled_dot_product_attention_math_for_mps", "_fused_rms_norm"]
+    expected = F.scaled_dot_product_attention(host, host, host, is_causal=True), F.rms_norm(host, [8], weight.cpu())
+    torch.testing.assert_close(actual, expected, check_device=False, atol=1e-4, rtol=1e-4)
+
+
+def test_registrations():
+    registered = set(torch._C._dispatch_get_registrations_for_dispatch_key("MPS"))
+    assert {"aten::linear", "aten::_mps_convolution", "aten::_lstm_mps", "aten::add.out"} <= registered
+    assert not {"aten::mode", "aten::take", "aten::convolution", "aten::rms_norm", "aten::clone"} & registered
+    assert torch._C._dispatch_has_computed_kernel_for_dispatch_key("aten::mode", "MPS")  # the fallback that raises
+
+
+@pytest.mark.filterwarnings("ignore:Warning only once")
+def test_a_kernel_can_be_wrapped_and_restored():
+    image, calls = torch.ones(1, 1, 2, 2, device="mps"), []
+    original = torch.library.get_kernel("aten::_mps_convolution", "MPS")
+
+    def counted(keys, *args):
+        calls.append(args)
+        return original.call_boxed(keys, *args)
+
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("_mps_convolution", counted, "MPS", with_keyset=True)
+        assert torch.conv2d(image, image).item() == 4
+    assert torch.conv2d(image, image).item() == 4 and len(calls) == 1
+
+
+def test_channels_last_survives_convolution():
+    image = torch.ones(2, 3, 5, 5, device="mps").contiguous(memory_format=torch.channels_last)
+    layer = nn.Conv2d(3, 4, 2).to("mps", memory_format=torch.channels_last)
+    assert layer(image).is_contiguous(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize("options", [{}, {"foreach": True}, {"fused": True}])
+def test_adam(options):
+    weights = [torch.ones(3, device=device, requires_grad=True) for device in ("mps", "cpu")]
+    for weight in weights:
+        optimizer = torch.optim.Adam([weight], lr=0.1, **options)
+        for _ in range(3):
+            weight.square().sum().backward()
+            optimizer.step()
+    torch.testing.assert_close(*weights, check_device=False)
+
+
+def attend(data):
+    return F.scaled_dot_product_attention(data, data, F.linear(data, data[0, 0]))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_vmap():
+    host = torch.randn(3, 2, 2, 4, 4)
+    torch.testing.assert_close(torch.vmap(attend)(host.to("mps")).cpu(), torch.vmap(attend)(host), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        torch.jit.script,
+        lambda function: torch.compile(function, backend="eager"),
+        lambda function: torch.compile(function, backend="aot_eager"),
+        torch.compile,
+    ],
+    ids=["script", "eager", "aot_eager", "inductor"],
+)
+@pytest.mark.filterwarnings("ignore")
+def test_transforms(transform):
+    host = torch.randn(2, 2, 4, 4, requires_grad=True)
+    data = host.detach().to("mps").requires_grad_()
+    try:
+        actual, expected = transform(attend)(data), attend(host)
+        actual.sum().backward()
+        expected.sum().backward()
+    finally:
+        torch.compiler.reset()
+    torch.testing.assert_close([actual, data.grad], [expected, host.grad], check_device=False, atol=1e-3, rtol=1e-3)
