@@ -5,6 +5,7 @@ A CUDA program relies on them: without them `sum` and `pow` overflow in float16,
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ import torch
 
 from torchport.core.internals.redirect import private, schema_of
 from torchport.redirect.context import Redirect
+from torchport.redirect.sides import Sides
 
 LOWER_PRECISION = """_convolution _convolution.deprecated conv1d conv2d conv3d conv_tbc conv_transpose1d
 conv_transpose2d.input conv_transpose3d.input convolution prelu addmm addmv addr matmul einsum mm mv linalg_vecdot
@@ -44,10 +46,31 @@ def install(redirect: Redirect) -> None:
     )
     for listed, choose in rules:
         for name in listed.split():
-            if f"aten::{name}" not in covered and (f"aten::{name}" in on_cuda or listed is RECURRENT):
-                packet, _, overload = name.partition(".")
-                op = getattr(getattr(torch.ops.aten, packet), overload or "default")
+            if f"aten::{name}" not in on_cuda and listed is not RECURRENT:
+                continue
+            packet, _, overload = name.partition(".")
+            op = getattr(getattr(torch.ops.aten, packet), overload or "default")
+            if f"aten::{name}" not in covered:
                 library.impl(name, _casting(redirect, op, choose, key), key)
+            elif redirect.sides is not None and listed is LOWER_PRECISION:
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+                    library.impl(name, _sparing_host(redirect.sides, op), key, with_keyset=True, allow_override=True)
+
+
+def _sparing_host(sides: Sides, op: Any) -> Any:
+    """On the CPU target, CUDA autocast must leave alone an op whose tensors are all known to be on the host."""
+    autocast = torch.library.get_kernel(op, "AutocastCPU")
+    keys = private.DispatchKeySet(private.DispatchKey.AutocastCPU)
+
+    def kernel(keyset: Any, *args: Any, **kwargs: Any) -> Any:
+        tensors = (leaf for leaf in private.tree_leaves(args) if isinstance(leaf, torch.Tensor))
+        if torch.is_autocast_enabled("cuda") and all(sides.marked(tensor) is False for tensor in tensors):
+            with private.excluding_keys(keys):
+                return sides.mark(op(*args, **kwargs), False)
+        return autocast.call_boxed(keyset, *args, **kwargs)
+
+    return kernel
 
 
 def _lower(tensors: list[torch.Tensor]) -> torch.dtype:

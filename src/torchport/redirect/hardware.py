@@ -11,6 +11,7 @@ from torchport.core.internals.redirect import private
 
 # XORed into seeds on the CPU target, so that the "device" does not repeat the host's numbers.
 SEED_MASK = 0x5DEECE66D
+_SEGMENT = 20 * 2**20
 
 
 class Hardware:
@@ -114,7 +115,9 @@ class Cpu(Hardware):
     def allocated(self) -> int:
         return max(self._heap_bytes() - self._baseline, 0)
 
-    reserved = allocated
+    def reserved(self) -> int:
+        """In whole segments, like CUDA's, so that it does not flicker with every small `malloc`."""
+        return (self.allocated() // _SEGMENT + 1) * _SEGMENT
 
     def total(self) -> int:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
