@@ -94,7 +94,7 @@ def judge(compute, expected, shapes_only, dtype):
             elif shapes_only:
                 assert got.dtype == want.dtype and got.shape == want.shape, "wrong shape or dtype"
             else:
-                torch.testing.assert_close(got.cpu(), want, atol=tolerance, rtol=tolerance, equal_nan=True)
+                torch.testing.assert_close(got.cpu(), want.cpu(), atol=tolerance, rtol=tolerance, equal_nan=True)
     except (AssertionError, ValueError) as error:
         return "different", " ".join(str(error).split())[:200], None
     return "equal", "", actual

@@ -27,10 +27,6 @@ def install(simulator: Simulator) -> None:
         setattr(private.bindings, name, _needs_metal)
     _allow_storages()
     _compile_without_metal()
-    if torch.backends.cuda.is_built():
-        from torchport.sim import without_cuda
-
-        without_cuda.install(simulator)
     forget_answers()
 
 

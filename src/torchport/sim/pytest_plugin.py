@@ -53,10 +53,11 @@ def _activate(config: pytest.Config) -> None:
 
 
 def _simulator() -> Any:
-    from torchport.sim import environment
+    from torchport.sim import activate, environment
 
     if not environment.is_active(os.environ):
         return None
+    activate()
     from torchport.sim.simulator import Simulator
 
     return Simulator.active

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import torch
 
 from torchport.core.errors import UsageError
-from torchport.sim import bindings, bugs, build, kernels, library
+from torchport.sim import bindings, bugs, build, kernels, library, without_cuda
 from torchport.sim.dispatch import Dispatch
 from torchport.sim.options import Options, version
 from torchport.sim.profile import Profile
@@ -63,6 +63,8 @@ class Simulator:
         self.settings.falls_back_to_cpu = os.environ.get("PYTORCH_ENABLE_MPS_FALLBACK", "0") != "0"
         self._watermark = _watermark_ratio()
         self.native.sim_install()
+        if torch.backends.cuda.is_built():
+            without_cuda.install(self)
         self.dispatch = Dispatch(self)
         self.configure(options)
 
