@@ -89,6 +89,9 @@ PROGRAMS = {
     "host scalar": lambda x: x.float().sum() * torch.tensor(np.float64(0.1)) + x.argmax() / torch.tensor(3, dtype=F64),
     "to host and back": lambda x: x.float().to("cpu", F64).to(x.device),
     "sparse": lambda x: x.to_sparse().float().to_dense() + torch.sparse.mm(x.to_sparse(), x.t()).sum(),
+    "compressed": lambda x: x.to_sparse_csr() @ x.t() + x.to_sparse(layout=torch.sparse_csc).to_dense().sum(),
+    "svd": lambda x: torch.linalg.svd(x).S + torch.svd(x).S,
+    "renorm": lambda x: x.renorm(2, 0, 0.5),
     "custom function": Square.apply,
     "checkpoint": lambda x: checkpoint(
         lambda y: F.linear(y.double(), y.double()).float(), x.float(), use_reentrant=False

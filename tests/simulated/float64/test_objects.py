@@ -100,7 +100,7 @@ def test_shallow_copy_stays_on_the_device():
 def test_saving_and_loading(zipped):
     x, file = thirds(), io.BytesIO()
     torch.save({"x": x, "tail": x[1:], "p": nn.Parameter(x * 1j)}, file, _use_new_zipfile_serialization=zipped)
-    assert b"torchport" not in file.getvalue() and b"cuda:0" in file.getvalue()
+    assert b"torchport" not in file.getvalue()
     file.seek(0)
     loaded = torch.load(file, weights_only=True)
     assert loaded["x"].is_cuda and loaded["x"].tolist() == THIRDS

@@ -41,6 +41,7 @@ private = Internals(
     grad="torch._functorch.eager_transforms:grad_and_value_impl",
     vjp="torch._functorch.eager_transforms:_vjp_with_argnums",
     jvp="torch._functorch.eager_transforms:_jvp_with_argnums",
+    before_ddp_forward="torch.nn.parallel:DistributedDataParallel._pre_forward",
     call_backend="torch._dynamo.output_graph:OutputGraph.call_user_compiler",
     set_frame_strategy="torch._C._dynamo.eval_frame:set_code_exec_strategy",
     FrameStrategy="torch._C._dynamo.eval_frame:_FrameExecStrategy",
@@ -56,6 +57,11 @@ HOOK_TABLES = ("_backward_hooks", "_post_accumulate_grad_hooks")
 def run_kernel(op: Any, key: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call the C++ kernel that `op` has under one dispatch key."""
     return op._op_dk(key, *args, **kwargs)
+
+
+def is_infrastructure(mode: Any) -> bool:
+    """Fake tensors and tracing have places of their own, beneath the stack of ordinary modes."""
+    return hasattr(mode, "_mode_key")
 
 
 def bytes_of(typed_storage: Any) -> Any:

@@ -13,12 +13,11 @@ import torch
 from torchport.core.errors import not_portable
 from torchport.core.internals.float64 import HOOK_TABLES, PARAMETER_MARK, never_compile, private
 from torchport.core.runtime import Runtime
-from torchport.ops.float64.tensor import OWN_ATTRIBUTES, HostBacked, is_marked_parameter
+from torchport.ops.float64.tensor import OWN_ATTRIBUTES, HostBacked, backed_class
 
 
 def install(runtime: Runtime) -> None:
     native = torch.Tensor.data
-    classes = _Classes()
 
     @never_compile
     def assign(tensor: torch.Tensor, value: Any) -> None:
@@ -30,35 +29,21 @@ def install(runtime: Runtime) -> None:
                 native.__set__(tensor, value)  # type: ignore[attr-defined]
                 tensor.torchport_host = value.torchport_host.detach()
             else:
-                _cross(tensor, value, classes)
+                _cross(tensor, value)
 
     data = property(native.__get__, assign, doc=native.__doc__)  # type: ignore[attr-defined]
     runtime.ledger.set(torch.Tensor, "data", data)
     HostBacked.data = data  # type: ignore[assignment]  # these tensors may outlive the runtime
 
 
-class _Classes:
-    """The host-backed counterpart of each tensor class, such as nn.Parameter."""
-
-    def __init__(self) -> None:
-        self._made: dict[type, type] = {torch.Tensor: HostBacked}
-
-    def backed(self, plain: type) -> type:
-        if plain not in self._made:
-            namespace: dict[str, Any] = {"torchport_plain_class": plain}
-            if getattr(plain, "cls_to_become", None) is not None:  # a lazy module's parameter or buffer
-                namespace["cls_to_become"] = self.backed(plain.cls_to_become)  # type: ignore[attr-defined]
-            self._made[plain] = type(plain.__name__, (HostBacked, plain), namespace)
-        return self._made[plain]
-
-    def other_side(self, tensor: torch.Tensor) -> type:
-        if not isinstance(tensor, HostBacked):
-            return self.backed(type(tensor))
-        plain = torch.nn.Parameter if is_marked_parameter(tensor) else torch.Tensor
-        return getattr(tensor, "torchport_plain_class", plain)
+def _other_class(tensor: torch.Tensor) -> type:
+    if not isinstance(tensor, HostBacked):
+        return backed_class(type(tensor))
+    plain = torch.nn.Parameter if vars(tensor).get(PARAMETER_MARK) else torch.Tensor
+    return getattr(tensor, "torchport_plain_class", plain)
 
 
-def _cross(tensor: torch.Tensor, value: torch.Tensor, classes: _Classes) -> None:
+def _cross(tensor: torch.Tensor, value: torch.Tensor) -> None:
     if not tensor.is_leaf:
         raise not_portable(
             "the .data of a computed tensor cannot change between float64 on the device and another dtype or device",
@@ -68,7 +53,7 @@ def _cross(tensor: torch.Tensor, value: torch.Tensor, classes: _Classes) -> None
         raise RuntimeError(
             "Attempted to call `variable.set_data(tensor)`, but `variable` and `tensor` have incompatible tensor type."
         )
-    grad, old_class, new_class = tensor.grad, type(tensor), classes.other_side(tensor)
+    grad, old_class, new_class = tensor.grad, type(tensor), _other_class(tensor)
     hooks = {name: getattr(tensor, name) for name in HOOK_TABLES}
     other = private.TensorBase.data.__get__(value).requires_grad_(tensor.requires_grad)
 

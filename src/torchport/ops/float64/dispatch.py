@@ -12,7 +12,7 @@ from torchport.core.internals.float64 import private, run_kernel
 from torchport.core.twins import host_twin
 from torchport.ops.float64.host_call import HostCall
 from torchport.ops.float64.refusal import HOST, SINGLE_OF, is_refusal
-from torchport.ops.float64.tensor import HostBacked
+from torchport.ops.float64.tensor import is_familiar
 from torchport.ops.schemas import Op, map_tensors, signature_of, tensors_in
 
 if TYPE_CHECKING:
@@ -33,8 +33,6 @@ class Dispatcher:
             self.record = support.runtime.events.substitution("float64", "full precision on the CPU", "slower")
 
     def dispatch(self, op: Op, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if op is torch.ops.prim.layout.default and isinstance(args[0], HostBacked):
-            return args[0].torchport_host.layout
         # A handler starts with lazy conjugation and negation off, and kernels that use them inside would be wrong.
         excluded = private.excluded_keys().remove(_KEYS.Conjugate).remove(_KEYS.Negative).remove(_KEYS.ZeroTensor)
         with private.force_keys(private.included_keys(), excluded):
@@ -90,10 +88,6 @@ class Dispatcher:
             if not is_refusal(error):
                 raise
         return HostCall(self._support, op, demote=True).run(args, kwargs)
-
-
-def is_familiar(kind: type) -> bool:
-    return kind is torch.Tensor or issubclass(kind, HostBacked)
 
 
 def _narrow(value: Any) -> Any:

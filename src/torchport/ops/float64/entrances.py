@@ -14,9 +14,9 @@ import torch
 from torchport.core.internals.float64 import private
 from torchport.core.runtime import Runtime
 from torchport.core.wrapping import wrap
+from torchport.ops.float64.compiling import cover_compiler
 from torchport.ops.float64.loading import Loading
 from torchport.ops.float64.refusal import SINGLE_OF, is_refusal
-from torchport.ops.float64.transforms import cover_compiler
 
 if TYPE_CHECKING:
     from torchport.ops.float64.support import Support
@@ -26,9 +26,10 @@ Function = Callable[..., Any]
 # Functions with a `dtype` but no `device`, and those that always give doubles. Reading them from the schemas would
 # add 30 ms to every start, so a test does that instead.
 _REDUCTIONS = ("cumprod", "cumsum", "float_power", "log_softmax", "mean", "nanmean", "nansum", "prod", "softmax", "sum")
+_COPIES_TO_HOST = ("__setitem__", "copy_", "type_as")  # mps casts before it copies, so a host double stops it too
 WIDENING: tuple[tuple[Any, tuple[str, ...]], ...] = (
-    (torch, _REDUCTIONS),
-    (torch.Tensor, (*_REDUCTIONS, "cdouble", "double", "to_dense")),
+    (torch, (*_REDUCTIONS, "bincount")),
+    (torch.Tensor, (*_REDUCTIONS, *_COPIES_TO_HOST, "bincount", "cdouble", "double", "to_dense")),
     (torch.linalg, ("matrix_norm", "norm", "vector_norm")),
     (torch.sparse, ("log_softmax", "softmax")),
     (torch.special, ("log_softmax", "softmax")),

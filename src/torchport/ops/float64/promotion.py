@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _OPERATORS = (*(side + name for name in _ARITHMETIC for side in ("", "r", "i")), *_COMPARISONS)
-_COMBINING = ("add", "sub", "mul", "div", "pow", "maximum", "minimum", "where", "copy_")
+_COMBINING = ("add", "sub", "mul", "div", "pow", "maximum", "minimum", "where")
 # These promote too, but ATen does not tag them as pointwise.
 _UNTAGGED = frozenset(
     ("arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh")

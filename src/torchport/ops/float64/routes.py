@@ -24,6 +24,12 @@ if TYPE_CHECKING:
     from torchport.ops.float64.support import Function, Support
 
 _RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
+# Compressed sparse tensors of every dtype are parked on the host.
+_COMPRESSING = frozenset(
+    name
+    for layout in ("csr", "csc", "bsr", "bsc", "compressed")
+    for name in (f"to_sparse_{layout}", f"sparse_{layout}_tensor")
+) | {"to_sparse"}
 _CELLS = (torch.lstm_cell, torch.gru_cell, torch.rnn_tanh_cell, torch.rnn_relu_cell)
 
 
@@ -32,7 +38,7 @@ class Routes:
         self._support = support
         self._routes: dict[Any, Callable[..., Any]] = {
             torch.nn.functional.linear: functools.partial(self._by_parts, torch.ops.aten.linear.default),
-            torch.linalg.svd: functools.partial(self._by_parts, torch.ops.aten.linalg_svd.default),
+            torch.linalg.svd: self._svd,
             torch.renorm: self._whole_on_host,
             torch.Tensor.renorm: self._whole_on_host,
             torch.nn.functional.max_pool2d: self._whole_on_host,
@@ -42,13 +48,17 @@ class Routes:
         }
 
     def find(self, function: Function) -> Function:
-        route = self._routes.get(function)
+        route = self._parked if getattr(function, "__name__", "") in _COMPRESSING else self._routes.get(function)
         return function if route is None else functools.partial(route, function)
 
     def _by_parts(self, op: Any, function: Function, *args: Any, **kwargs: Any) -> Any:
         if "out" in kwargs:
             return function(*args, **kwargs)
         return run_kernel(op, private.DispatchKey.CompositeImplicitAutograd, args, kwargs)
+
+    def _svd(self, function: Function, *args: Any, **kwargs: Any) -> Any:
+        parts = self._by_parts(torch.ops.aten.linalg_svd.default, function, *args, **kwargs)
+        return torch.return_types.linalg_svd(parts)  # type: ignore[attr-defined]
 
     def _whole_on_host(self, function: Function, *args: Any, **kwargs: Any) -> Any:
         if "out" in kwargs or not all(isinstance(each, HostBacked) for each in tensors_in([*args, *kwargs.values()])):
@@ -60,6 +70,11 @@ class Routes:
             result = function(*args, **dict(zip(kwargs, values, strict=True)))
         self._support.dispatcher.record.hit_line(time.perf_counter() - start)
         return map_tensors(lambda each: each.to(device), result)
+
+    def _parked(self, function: Function, *args: Any, **kwargs: Any) -> Any:
+        from torchport.ops.parked import call_on_host
+
+        return call_on_host(self._support.runtime, function, args, kwargs)
 
     def _legacy_new(self, function: Function, tensor: Any, *args: Any, **kwargs: Any) -> Any:
         if len(args) == 1 and not isinstance(args[0], int | torch.Size | torch.Tensor):  # Python data

@@ -13,15 +13,15 @@ from typing import Any
 
 import torch
 
-from torchport.core.internals.float64 import never_compile, plain_mode_base, private
+from torchport.core.internals.float64 import never_compile, private
 from torchport.core.runtime import Runtime
 from torchport.core.wrapping import wrap
-from torchport.ops.float64 import assignment, saving
+from torchport.ops.float64 import assignment, native_callers, saving
 from torchport.ops.float64.dispatch import Dispatcher
+from torchport.ops.float64.mode import Mode
 from torchport.ops.float64.refusal import HOST
 from torchport.ops.float64.routes import Routes
 from torchport.ops.float64.tensor import HostBacked
-from torchport.ops.float64.transforms import cover_function_transforms
 from torchport.ops.schemas import tensors_in
 
 Function = Callable[..., Any]
@@ -31,18 +31,6 @@ _FROM_DATA = frozenset(
     ("tensor", "as_tensor", "asarray", "new_tensor")
     + tuple(f"sparse_{layout}_tensor" for layout in ("coo", "csr", "csc", "bsr", "bsc", "compressed"))
 )
-
-
-class _Mode(plain_mode_base()):  # type: ignore[misc]
-    supports_higher_order_operators = True
-
-    def __init__(self, dispatcher: Dispatcher) -> None:
-        super().__init__()
-        self._dispatcher = dispatcher
-
-    @never_compile
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self._dispatcher.dispatch(op, types, args, kwargs or {})
 
 
 class _GraphMark:
@@ -55,26 +43,17 @@ class Support:
         self.device = torch.device(runtime.device.type, 0)
         self.dispatcher = Dispatcher(self)
         self.routes = Routes(self)
-        self._mode = _Mode(self.dispatcher)
+        self._mode = Mode(self.dispatcher)
         self._mark: Callable[[], _GraphMark | None] = lambda: None
         wrap(runtime.ledger, *private.place("run_backward"), self._watching_backward)
         if runtime.settings.float64 == "exact":
             assignment.install(runtime)
             saving.install(runtime)
-            with runtime.feature("float64 in torch.func"):
-                cover_function_transforms(self, HostBacked)
+            native_callers.install(self)
 
     def call(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call `function` with the mode on."""
-        # torch's own way of entering a mode sets process-wide flags, which threads would leave wrong.
-        depth = private.mode_count()
-        if depth and private.mode_at(depth - 1) is self._mode:
-            return function(*args, **kwargs)
-        private.push_mode(self._mode)
-        try:
-            return function(*args, **kwargs)
-        finally:
-            private.pop_mode(None)
+        return self._mode.call(function, args, kwargs)
 
     def call_and_mark(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = self.call(function, args, kwargs)

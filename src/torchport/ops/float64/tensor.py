@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import copy
+import functools
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from torchport.core.internals.float64 import PARAMETER_MARK, never_compile, private
+from torchport.core.errors import not_portable
+from torchport.core.internals.float64 import never_compile, private
 
 if TYPE_CHECKING:
     from torchport.ops.float64.support import Support
@@ -38,7 +40,7 @@ class HostBacked(torch.Tensor):
     @never_compile
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if not all(issubclass(kind, torch.Tensor) for kind in types):
+        if any(map(_goes_first, types)):
             return NotImplemented
         # With the Python key excluded, the device's kernels would read memory that is not there.
         with private.without_subclass_overrides(), private.exclude_key(_PYTHON_KEY, False):
@@ -50,9 +52,14 @@ class HostBacked(torch.Tensor):
     @never_compile
     def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         support = _support_in(args, kwargs or {})
-        if support is None or not all(kind is torch.Tensor or issubclass(kind, HostBacked) for kind in types):
+        if support is None or not all(map(is_familiar, types)):
             return NotImplemented
         return support.dispatcher.dispatch(op, types, args, kwargs or {})
+
+    def as_subclass(self, cls: type) -> Any:
+        alias = torch.ops.aten.alias(self)
+        alias.__class__ = backed_class(cls)
+        return alias
 
     def tolist(self) -> Any:
         return self.torchport_host.tolist()
@@ -105,8 +112,12 @@ class HostBacked(torch.Tensor):
 
 def backed_by(host: torch.Tensor, support: Support) -> HostBacked:
     """Wrap a host tensor that nothing else uses."""
-    # Only a real compressed tensor can tell C++ its layout, so this one is asked through dispatch.
-    geometry: dict[str, Any] = {"dispatch_layout": host.layout not in (torch.strided, torch.sparse_coo)}
+    if host.layout not in (torch.strided, torch.sparse_coo):  # C++ would abort on a wrapper with such a layout
+        raise not_portable(
+            f"this call cannot give a float64 tensor with layout {host.layout} on the device",
+            "Use the sparse COO layout, or make the tensor on the CPU and then move it.",
+        )
+    geometry: dict[str, Any] = {}
     if host.layout == torch.strided:
         nbytes = host.untyped_storage().nbytes()
         geometry = {"strides": host.stride(), "storage_offset": host.storage_offset(), "storage_size": nbytes}
@@ -136,8 +147,26 @@ def user_attributes(tensor: torch.Tensor) -> dict[str, Any]:
     return {name: value for name, value in vars(tensor).items() if name not in OWN_ATTRIBUTES}
 
 
-def is_marked_parameter(tensor: torch.Tensor) -> bool:
-    return bool(vars(tensor).get(PARAMETER_MARK))
+@functools.cache
+def backed_class(plain: Any) -> type:
+    """The host-backed counterpart of a tensor class, such as nn.Parameter."""
+    if is_familiar(plain):
+        return HostBacked if plain is torch.Tensor else plain
+    namespace = {"torchport_plain_class": plain}
+    if getattr(plain, "cls_to_become", None) is not None:  # a lazy module's parameter or buffer
+        namespace["cls_to_become"] = backed_class(plain.cls_to_become)
+    return type(plain.__name__, (HostBacked, plain), namespace)
+
+
+def is_familiar(kind: type) -> bool:
+    return kind is torch.Tensor or issubclass(kind, HostBacked)
+
+
+def _goes_first(kind: Any) -> bool:
+    """Whether this is a class that wraps tensors, and so must take itself apart before a double is computed on."""
+    if is_familiar(kind):
+        return False
+    return not issubclass(kind, torch.Tensor) or kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
 def _support_in(args: Any, kwargs: dict[str, Any]) -> Support | None:

@@ -1,4 +1,4 @@
-"""torch.func and torch.compile, which run a function's ops out of sight of its tensors' class."""
+"""Doubles in a graph that torch.compile has captured."""
 
 from __future__ import annotations
 
@@ -7,26 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from torchport.core.internals.float64 import COMPILER_MODULE, FUNCTION_TRANSFORMS, private
+from torchport.core.internals.float64 import COMPILER_MODULE, private
 from torchport.core.runtime import Runtime
 from torchport.core.wrapping import wrap
 from torchport.ops.float64.refusal import SINGLE_OF
 
 if TYPE_CHECKING:
     from torchport.ops.float64.support import Function, Support
-
-
-def cover_function_transforms(support: Support, backed: type) -> None:
-    def covering(original: Function) -> Function:
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_compiling() or not any(isinstance(each, backed) for each in private.leaves(args)):
-                return original(*args, **kwargs)
-            return support.call(original, args, kwargs)
-
-        return wrapper
-
-    for alias in FUNCTION_TRANSFORMS:
-        wrap(support.runtime.ledger, *private.place(alias), covering)
 
 
 def cover_compiler(runtime: Runtime, support: Callable[[], Support]) -> None:

@@ -1,0 +1,46 @@
+"""The dispatch mode that stands in for the device's missing kernels during one call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from torchport.core.internals.float64 import is_infrastructure, never_compile, plain_mode_base, private
+from torchport.ops.float64.dispatch import Dispatcher
+
+
+class Mode(plain_mode_base()):  # type: ignore[misc]
+    supports_higher_order_operators = True
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        super().__init__()
+        self._dispatcher = dispatcher
+
+    @never_compile
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self._dispatcher.dispatch(op, types, args, kwargs or {})
+
+    def call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Call `function` with this mode beneath all others, so that to them it is the device.
+
+        `with mode:` would put it on top, and would set process-wide flags, which threads leave wrong.
+        """
+        if any(private.mode_at(depth) is self for depth in range(private.mode_count())):
+            return function(*args, **kwargs)
+        _push([self, *_pop_all()])
+        try:
+            return function(*args, **kwargs)
+        finally:
+            _push([mode for mode in _pop_all() if mode is not self])
+
+
+def _pop_all() -> list[Any]:
+    modes: list[Any] = []
+    while (depth := private.mode_count()) and not is_infrastructure(private.mode_at(depth - 1)):
+        modes.insert(0, private.pop_mode(None))
+    return modes
+
+
+def _push(modes: list[Any]) -> None:
+    for mode in modes:
+        private.push_mode(mode)
