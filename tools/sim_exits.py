@@ -1,32 +1,39 @@
-"""Count the clean exits of a simulated process that ends right after `backward()`.
+"""Count the clean exits of simulated processes that end right after `backward()`.
 
-python tools/sim_exits.py [RUNS]
+    torchport sim python tools/sim_exits.py [RUNS]
+
+Each is forked once torch is imported, which saves most of the time, and shuts Python down in the ordinary way.
 """
 
-import subprocess
+import os
 import sys
+import tempfile
 
-# The hook and the saved context give autograd's device thread Python objects to drop while Python shuts down.
-PROGRAM = """
 import torch
-layer = torch.nn.Linear(8, 8, device="mps")
-output = layer(torch.ones(8, device="mps"))
-output.register_hook(lambda grad: grad)
-output.sum().backward()
-"""
+
+
+def train_and_exit(log):
+    os.dup2(log.fileno(), 1)
+    os.dup2(log.fileno(), 2)
+    output = torch.nn.Linear(8, 8, device="mps")(torch.ones(8, device="mps"))
+    output.register_hook(lambda grad: grad)  # a Python object for autograd's device thread to drop
+    output.sum().backward()
+    sys.exit()
 
 
 def main():
-    runs = int(sys.argv[1]) if sys.argv[1:] else 200
-    command = [sys.executable, "-m", "torchport", "sim", sys.executable, "-c", PROGRAM]
-    subprocess.run(command, check=True)  # may compile
-    clean = 0
+    runs, clean = int(sys.argv[1]) if sys.argv[1:] else 200, 0
     for _ in range(runs):
-        result = subprocess.run(command, capture_output=True, text=True, timeout=300)
-        if (result.returncode, result.stdout, result.stderr) == (0, "", ""):
-            clean += 1
+        with tempfile.TemporaryFile() as log:
+            if (child := os.fork()) == 0:
+                train_and_exit(log)
+            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+            log.seek(0)
+            output = log.read().decode()
+        if status or output:
+            print(f"status {status}: {output}", flush=True)
         else:
-            print(f"status {result.returncode}: {result.stdout}{result.stderr}", flush=True)
+            clean += 1
     print(f"{clean} of {runs} exits were clean and silent")
     return clean != runs
 

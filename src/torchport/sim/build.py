@@ -57,7 +57,11 @@ def ensure_built() -> Build:
         if build := _finished(library):
             return build
         with open(folder / "lock", "a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                say("waiting for another process to compile the simulated Mac ...")
+                fcntl.flock(lock, fcntl.LOCK_EX)
             return _finished(library) or _build(library)
     except OSError as error:
         raise UsageError(
@@ -70,7 +74,7 @@ def _fingerprint() -> str:
     binary = TORCH_FOLDER / "lib" / "libtorch_cpu.so"
     size = binary.stat().st_size if binary.exists() else 0
     digest = hashlib.sha256(repr((torch.__version__, torch.version.git_version, size, os.uname().machine)).encode())
-    for source in sorted(SOURCES.iterdir()):
+    for source in [*sorted(SOURCES.glob("*.h")), SOURCES / "sim.cpp", Path(tables.__file__)]:
         digest.update(source.read_bytes())
     return digest.hexdigest()[:20]
 

@@ -76,8 +76,9 @@ SIM_EXPORT const char* sim_detour(const char* name, const char* overload) {
     c10::WarningUtils::WarnAlways always(true);
     const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(name, overload);
     const auto original = op.getComputedKernelForDispatchKey(c10::DispatchKey::CPU);
-    // vmap has a registration of its own for the same composite.
-    for (auto key : {c10::DispatchKey::CompositeImplicitAutograd, c10::DispatchKey::FuncTorchBatchedDecomposition})
+    // vmap has registrations of its own for the same composite.
+    using Key = c10::DispatchKey;
+    for (Key key : {Key::CompositeImplicitAutograd, Key::FuncTorchBatchedDecomposition, Key::FuncTorchVmapMode})
       if (op.hasKernelForDispatchKey(key))
         new_library(name, key)->impl(c10::toString(op.operator_name()).c_str(),
                                      torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Detour>(original)));
