@@ -126,6 +126,8 @@ PROGRAMS = {
         F.multilabel_margin_loss(x(256, 1000), labels()),
     ],
     "1M of 4M": lambda: x(4 * MILLION).take(ints(4 * MILLION, MILLION)),
+    "8192 rows of 50000x256": lambda: F.embedding(ints(50_000, 8192), torch.randn(50_000, 256), max_norm=1.0),
+    "1M of 4M, written": lambda: torch.randn(4 * MILLION).put_(torch.arange(MILLION) * 3, torch.randn(MILLION)),
     "1M in 100k": lambda: torch.isin(ints(MILLION, MILLION), ints(MILLION, 100_000)),
     "1024x1024": lambda: ints(20, 1024, 1024).mode(),
     "1M": lambda: [

@@ -134,7 +134,7 @@ class Comparison:
             if torch.is_tensor(wanted):
                 form = (got.shape, got.dtype, got.layout)
                 assert form == (wanted.shape, wanted.dtype, wanted.layout), f"{form} is not the CPU's"
-                got, wanted = got.detach().cpu().to_dense(), wanted.detach().to_dense()
+                got, wanted = got.detach().cpu().to_dense(), wanted.detach().cpu().to_dense()
             elif not isinstance(wanted, int | float | complex):
                 assert got == wanted, f"{got!r} is not {wanted!r}"
                 continue

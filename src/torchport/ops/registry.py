@@ -43,10 +43,12 @@ class Kernels:
         present = torch.library.get_kernel(name, key).call_boxed
         if private.takes_numbers_as_tensors(name.partition("::")[2].partition(".")[0]):
             present = _taking_numbers(name, present)
-        kernel = make(present)
+        self.replace(name, key, make(present), with_keyset=True)
+
+    def replace(self, name: str, key: str, kernel: Callable[..., Any], *, with_keyset: bool = False) -> None:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            self.add(name, key, kernel, with_keyset=True)
+            self.add(name, key, kernel, with_keyset=with_keyset)
 
     def close(self) -> None:
         while self._libraries:

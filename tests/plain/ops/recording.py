@@ -51,7 +51,9 @@ def outcome(run, op, args, kwargs):
     if signature.name == "aten::mode":  # any place that holds the value is right
         dim = args[1] if len(args) > 1 else -1
         places = result[1] if result[1].dim() == args[0].dim() else result[1].unsqueeze(dim)
-        result = result[0], args[0].gather(dim, places)
+        found = args[0].gather(dim, places)
+        # Between values that are equally common the CPU takes the smallest, and CUDA any.
+        result = (args[0] == found).sum(dim), found.squeeze() == result[0].squeeze(), found if found.is_cpu else None
     written = [name for name in signature.written if name != "noise"]  # rrelu's is uninitialised in eval mode
     return result, [signature.bind(args, kwargs).get(name) for name in written]
 

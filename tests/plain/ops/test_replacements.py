@@ -146,6 +146,7 @@ PROGRAMS = {
         torch.randn(3, 4).T.put_(torch.tensor([1, -1]), torch.randn(2)),
         ints(9, 5).put_(torch.tensor([1, 1, 4]), ints(9, 3), accumulate=True),
     ],
+    "embedding renorm": lambda: F.embedding(ints(9, 4, 3), torch.randn(9, 5), max_norm=2.0),
     "isin": lambda: [
         torch.isin(ints(50, 4, 9), ints(50, 30)),
         torch.isin(ints(4, 9) + 2**40, ints(2, 3) + 2**40, invert=True),
@@ -232,7 +233,7 @@ def test_replacement_equals_the_native_kernel(name, device, monkeypatch):
 
 
 def test_ctc_without_a_stable_logaddexp(monkeypatch):
-    monkeypatch.setattr(torch, "logaddexp", lambda a, b, out=None: torch.log(a.exp() + b.exp(), out=out))
+    monkeypatch.setattr(torch, "logaddexp", lambda a, b: torch.log(a.exp() + b.exp()))
     assert ctc._log_add_for(torch.ones(1)) is ctc.log_add_by_hand
     assert all(replacement_matches(*call) for call in calls_made_by(ctc_losses))
 
@@ -295,3 +296,13 @@ def test_wrong_arguments_are_left_to_the_kernel_that_refuses_them(op, args):
     assert find_replacement(op.name()) and run_replacement(op, args, {}) is NotImplemented
     with pytest.raises((RuntimeError, IndexError)):
         op(*args)
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3, 13, 47, 48])
+def test_ctc_for_every_way_that_blocks_divide_the_steps(steps):
+    def loss():
+        labels = ints(2, 3, steps) + 1
+        lengths = [steps // 2, 1, steps]
+        return F.ctc_loss(x(steps, 3, 3).log_softmax(2), labels, [steps] * 3, lengths, 0, "none", zero_infinity=True)
+
+    assert [replacement_matches(*call) for call in calls_made_by(loss)] == [True, True]

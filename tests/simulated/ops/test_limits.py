@@ -99,3 +99,22 @@ def test_complex_numbers_before_macos_14(runtime):
     assert_as_on_cpu(lambda x: torch.fft.irfft(torch.fft.rfft(x) * 2.5j), leaf(8))
     assert_as_on_cpu(lambda x: (x * 1e-8, x + 1), torch.full([2], 6e4, dtype=torch.float16), tolerance=0)
     assert torch.randn(3, dtype=torch.complex64, device="mps").abs().is_mps
+
+
+def test_norms_with_a_dtype(runtime):
+    assert_as_on_cpu(
+        lambda x: (x.norm(dtype=torch.float32), torch.norm(x, "nuc", dtype=torch.float32)),
+        leaf(3, 3, dtype=torch.float16),
+    )
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+def test_flex_attention_backward(runtime):
+    from torch.nn.attention.flex_attention import flex_attention
+
+    def attend(query, key, value):
+        if query.is_cpu:  # which has no backward either
+            return F.scaled_dot_product_attention(query, key, value, is_causal=True)
+        return flex_attention(query, key, value, lambda score, b, h, i, j: torch.where(i >= j, score, -torch.inf))
+
+    assert_as_on_cpu(attend, *(leaf(1, 2, 8, 16) for _ in range(3)))

@@ -156,3 +156,11 @@ def test_an_extension_that_is_loaded_later(runtime, monkeypatch):
     monkeypatch.setattr(torch.ops, "loaded_libraries", set())
     torch.ops.load_library(torch._C.__file__)
     assert_as_on_cpu(torch.ops.late_extension.twice, torch.randn(3))
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_devices_own_fallbacks_are_counted_or_avoided(round_trips):
+    assert_as_on_cpu(lambda table, words: table(words), torch.nn.Embedding(5, 3, max_norm=1.0), LABELS.abs())
+    assert_as_on_cpu(lambda x: torch.linalg.svd(x).S, leaf(3, 3))
+    assert_as_on_cpu(torch.inference_mode()(lambda x: torch.linalg.svd(x).S), torch.randn(3, 3))
+    assert round_trips() == ["aten::_linalg_svd"]

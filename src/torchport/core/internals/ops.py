@@ -15,6 +15,7 @@ private = Internals(
     without_autocast="torch._C:_DisableAutocast",
     without_overrides="torch._C:DisableTorchFunctionSubclass",
     make_wrapper_subclass="torch:Tensor._make_wrapper_subclass",
+    validate_flex_device="torch.nn.attention.flex_attention:_validate_device",
     destroy_library="torch.library:Library._destroy",
     decompositions="torch._decomp:decomposition_table",
 )

@@ -1,10 +1,9 @@
-"""Connectionist temporal classification (Graves et al., 2006), three kernel launches a time step."""
+"""Connectionist temporal classification (Graves et al., 2006)."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,6 +13,7 @@ from torchport.ops.replacements.table import replaces, require, require_floats, 
 
 Lengths = Sequence[int] | Tensor
 NEVER = -math.inf
+LONGEST_BLOCK = 12  # time steps; a longer one saves launches but costs arithmetic in proportion
 
 
 class Lattice:
@@ -44,7 +44,6 @@ class Lattice:
         self.is_over = self.step >= self.steps
         self.is_outside = self.is_over | (self.state >= self.states)
         self.emissions = log_probs.gather(2, self.labels.expand(most_steps, -1, -1)).masked_fill(self.is_outside, NEVER)
-        require((self.emissions < math.inf).all())  # in `_path_sums`, one sample's NaN would reach the next
 
     def forward_sums(self) -> Tensor:
         return _path_sums(self.emissions, self.labels)
@@ -63,36 +62,47 @@ class Lattice:
 def _path_sums(emissions: Tensor, labels: Tensor) -> Tensor:
     """The log probability of all the paths that lead to each state at each step.
 
-    The samples lie end to end, two dead states apart, so that moving on by a state is a shift of one flat vector.
-    Each step stores its sums twice: as they are, and for the states from which a path may jump over the next blank.
+    One step at a time would spend its time launching kernels. So the steps are cut into blocks, and all blocks are
+    crossed at once to find what each does to its start; the starts are chained; and the blocks are crossed again.
     """
     steps, batch, states = emissions.shape
-    may_jump = labels.roll(-2, 1) != labels
-    both = torch.stack([emissions, emissions.masked_fill(~may_jump, NEVER)], 1)
-    both = pad(both, (2, 0), value=NEVER).flatten(2)
-    width = both.shape[2]
-    table = emissions.new_full((steps, 2 + 2 * width), NEVER)
-    sums = table[:, 2:].unflatten(1, (2, width))
-    sums[0] = both[0].masked_fill(torch.arange(width, device=table.device) % (states + 2) > 3, NEVER)
-    log_add, scratch, total = _log_add_for(emissions), emissions.new_empty(width), emissions.new_empty(width)
-    moves = [table[:-1, start : start + width] for start in (2, 1, width)]
-    for stay, advance, jump, emitted, result in zip(*map(torch.unbind, (*moves, both[1:], sums[1:])), strict=True):
-        log_add(log_add(stay, advance, out=scratch), jump, out=total)
-        torch.add(total, emitted, out=result)
-    return sums[:, 0].unflatten(1, (batch, states + 2))[:, :, 2:]
+    log_add, state = _log_add_for(emissions), torch.arange(states, device=labels.device)
+    jump_cost = torch.zeros_like(emissions[0]).masked_fill(labels.roll(2, 1) == labels, NEVER)
+
+    def advance(sums: Tensor, emitted: Tensor) -> Tensor:
+        behind = pad(sums, (2, 0), value=NEVER)
+        return log_add(log_add(sums, behind[..., 1:-1]), behind[..., :-2] + jump_cost).add_(emitted)
+
+    length = min(LONGEST_BLOCK, math.isqrt(steps // 3) + 1)
+    blocks = pad(emissions, (0, 0, 0, 0, 0, -steps % length), value=NEVER).view(-1, length, batch, states)
+    starts = [torch.zeros_like(jump_cost).masked_fill(state > 0, NEVER)]
+    if len(blocks) > 1:
+        # Paths from states this far apart cannot meet within a block, so one pass follows a whole comb of them.
+        spacing = min(2 * length + 1, states)
+        distance = (state + spacing - torch.arange(spacing, device=state.device)[:, None]) % spacing
+        effects = emissions.new_zeros(len(blocks) - 1, spacing, batch, states).masked_fill(distance[:, None] > 0, NEVER)
+        for emitted in blocks[:-1].unbind(1):
+            effects = advance(effects, emitted[:, None])
+        origins = (state - distance).clamp(min=0)[:, None].expand(effects.shape[1:])
+        for effect in effects.unbind():
+            starts.append(starts[-1].expand(origins.shape).gather(2, origins).add_(effect).logsumexp(0))
+    sums = [torch.stack(starts)]
+    for emitted in blocks.unbind(1):
+        sums.append(advance(sums[-1], emitted))
+    return torch.stack(sums[1:], 1).flatten(0, 1)[:steps]
 
 
-def _log_add_for(like: Tensor) -> Callable[..., Any]:
+def _log_add_for(like: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
     """Some releases compute `logaddexp` on mps as log(exp(a) + exp(b)), which underflows on any real utterance."""
     probe = torch.tensor([-1000.0, NEVER], dtype=like.dtype, device=like.device)
     small, never = torch.logaddexp(probe, probe).tolist()
     return torch.logaddexp if math.isfinite(small) and never == NEVER else log_add_by_hand
 
 
-def log_add_by_hand(a: Tensor, b: Tensor, out: Tensor) -> Tensor:
+def log_add_by_hand(a: Tensor, b: Tensor) -> Tensor:
     larger = torch.maximum(a, b)
     gap = (torch.minimum(a, b) - larger).masked_fill(larger == NEVER, NEVER)
-    return torch.add(larger, gap.exp().log1p(), out=out)
+    return larger + gap.exp().log1p()
 
 
 @replaces("_ctc_loss")

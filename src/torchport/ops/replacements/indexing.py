@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from torchport.ops.replacements.table import replaces, require, require_within
+from torchport.ops.replacements.table import replaces, require, require_within, widened
 
 
 def _flat_positions(self: Tensor, index: Tensor) -> Tensor:
@@ -26,6 +26,17 @@ def put_(self: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) 
     target = self.contiguous()
     target.view(-1).index_put_((_flat_positions(self, index),), source.reshape(-1), accumulate)
     return target
+
+
+@replaces("embedding_renorm_")
+def embedding_renorm_(self: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
+    require(self.dim() == 2, self.is_floating_point(), indices.dtype in (torch.int32, torch.int64))
+    require_within(indices, 0, len(self) - 1)
+    places = indices.reshape(-1).long()
+    rows = widened(self.index_select(0, places))
+    norms = torch.linalg.vector_norm(rows, norm_type, dim=1, keepdim=True)
+    rows = torch.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
+    return self.index_put_((places,), rows.to(self.dtype))  # a repeated index writes the same row again
 
 
 @replaces("isin")
