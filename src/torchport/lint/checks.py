@@ -15,6 +15,7 @@ NEGATIVE_FLAG_NAME = re.compile(r"_*(?:no|disable|without)_?(?:cuda|gpu)", re.IG
 CUDA_WORD = re.compile(r"cuda|nccl|nvidia|rocm|triton|flash_att|nvml|\bhip\b", re.IGNORECASE)
 MPS_WORD = re.compile(r"(?<![a-z])mps(?![a-z])|(?<![A-Z])MPS")
 _GPU_WORD = re.compile("gpu", re.IGNORECASE)
+_QUESTIONS = {"startswith", "endswith", "isinstance", "hasattr", "getattr", "get", "any", "all", "len", "is_available"}
 _MOST_STEPS = 6  # from a variable to its definition
 
 
@@ -61,10 +62,14 @@ def checks_in(module: Module, test: Any, truth: bool, seen: tuple[str, ...] = ()
         return [Check(test, Kind.AVAILABLE)]
     if name.startswith("torch.") and CUDA_WORD.search(name):
         return [Check(test, Kind.SPECIAL)]
-    code = module.code(test)
-    if CUDA_WORD.search(code) or _GPU_WORD.search(last_name(getattr(test, "func", None))):
-        return [Check(test, Kind.OPAQUE)]
-    return []
+    called = last_name(getattr(test, "func", None))
+    subject = module.code(test) if isinstance(test, ast.Subscript) or called in _QUESTIONS else name or called
+    is_about_cuda = _mentions_cuda(subject) or _GPU_WORD.search(called)
+    return [Check(test, Kind.OPAQUE)] if is_about_cuda and called != "cuda" else []
+
+
+def _mentions_cuda(code: str) -> bool:
+    return bool(CUDA_WORD.search(code.replace(".cuda(", "(")))
 
 
 def _comparison(module: Module, test: ast.Compare, truth: bool, seen: tuple[str, ...]) -> list[Check]:
@@ -86,7 +91,7 @@ def _comparison(module: Module, test: ast.Compare, truth: bool, seen: tuple[str,
     code = module.code(test)
     if isinstance(right, ast.Tuple | ast.List | ast.Set) and re.search(r"cpu|mps", module.code(right), re.IGNORECASE):
         return []
-    return [Check(test, Kind.OPAQUE)] if CUDA_WORD.search(code) or re.search(r"gpu['\"]|_GPU\b", code) else []
+    return [Check(test, Kind.OPAQUE)] if _mentions_cuda(code) or re.search(r"gpu['\"]|_GPU\b", code) else []
 
 
 def _count(module: Module, test: ast.Compare, truth: bool, seen: tuple[str, ...]) -> list[Check]:
@@ -94,7 +99,7 @@ def _count(module: Module, test: ast.Compare, truth: bool, seen: tuple[str, ...]
     operator, bound = test.ops[0], getattr(test.comparators[0], "value", -1)
     if not (checks := checks_in(module, test.left, True, seen)) or not isinstance(bound, int):
         return []
-    above = isinstance(operator, ast.Gt | ast.GtE) or isinstance(operator, ast.NotEq if bound <= 0 else ast.Eq)
+    above = isinstance(operator, ast.Gt | ast.GtE | (ast.NotEq if bound <= 0 else ast.Eq))
     if above != truth:
         return []
     least = bound + isinstance(operator, ast.Gt | ast.LtE)

@@ -177,9 +177,8 @@ class Module:
             if isinstance(parent, ast.Lambda):
                 if own := [parameter for parameter, _ in parameters(parent) if parameter.arg == name]:
                     return own
-            elif isinstance(parent, ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp):
-                if own := [loop for loop in parent.generators if name in _bound_by(loop)]:  # type: ignore[assignment]
-                    return own
+            elif loops := [loop for loop in getattr(parent, "generators", ()) if name in _bound_by(loop)]:
+                return loops
         while True:
             at = self.scope(at)
             if (found := self._bindings_in(at).get(name)) or at is self.tree:

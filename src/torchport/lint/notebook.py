@@ -97,7 +97,8 @@ class Notebook(Source):
         strings, separator, position = [source], None, cell_start
         if isinstance(source[0], list):
             strings = list(self._members(source[1]))
-            separator = "," + self._raw[source[1] + 1 : strings[0][1]]
+            after_colon = " " * (self._raw[source[1] - 1] == " ")
+            separator = "," + (self._raw[source[1] + 1 : strings[0][1]] or after_colon)
         for text, start, end in strings:
             self._pieces.append(_Piece(position, start + 1, end - 1, cell, cell_start, separator))
             position += len(text)

@@ -11,13 +11,14 @@ from torchport.lint.source import Edit
 
 IMPORT_TORCH = "import torch\n"
 _HELPER_NAME = "_pick_device"
-# `device_count` asks NVML, so unlike `is_available` it neither starts CUDA before a fork nor fixes the visible GPUs.
 _HELPER = '''\
 def {name}(device=None):
 \t"""This machine's accelerator, else the CPU. A number is a device index; a named device is kept."""
 {import_torch}\tif device is not None and type(device) is not int:
 \t\treturn {torch}.device(device)
-\tif {torch}.accelerator.device_count() == 0:
+\t# device_count() does not start CUDA, so it is safe before a fork; torch.compile knows only is_available().
+\taccelerator = {torch}.accelerator
+\tif not (accelerator.is_available() if {torch}.compiler.is_compiling() else accelerator.device_count()):
 \t\treturn {torch}.device("cpu")
 \treturn {torch}.device({torch}.accelerator.current_accelerator().type, device)'''
 
@@ -140,12 +141,14 @@ class Rewrite:
         self.surround(statement, f"{test}\n{indent}{indent_unit(self.module)}", "")
 
     def remove(self, statement: ast.stmt) -> bool:
-        """Delete a one-line statement if that disturbs no comment and leaves no empty block."""
-        source, parent = self.module.source, self.module.parent(statement)
-        alone = source.line(statement.lineno).strip() == self.module.code(statement)
-        if not alone or statement not in parent.body[:-1]:
+        """Delete a statement if that disturbs no comment and leaves no empty block."""
+        starts, parent = self.module.source.line_starts, self.module.parent(statement)
+        if statement not in parent.body[:-1]:
             return False
-        self.replace_span(*source.line_starts[statement.lineno - 1 : statement.lineno + 1], "")  # type: ignore[call-arg]
+        start, end = starts[statement.lineno - 1], starts[last_line(statement)]
+        if self.module.text[start:end].strip() != self.module.code(statement) or "#" in self.module.text[start:end]:
+            return False
+        self.replace_span(start, end, "")
         return True
 
 

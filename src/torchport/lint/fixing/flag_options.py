@@ -8,7 +8,7 @@ from typing import Any
 
 from torchport.lint.checks import NEGATIVE_FLAG_NAME
 from torchport.lint.fixing.draft import Change, Draft
-from torchport.lint.fixing.flag_uses import FlagUses, device_choice, is_passed_on
+from torchport.lint.fixing.flag_uses import FlagUses, device_choice
 from torchport.lint.fixing.program import Program
 from torchport.lint.module import last_name, path_of
 from torchport.lint.rewrite import CannotFix, Rewrite
@@ -42,8 +42,7 @@ def option_changes(program: Program, draft: Draft, call: ast.Call) -> list[Chang
         module, given = rewrite.module, f"{path_of(read.value)}.device"
         if module.scope(read) not in (module.scope(node), module.tree):
             raise CannotFix(f"it reaches line {node.lineno} through a variable")
-        is_argument = node is read and is_passed_on(module, read, negative=negative)
-        return given if is_argument else device_choice(uses, rewrite.helper, given)
+        return given if isinstance(node, ast.Constant) else device_choice(uses, rewrite.helper, given)
 
     changes = [change for use in uses for change in use.changes(device_at, lambda _: False)]
     return [*changes, draft.rewrite(call, partial(_declare, call, negative))]

@@ -32,6 +32,7 @@ class ParameterConversion:
     def changes(self) -> list[Change]:
         module, flag = self.module, self.flag
         reads = [n for n in self.nodes if path_of(n) == flag.arg and module.definitions(n)[:1] == [flag]]
+        reads = self._until_reassigned(reads)
         self._refuse_the_untraceable(reads)
         attribute_reads = self._attribute_reads(reads)
         uses = FlagUses(self.program, self.draft, reads + attribute_reads, negative=self.negative)
@@ -43,10 +44,19 @@ class ParameterConversion:
             changes.append(draft.rewrite(call, partial(self._caller, draft, call)))
         return changes
 
+    def _until_reassigned(self, reads: list[Any]) -> list[Any]:
+        """After `use_cuda = use_cuda and ...`, the name is a local variable, which stays."""
+        _, *assignments = self.module.bindings(self.flag.arg, self.function.body[0])
+        if not assignments:
+            return reads
+        value = self.module.assigned(first := assignments[0])
+        narrows = isinstance(value, ast.BoolOp) and any(part in reads for part in value.values)
+        if len(assignments) > 1 or first not in self.function.body or not narrows:
+            raise CannotFix("the function assigns to it")
+        return [read for read in reads if isinstance(read.ctx, ast.Load) and read.lineno <= first.end_lineno]
+
     def _refuse_the_untraceable(self, reads: list[Any]) -> None:
         name = self.flag.arg
-        if len(self.module.bindings(name, self.function.body[0])) > 1:
-            raise CannotFix("the function assigns to it")
         if not reads:
             raise CannotFix("the function never reads it")
         decorators = map(self.module.code, self.function.decorator_list)
@@ -98,9 +108,9 @@ class ParameterConversion:
             raise CannotFix(f"it reaches {self.draft.where(node)} by a way that cannot be followed")
         (store, *others) = self.module.definitions(read)
         for draft, other in self.program.nodes_with([read.attr]):
-            if last_name(other) == read.attr and isinstance(other, ast.Attribute) and isinstance(other.ctx, ast.Store):
-                if not path_of(other).startswith("self.") or (others and draft is self.draft):
-                    raise CannotFix(f"`{path_of(read)}` is set in more than one place")
+            is_store = isinstance(other, ast.Attribute) and other.attr == read.attr and isinstance(other.ctx, ast.Store)
+            if is_store and (not path_of(other).startswith("self.") or (others and draft is self.draft)):
+                raise CannotFix(f"`{path_of(read)}` is set in more than one place")
         self._stores.add(store)
         return self._device_attribute
 

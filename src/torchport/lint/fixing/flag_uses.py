@@ -11,10 +11,10 @@ from torchport.lint.checks import Kind, checks_in
 from torchport.lint.fixing.draft import Change, Draft
 from torchport.lint.fixing.program import Program
 from torchport.lint.fixing.switches import consumer
-from torchport.lint.guards import guards_of
-from torchport.lint.module import Module, last_name, path_of
+from torchport.lint.guards import guards_of, sets_cpu
+from torchport.lint.module import last_name, path_of
 from torchport.lint.rewrite import CannotFix, Rewrite, helper_name
-from torchport.lint.values import is_constant, string, targets
+from torchport.lint.values import is_constant, is_cpu, string, targets
 
 
 class FlagUses:
@@ -29,8 +29,19 @@ class FlagUses:
             if self._deciding(hit.site.node) and all(check.kind in (Kind.FLAG, Kind.VARIABLE) for check in checks):
                 raise CannotFix(f"it guards {draft.where(hit.site.node)}, which needs CUDA")
         helper = helper_name(self.module)
-        calls = (node for node in self.module.nodes_with([helper]) if isinstance(node, ast.Call))
-        self.placements = [call for call in calls if path_of(call.func) == helper and self._deciding(call)]
+        self.placements = [
+            node
+            for node in self.module.nodes_with([helper, "None"])
+            if (path_of(getattr(node, "func", None)) == helper or self._is_passed_on(node)) and self._deciding(node)
+        ]
+
+    def _is_passed_on(self, node: ast.AST) -> bool:
+        """The `None` that `pass_as_device` wrote into a call of a converted function."""
+        choice = self.module.parent(node)
+        if not is_constant(node, None) or not isinstance(choice, ast.IfExp):
+            return False
+        call = self.module.enclosing(choice, ast.Call)
+        return "cpu" in (string(choice.body), string(choice.orelse)) and self.program.calls_itself(self.draft, call)
 
     def _deciding(self, node: ast.AST) -> list[Any]:
         """The reads of the flag that guard `node`."""
@@ -38,7 +49,8 @@ class FlagUses:
         return [check.node for check in checks if check.node in self.reads]
 
     def indexes(self) -> set[str]:
-        return {self.module.code(call.args[0]) if call.args else "" for call in self.placements}
+        calls = (node for node in self.placements if isinstance(node, ast.Call))
+        return {self.module.code(call.args[0]) if call.args else "" for call in calls}
 
     def changes(self, device_at: Callable[[Any, Any, Rewrite], str], keep: Callable[[Any], bool]) -> Iterator[Change]:
         """`device_at(node, read, rewrite)` spells the device; reads that `keep` accepts stay flags."""
@@ -50,26 +62,36 @@ class FlagUses:
             if not any(child in self._replaced for child, _ in self.module.lineage(read)):
                 yield self.draft.rewrite(read, partial(self._read, read, partial(device_at, read, read), keep(read)))
 
-    def _place(self, call: ast.Call, device_at: Callable[[Rewrite], str], rewrite: Rewrite) -> None:
+    def _place(self, call: ast.expr, device_at: Callable[[Rewrite], str], rewrite: Rewrite) -> None:
         module, node, text = self.module, call, device_at(rewrite)
         user = module.parent(call)
         names_a_type = module.callee(module.enclosing(call, ast.Call)).startswith(("torch.amp", "torch.autocast"))
         if (last_name(user) == "type" and not names_a_type) or last_name(getattr(user, "func", None)) == "str":
             node, text = user, f"str({text})"
-        choice = module.parent(node)
-        if isinstance(choice, ast.IfExp) and self._is_plain_choice(choice, node):
-            wrapper = module.parent(choice)
-            node = wrapper if module.callee(wrapper) == "torch.device" and len(wrapper.args) == 1 else choice
-            self._drop_if_unused(choice.test, rewrite)
+        choice, statement = module.parent(node), module.statement(node)
+        if isinstance(choice, ast.IfExp):
+            other = choice.orelse if choice.body is node else choice.body
+            if is_cpu(module, other) and self._asks_only_the_flag(choice.test, choice.body is node):
+                wrapper = module.parent(choice)
+                node = wrapper if module.callee(wrapper) == "torch.device" and len(wrapper.args) == 1 else choice
+                self._drop_if_unused(choice.test, rewrite)
+        is_same = module.parent(node) is statement and targets(statement) == [text]  # `device = device`
+        if choice is statement and self._is_plain_if(branch := module.parent(statement), statement):
+            node = statement = branch
+            text = f"{targets(choice)[0]} = {text}"
         self._replaced.add(node)
-        statement = module.parent(node)
-        if targets(statement) != [text] or not rewrite.remove(statement):  # not `device = device`
+        if not (is_same and rewrite.remove(statement)):
             rewrite.replace(node, text)
 
-    def _is_plain_choice(self, choice: ast.IfExp, placement: ast.AST) -> bool:
-        other = choice.orelse if choice.body is placement else choice.body
-        is_cpu = string(other) == "cpu" or self.module.code(other).replace("'", '"').endswith('.device("cpu")')
-        return is_cpu and self._asks_only_the_flag(choice.test, choice.body is placement)
+    def _is_plain_if(self, branch: Any, assignment: ast.stmt) -> bool:
+        """`if flag: name = ...`, `else: name = "cpu"`, and nothing else."""
+        if not isinstance(branch, ast.If) or branch.body != [assignment] or len(branch.orelse) != 1:
+            return False
+        code = self.module.code(branch)
+        self.module.own_nodes(branch.orelse[0])
+        is_plain = len(targets(assignment)) == 1 and code.startswith("if") and "#" not in code
+        falls_back = is_plain and sets_cpu(self.module, branch.orelse, targets(assignment))
+        return falls_back and self._asks_only_the_flag(branch.test, True)
 
     def _asks_only_the_flag(self, test: Any, truth: bool, depth: int = 2) -> bool:
         if isinstance(test, ast.UnaryOp):
@@ -93,9 +115,6 @@ class FlagUses:
 
     def _read(self, read: Any, device_at: Callable[[Rewrite], str], keep: bool, rewrite: Rewrite) -> None:
         module = self.module
-        if is_passed_on(module, read, negative=self.negative):
-            rewrite.replace(module.parent(read), device_at(rewrite))
-            return
         condition, user = consumer(module, read)
         call = module.parent(user) if isinstance(user, ast.keyword) else user
         if self.program.calls_itself(self.draft, call) and _takes_a_flag(self.program, call):
@@ -134,19 +153,9 @@ def pass_as_device(value: ast.expr, rewrite: Rewrite, *, negative: bool) -> None
         rewrite.surround(value, f"{on} if {'(' * loose}", f"{')' * loose} else {off}")
 
 
-def is_passed_on(module: Module, read: ast.AST, *, negative: bool) -> bool:
-    """Whether `pass_as_device` has wrapped this read."""
-    choice = module.parent(read)
-    if not isinstance(choice, ast.IfExp) or choice.test is not read:
-        return False
-    on, off = (choice.orelse, choice.body) if negative else (choice.body, choice.orelse)
-    return is_constant(on, None) and string(off) == "cpu"
-
-
 def device_choice(uses: list[FlagUses], helper: str, given: str) -> str:
     """An expression for the device that `given` (a name, or None) asks for, with the index that the code had."""
-    passed_on = (is_passed_on(use.module, read, negative=use.negative) for use in uses for read in use.reads)
-    if not any(use.placements for use in uses) and not any(passed_on):
+    if not any(use.placements for use in uses):
         raise CannotFix("no code was found that would use the device")
     indexes = {index for use in uses for index in use.indexes()}
     if indexes - {""} and indexes != {"0"}:

@@ -18,7 +18,7 @@ from torchport.lint.guards import Guard, guards_of, knows_mps
 from torchport.lint.module import Module, last_name, parameters
 from torchport.lint.rewrite import CannotFix, Rewrite, binds_tightly
 from torchport.lint.rules.cuda_flag import WORDS
-from torchport.lint.values import destination, method, option_name, targets
+from torchport.lint.values import destination, is_constant, method, option_name, targets
 from torchport.lint.widen import widen
 
 _PLACEMENTS = ("TP001", "TP006")
@@ -129,11 +129,12 @@ def _may_need_cuda(module: Module, node: Any) -> bool:
 
 def consumer(module: Module, node: Any) -> tuple[Any, Any]:
     """The whole condition that `node` is part of, and what uses it."""
-    while isinstance(parent := module.parent(node), ast.BoolOp | ast.UnaryOp) or (
-        isinstance(parent, ast.Call) and last_name(parent.func) == "bool"
-    ):
-        node = parent
-    return node, parent
+    for child, parent in module.lineage(node):
+        is_cast = isinstance(parent, ast.Call) and last_name(parent.func) == "bool"
+        is_spelled_out = isinstance(parent, ast.IfExp) and is_constant(parent.body, True, False)
+        if not (isinstance(parent, ast.BoolOp | ast.UnaryOp | ast.Compare) or is_cast or is_spelled_out):
+            return child, parent
+    return node, None
 
 
 def _sets_a_flag(program: Program, draft: Draft, node: Any) -> bool:
@@ -170,7 +171,7 @@ def _names_of_widened(checks: dict[Draft, dict[Check, None]]) -> set[str]:
     for draft, found in checks.items():
         for check in found:
             if check.kind in _ASKS_THE_MACHINE:
-                names.update(name.rpartition(".")[2] for name in targets(draft.module.statement(check.node)))
+                names.update(name.rpartition(".")[2] for name in targets(consumer(draft.module, check.node)[1]))
             if check.kind is Kind.VARIABLE:
                 sources = checks_in(draft.module, check.node, True)
                 names.update(last_name(check.node) for source in sources if source.kind in _ASKS_THE_MACHINE)
@@ -203,9 +204,8 @@ def _other_uses(
             continue
         around = checks_in(module, condition, True) + checks_in(module, condition, False)
         around += [check for guard in guards_of(module, node) for check in guard.checks]
-        if not any(c.kind in (Kind.AVAILABLE, Kind.SPECIAL) and c.node not in kept and c not in own for c in around):
-            if not any(c.kind is Kind.AVAILABLE and c.node not in kept for c in own):
-                yield _or_say_where(draft, node, partial(_narrow, node))
+        if not any(check.kind in (Kind.AVAILABLE, Kind.SPECIAL) and check.node not in kept for check in around):
+            yield _or_say_where(draft, node, partial(_narrow, node))
 
 
 def _is_only_shown(module: Module, node: ast.AST) -> bool:

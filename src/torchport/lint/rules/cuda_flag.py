@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from torchport.lint.checks import FLAG_NAME, MPS_WORD, NEGATIVE_FLAG_NAME
+from torchport.lint.checks import FLAG_NAME, MPS_WORD, NEGATIVE_FLAG_NAME, Kind, checks_in
+from torchport.lint.guards import knows_mps
 from torchport.lint.module import Function, Module, last_name, parameters
 from torchport.lint.rule import Site, rule
 from torchport.lint.values import argument, is_constant, option_name, string, targets
@@ -13,18 +14,39 @@ from torchport.lint.values import argument, is_constant, option_name, string, ta
 WORDS = ("cuda", "CUDA", "gpu", "GPU")
 
 
-@rule("TP003", "cuda-flag", WORDS, ast.arg | ast.Call | ast.Assign | ast.AnnAssign)
+@rule("TP003", "cuda-flag", WORDS, ast.arg | ast.Call | ast.Assign | ast.AnnAssign | ast.If | ast.IfExp)
 def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
     """A flag such as `with_cuda` stands where a device should."""
-    if isinstance(node, ast.arg):
-        name = node.arg if is_flag_parameter(module, node) else ""
-    elif isinstance(node, ast.Call):
-        name = option_name(node) if is_flag_option(module, node) else ""
+    if isinstance(node, ast.If | ast.IfExp):
+        node = _undeclared_flag(module, node)
+        name = last_name(getattr(node, "left", node))
     else:
-        is_setting = is_constant(node.value, True, False) and isinstance(module.parent(node), ast.Module | ast.ClassDef)
-        name = next((name for name in targets(node) if is_setting and re.fullmatch("(?i)(use|with)_cuda", name)), "")
+        name = _declared_flag(module, node)
     if name:
         yield Site(node, f"The flag `{name}` can mean CUDA or the CPU, but no other device. Take a `device` instead.")
+
+
+def _declared_flag(module: Module, node: Any) -> str:
+    if isinstance(node, ast.arg):
+        return node.arg if is_flag_parameter(module, node) else ""
+    if isinstance(node, ast.Call):
+        return option_name(node) if is_flag_option(module, node) else ""
+    if not (names := targets(node)) or not isinstance(module.parent(node), ast.Module | ast.ClassDef):
+        return ""
+    return names[0] if is_constant(node.value, True, False) and re.fullmatch("(?i)(use|with)_cuda", names[0]) else ""
+
+
+def _undeclared_flag(module: Module, branch: Any) -> Any:
+    """A flag from elsewhere is reported where it guards a `.cuda()`, since that call is no finding."""
+    checks = checks_in(module, branch.test, True)
+    if not checks or any(check.kind not in (Kind.FLAG, Kind.VARIABLE) for check in checks):
+        return None
+    body = branch.body if isinstance(branch, ast.If) else [branch.body]
+    if not any(".cuda(" in module.code(part) for part in body) or knows_mps(module, branch):
+        return None
+    if "declares a flag" not in module.memo:
+        module.memo["declares a flag"] = any(_declared_flag(module, node) for node in module.nodes_with(WORDS))
+    return None if module.memo["declares a flag"] else checks[0].node
 
 
 def _is_flag_name(module: Module, name: str) -> bool:

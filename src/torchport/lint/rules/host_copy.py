@@ -1,12 +1,13 @@
 """`if x.is_cuda: x = x.cpu()` passes an mps tensor on, and `.numpy()` then raises."""
 
 import ast
+import re
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from torchport.lint.checks import Kind
-from torchport.lint.guards import guards_of, knows_mps
+from torchport.lint.checks import Kind, checks_in
+from torchport.lint.guards import block_of, knows_mps, leaves
 from torchport.lint.module import Module
 from torchport.lint.rewrite import CannotFix, Rewrite
 from torchport.lint.rule import Site, rule
@@ -14,23 +15,51 @@ from torchport.lint.values import destination, is_cpu, method
 from torchport.lint.widen import tensor_of, widen
 
 
-@rule("TP004", "is-cuda-before-cpu", ("is_cuda", 'cuda"', "cuda'"), ast.If | ast.IfExp)
+@rule("TP004", "is-cuda-before-cpu", ("is_cuda", 'cuda"', "cuda'"), ast.If | ast.IfExp | ast.Assert)
 def check(module: Module, branch: Any, _config: object) -> Iterator[Site]:
     """Only CUDA tensors are copied to the CPU."""
-    for node in module.walk(branch):
-        is_copy = method(node) == "cpu" or (method(node) == "to" and is_cpu(module, destination(module, node)))
-        if not is_copy or not (guards := guards_of(module, node)) or guards[0].owner is not branch:
-            continue
-        for asked in guards[0].checks:
+    for truth in (True, False):
+        for asked in checks_in(module, branch.test, truth):
             tensor = tensor_of(asked) if asked.kind in (Kind.TENSOR, Kind.NAME) else None
-            if tensor is not None and module.code(tensor) in module.code(node) and not knows_mps(module, branch):
-                message = "Only CUDA tensors are copied to the CPU here, so an mps tensor stays behind. Call `.cpu()`"
-                fix = partial(_fix, asked, guards[0].region)
-                yield Site(asked.node, message + " on every tensor: it is free for one that is there already.", fix)
-                return
+            if tensor is None or knows_mps(module, branch):
+                continue
+            on_cuda, elsewhere = _side(module, branch, truth), _side(module, branch, not truth)
+            calls = [
+                [node for part in side for node in module.walk(part) if method(node)] for side in (on_cuda, elsewhere)
+            ]
+            copied, exported = ([call for call in side if _is_of(module, call, tensor)] for side in calls)
+            if any(_is_copy(module, call) for call in copied) or any(
+                _is_bare_export(module, call) for call in exported
+            ):
+                message = "This takes every tensor that is not on CUDA to be on the CPU, but one on mps is not."
+                yield Site(asked.node, f"{message} Call `.cpu()` on them all.", partial(_fix, asked, on_cuda))
+
+
+def _side(module: Module, branch: Any, truth: bool) -> list[Any]:
+    """What runs only if the test comes out as `truth`."""
+    if isinstance(branch, ast.IfExp):
+        return [branch.body if truth else branch.orelse]
+    block = block_of(module.parent(branch), branch)
+    rest = block[block.index(branch) + 1 :]
+    if isinstance(branch, ast.Assert):
+        return rest if truth else []
+    own, other = (branch.body, branch.orelse) if truth else (branch.orelse, branch.body)
+    return own + rest * leaves(other)
+
+
+def _is_of(module: Module, call: ast.Call, tensor: ast.expr) -> bool:
+    return bool(re.match(re.escape(module.code(tensor)) + r"\b", module.code(call)))
+
+
+def _is_copy(module: Module, call: ast.Call) -> bool:
+    return method(call) == "cpu" or (method(call) == "to" and is_cpu(module, destination(module, call)))
+
+
+def _is_bare_export(module: Module, call: ast.Call) -> bool:
+    return method(call) == "numpy" and not call.keywords and "cpu" not in module.code(call)
 
 
 def _fix(asked: Any, region: list[Any], rewrite: Rewrite) -> None:
-    if any("cuda" in rewrite.module.code(part).lower() for part in region):
+    if any(re.search(r"(?i)(?<!is_)cuda", rewrite.module.code(part)) for part in region):
         raise CannotFix("the branch holds other code for CUDA")
     widen(rewrite, asked)

@@ -67,7 +67,7 @@ def use_of(module: Module, node: Any) -> str:
 
 
 def _is_compared(module: Module, node: ast.AST) -> bool:
-    while isinstance(node := module.parent(node), ast.Tuple | ast.List | ast.Set):
+    while isinstance(node := module.parent(node), ast.Tuple | ast.List | ast.Set | ast.Attribute):
         pass
     return isinstance(node, ast.Compare)
 
@@ -125,7 +125,8 @@ def _fix_name(node: Any, use: str, rewrite: Rewrite) -> None:
             raise CannotFix("its arguments are unpacked")
         if (given := argument(call, 1, "index")) is not None:
             _first_gpu_only(getattr(given, "value", None))
-            index = module.code(given)
+            if "cuda" in (index := module.code(given)):
+                raise CannotFix("its index comes from CUDA")
         rewrite.replace(call, rewrite.device(index))
     elif use == "device" and not (is_torch_device and argument(call, 1, "index")):
         rewrite.replace(node, rewrite.device(index))

@@ -1,0 +1,175 @@
+import pathlib
+import re
+
+import pytest
+from plain.lint.helpers import codes
+
+from torchport.lint.rules import RULES
+
+FOUND = {
+    "TP001": [
+        "x = x.cuda()",
+        "x.to('cuda:1')",
+        "torch.zeros(1, device=f'cuda:{i}')",
+        "device = 'cuda:%d' % i",
+        "def f(device='cuda'): pass",
+        "from torch import device as D\nD('cuda', 0)",
+        "parser.add_argument('--device', default='cuda')",
+        "torch.ones(1, device=torch.cuda.current_device())",
+        "torch.load(p, map_location='cuda')",
+        "def to_cuda(batch):\n    return batch.cuda()",
+        "if torch.cuda.is_available():\n    pass\nelse:\n    x.cuda()",
+        "if not torch.cuda.is_available():\n    x.cuda()",
+        "mask = make(device)\nif ready(x, 'cuda'):\n    x.cuda()",
+        "if torch.cuda.is_available() or verbose:\n    x.cuda()",
+        "if device.type in ('cuda', 'cpu'):\n    x.cuda()",
+        "def f():\n    if not torch.cuda.is_available():\n        print('slow')\n    x.cuda()",
+        "def f():\n    if torch.cuda.is_available():\n        return\n    x.cuda()",
+        "try:\n    x.cuda()\nexcept KeyError:\n    pass",
+        "x.cuda()  # noqa: E501",
+        "x.cuda(), '# noqa'",
+    ],
+    "TP002": [
+        "device = torch.device('cuda' if torch.cuda.is_available() else 'cpu')",
+        "device = 'cpu' if not torch.cuda.is_available() else 'cuda:0'",
+        "if torch.cuda.is_available():\n    device = 'cuda'\nelse:\n    device = 'cpu'",
+        "device = 'cpu'\nif torch.cuda.device_count() > 0:\n    device = 'cuda'",
+        "device = 'cuda'\nif not torch.cuda.is_available():\n    device = 'cpu'",
+        "def get_device():\n    if torch.cuda.is_available():\n        return 'cuda'\n    return 'cpu'",
+        "ok = torch.cuda.is_available()\nx.to(torch.device('cuda') if ok else torch.device('cpu'))",
+        "Tensor = torch.cuda.FloatTensor if torch.cuda.is_available() else torch.FloatTensor",
+    ],
+    "TP003": [
+        "def f(x, with_cuda=True):\n    if with_cuda:\n        x.cuda()",
+        "parser.add_argument('--no-cuda', action='store_true')",
+        "USE_CUDA = True",
+        "if config.use_gpu:\n    x.cuda()",
+        "def f(gpu=-1):\n    if gpu >= 0:\n        x.cuda()",
+    ],
+    "TP004": [
+        "def f(x):\n    if not x.is_cuda:\n        return x\n    return x.cpu()",
+        "assert not x.is_cuda\nx.numpy()",
+        "if x.is_cuda:\n    x = x.cpu()\nx.numpy()",
+        "a = x.cpu().numpy() if x.is_cuda else x.numpy()",
+        "if x.device.type == 'cuda':\n    x = x.to('cpu')",
+    ],
+    "TP005": [
+        "device = 'mps'\nprint(device.type)",
+        "def f(device='cpu'):\n    return device.type",
+        "if x.device == 'cpu': pass",
+        "from transformers import pipeline\npipe = pipeline('x')\npipe.device = 'mps'",
+    ],
+    "TP006": [
+        "torch.cuda.FloatTensor(3)",
+        "x.type('torch.cuda.LongTensor')",
+        "isinstance(x, torch.mps.FloatTensor)",
+        "from torch.cuda import FloatTensor as T\nT(3)",
+    ],
+    "TP007": [
+        "with torch.cuda.amp.autocast(): pass",
+        "from torch.cuda import amp\namp.GradScaler()",
+        "from torch.cuda.amp import *\nGradScaler()",
+        "torch.autocast(device_type='cuda')",
+        "torch.amp.GradScaler()",
+        "@torch.cuda.amp.custom_fwd\ndef forward(): pass",
+    ],
+    "TP008": [
+        "torch.cuda.synchronize()",
+        "import torch as th\nth.cuda.synchronize()",
+        "from torch.cuda import synchronize as wait\nwait()",
+        "import torch.cuda as gpu\ngpu.synchronize()",
+        "wait = torch.cuda.synchronize\nwait()",
+    ],
+    "TP009": ["torch.cuda.Event(enable_timing=True)", "from torch.cuda import Stream\nStream()"],
+    "TP010": ["torch.cuda.manual_seed_all(0)"],
+    "TP011": ["torch.load(path)", "from torch import load\nload(path, weights_only=True)"],
+    "TP012": [
+        "import torch.distributed as dist\ndist.init_process_group('nccl')",
+        "def setup(backend='nccl'): pass",
+        "backend = 'nccl'\ntorch.distributed.init_process_group(backend)",
+    ],
+    "TP013": [
+        "torch.zeros(3, dtype=torch.float64, device=x.device)",
+        "x.double().to(device)",
+        "x.to(device, torch.double)",
+        "import numpy as np\ndef f():\n    a = np.zeros(3)\n    return torch.from_numpy(a).to(device)",
+        "def forward(self, x):\n    return x.double().sum()",
+    ],
+    "TP014": [
+        "torch.linalg.eig(x)",
+        "import torch.nn.functional as F\nF.ctc_loss(a, b, c, d)",
+        "from torch.nn import CTCLoss as Loss\nLoss()",
+        "def f(x: torch.Tensor):\n    return x.mode()",
+    ],
+    "TP015": [
+        "if x.device.type == 'mps':\n    raise ValueError('mps has no bfloat16')",
+        "def f(x):\n    if x.is_mps:\n        raise ValueError('not on mps')\n    return torch.isin(x, y)",
+        "assert device.type != 'mps', 'linalg.cholesky is missing'",
+    ],
+    "TP016": ["import triton.language as tl", "from flash_attn import flash_attn_func", "import fused_norm_cuda"],
+    "TP017": ["assert torch.cuda.is_available()", "if not torch.cuda.is_available():\n    raise SystemExit('no GPU')"],
+    "TP018": ["torch.cuda.set_device(0)", "print(torch.cuda.get_device_name())"],
+}
+CLEAN = [
+    "if torch.cuda.is_available():\n    x = x.cuda()\n    torch.cuda.synchronize()",
+    "if not torch.cuda.is_available():\n    pass\nelse:\n    x.cuda()",
+    "y = x.cuda() if torch.cuda.is_available() else x",
+    "torch.cuda.is_available() and torch.cuda.synchronize()",
+    "has_gpu = torch.cuda.is_available()\ndef f():\n    if has_gpu and timed:\n        torch.cuda.synchronize()",
+    "def f(x):\n    if x.device.type != 'cuda':\n        return\n    torch.cuda.Event()",
+    "def f():\n    assert torch.cuda.is_available()\n    x.cuda()",
+    "def f():\n    if torch.cuda.device_count() == 0:\n        raise OSError\n    x.cuda()",
+    "if x.is_cuda:\n    y = y.cuda()",
+    "if str(device).startswith('cuda'):\n    torch.cuda.synchronize()",
+    "for i in range(torch.cuda.device_count()):\n    torch.cuda.get_device_name(i)",
+    "match device.type:\n    case 'cuda':\n        torch.cuda.synchronize()",
+    "try:\n    x.cuda()\nexcept (AssertionError, RuntimeError):\n    pass",
+    "@pytest.mark.skipif(not torch.cuda.is_available(), reason='')\ndef test():\n    x.cuda()",
+    "def _wait():\n    torch.cuda.synchronize()\nif torch.cuda.is_available():\n    _wait()",
+    "class A:\n    def cuda(self):\n        return self.x.cuda()",
+    "device = 'cuda' if torch.cuda.is_available() else 'mps' if torch.backends.mps.is_available() else 'cpu'",
+    "if x.device == torch.device('cuda'): pass",
+    "print('cuda'); names = ['cuda', 'cpu']; '''x.cuda()'''  # x.cuda()",
+    "def f(torch):\n    torch.cuda.synchronize()",
+    "import numba.cuda as cuda\ncuda.synchronize()",
+    "def f(x: torch.cuda.FloatTensor): return torch.FloatTensor(3)",
+    "torch.cuda.empty_cache(); torch.cuda.device_count(); torch.backends.cudnn.benchmark = True",
+    "torch.manual_seed(0)\ntorch.cuda.manual_seed_all(0)",
+    "torch.autocast('cuda', enabled=torch.cuda.is_available()); torch.autocast(x.device.type)",
+    "torch.load(p, 'cpu'); torch.load(p, map_location=device); torch.load(p, **options); json.load(p)",
+    "torch.distributed.init_process_group('nccl' if torch.cuda.is_available() else 'gloo')",
+    "x.cpu().double(); x.double().float().to(device); torch.ones(1, dtype=torch.double).to(device, torch.float32)",
+    "def f(x):\n    if x.device.type != 'mps':\n        x = x.to(device, torch.float64)",
+    "torch.linalg.eig(x.cpu()); frame.mode(); torch.nn.AdaptiveAvgPool3d(1)",
+    "if x.is_mps:\n    raise TypeError('mps has no float64')",
+    "if x.is_mps:\n    raise TypeError('mps lacks torch.linalg.eig, even in bfloat16')",
+    "try:\n    import triton\nexcept ImportError:\n    triton = None",
+    "def f(device='cpu'):\n    device = torch.device(device)\n    return device.type, args.device == 'cpu'",
+    "def f(use_cuda_graph=True): pass",
+    "x.cuda()  # noqa",
+    "x.cuda()  # NOQA: E501, TP001 - measured",
+    "y = f(\n    x.cuda(),\n)  # noqa: TP001",
+    "# torchport: noqa: TP001\nx.cuda()",
+]
+
+
+@pytest.mark.parametrize(("code", "text"), [(code, text) for code, texts in FOUND.items() for text in texts])
+def test_finding(code, text):
+    assert codes(text) == [code]
+
+
+@pytest.mark.parametrize("text", CLEAN)
+def test_no_finding(text):
+    assert codes(text) == []
+
+
+def test_the_release_decides_what_mps_lacks():
+    assert [codes("torch.linalg.qr(x)", release) for release in ("2.9", "2.10.1", "2.13")] == [["TP014"]] * 2 + [[]]
+    refusal = "if x.is_mps:\n    raise ValueError('no torch.linalg.qr')"
+    assert [codes(refusal, release) for release in ("2.9", "2.13")] == [[], ["TP015"]]
+
+
+def test_every_rule_has_samples_and_a_docs_entry():
+    page = (pathlib.Path(__file__).parents[3] / "docs" / "rules.md").read_text()
+    assert re.findall(r"^## (TP\d+) (\S+)$", page, re.MULTILINE) == [(rule.code, rule.name) for rule in RULES]
+    assert list(FOUND) == [rule.code for rule in RULES]
