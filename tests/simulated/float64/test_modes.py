@@ -152,6 +152,7 @@ def test_compiled_functions_take_and_make_doubles(backend):
         assert torch.compile(function, backend=backend)(x).item() == 2 / 3
 
 
+@pytest.mark.parametrize("policy", ["exact", "demote"])
 def test_verify_runs_alongside():
     with torchport.verify() as session:
         model = torch.nn.Linear(2, 2).cuda()

@@ -12,22 +12,19 @@ from torchport.ops.float64.dispatch import Dispatcher
 class Mode(plain_mode_base()):  # type: ignore[misc]
     supports_higher_order_operators = True
 
-    def __init__(self, dispatcher: Dispatcher) -> None:
+    def __init__(self, dispatcher: Dispatcher, beneath_others: bool) -> None:
         super().__init__()
-        self._dispatcher = dispatcher
+        self._dispatcher, self._beneath_others = dispatcher, beneath_others
 
     @never_compile
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return self._dispatcher.dispatch(op, types, args, kwargs or {})
 
     def call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Call `function` with this mode beneath all others, so that to them it is the device.
-
-        `with mode:` would put it on top, and would set process-wide flags, which threads leave wrong.
-        """
+        """Call `function` with the mode on. `with mode:` would set process-wide flags, which threads leave wrong."""
         if any(private.mode_at(depth) is self for depth in range(private.mode_count())):
             return function(*args, **kwargs)
-        _push([self, *_pop_all()])
+        _push([self, *_pop_all()] if self._beneath_others else [self])
         try:
             return function(*args, **kwargs)
         finally:

@@ -43,7 +43,8 @@ class Support:
         self.device = torch.device(runtime.device.type, 0)
         self.dispatcher = Dispatcher(self)
         self.routes = Routes(self)
-        self._mode = Mode(self.dispatcher)
+        # To other modes, such as verify's, an exact op is the device's own work, and a demoted one is a float32 op.
+        self._mode = Mode(self.dispatcher, beneath_others=runtime.settings.float64 == "exact")
         self._mark: Callable[[], _GraphMark | None] = lambda: None
         wrap(runtime.ledger, *private.place("run_backward"), self._watching_backward)
         if runtime.settings.float64 == "exact":
