@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from collections.abc import Callable
-from types import BuiltinFunctionType
+from types import BuiltinFunctionType, MethodDescriptorType
 from typing import Any
 
 from torchport.core.internals.wrapping import private
 from torchport.core.ledger import Ledger
+
+# CPython's own descriptor that binds any callable. A `__get__` in Python would cost a frame on every call.
+_as_method = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(("PyInstanceMethod_New", ctypes.pythonapi))
 
 
 class WrappedBuiltin:
@@ -24,7 +28,7 @@ class WrappedBuiltin:
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
         """Passing for a builtin makes dynamo, fx and `inspect` treat the wrapper as they treat its original."""
-        return BuiltinFunctionType
+        return self.__wrapped__.__class__
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__wrapped__, name)
@@ -38,20 +42,22 @@ class WrappedBuiltin:
     def __repr__(self) -> str:
         return repr(self.__wrapped__)
 
-    def __reduce__(self) -> str:
-        return self.__name__
+    def __reduce__(self) -> Any:
+        return self.__wrapped__.__reduce__() if isinstance(self, MethodDescriptorType) else self.__name__
 
 
 def wrap(ledger: Ledger, owner: Any, name: str, make: Callable[[Any], Callable[..., Any]]) -> None:
     """Replace the function or method `owner.name` with `make(original)`, keeping its name, docs and signature."""
     original = getattr(owner, name)
     wrapper: Any = functools.wraps(original)(make(original))
-    if isinstance(original, BuiltinFunctionType | WrappedBuiltin) and not isinstance(owner, type):
+    is_method = isinstance(owner, type)
+    if isinstance(original, MethodDescriptorType if is_method else BuiltinFunctionType):
         # A class each, so that a call costs no Python frame beyond the wrapper's own.
         wrapper = type("wrapped_builtin", (WrappedBuiltin,), {"__call__": staticmethod(wrapper)})()
-        vars(wrapper).update(__wrapped__=original, __doc__=original.__doc__, __module__=owner.__name__)
-        vars(wrapper).update(__name__=name, __qualname__=name)
+        vars(wrapper).update(__wrapped__=original, __doc__=original.__doc__, __name__=name)
+        if not is_method:
+            vars(wrapper).update(__module__=owner.__name__, __qualname__=name)
     builtins = private.script_builtins()  # TorchScript knows its builtins by identity
     if id(original) in builtins:
         ledger.set_item(builtins, id(wrapper), builtins[id(original)])
-    ledger.set(owner, name, wrapper)
+    ledger.set(owner, name, _as_method(wrapper) if is_method and isinstance(wrapper, WrappedBuiltin) else wrapper)

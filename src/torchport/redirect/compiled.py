@@ -7,15 +7,16 @@ question of the frame that is being traced.
 from __future__ import annotations
 
 from collections.abc import Callable
-from types import SimpleNamespace
+from types import BuiltinFunctionType, SimpleNamespace
 from typing import Any
 
 import torch
 
-from torchport.core.internals.redirect import DYNAMO, private
+from torchport.core.internals.redirect import DYNAMO, DYNAMO_POLYFILLS, private
 from torchport.core.wrapping import WrappedBuiltin, wrap
 from torchport.redirect.context import Redirect
 from torchport.redirect.legacy_types import TensorType, shown_type_name
+from torchport.redirect.presence import CUDA_VERSION
 
 Function = Callable[..., Any]
 _SIDE = "_torchport_is_on_device"
@@ -52,14 +53,20 @@ class _Tracing:
         if self.redirect.runtime.translates:
             wrap(ledger, *private.place("traced_attribute"), self.reading)
             wrap(ledger, *private.place("traced_method"), self.calling_method)
+            wrap(ledger, *private.place("traced_module_attribute"), self.reading_module)
             if self.redirect.sides is not None:
                 ledger.set(torch.Tensor, _SIDE, property(self.redirect.is_on_device))
 
     def hears_truth(self, tracer: Any) -> bool:
+        while str(tracer.f_globals.get("__name__")).startswith(DYNAMO_POLYFILLS):  # these act for their caller
+            tracer = tracer.parent
         return self.redirect.runtime.hears_truth(SimpleNamespace(f_globals=tracer.f_globals, f_lineno=tracer.lineno))
 
     def is_shown_on_device(self, tracer: Any, tensor: Any) -> bool:
-        if tensor.device is None or tensor.device.type != self.redirect.real or self.hears_truth(tracer):
+        return not self.hears_truth(tracer) and self.is_on_device(tensor)
+
+    def is_on_device(self, tensor: Any) -> bool:
+        if tensor.device is None or tensor.device.type != self.redirect.real:
             return False
         if (sides := self.redirect.sides) is None:
             return True
@@ -81,11 +88,33 @@ class _Tracing:
                 )
                 if private.ConstantVariable.is_literal(answer) or isinstance(answer, torch.device):
                     return tracer.push(private.VariableTracker.build(tracer, answer))
-            if isinstance(target, WrappedBuiltin):  # it goes into the graph like the function that it wraps
+            if target is isinstance and (verdict := self.is_of_legacy_type(*args)) is not None:
+                return tracer.push(private.VariableTracker.build(tracer, verdict))
+            if isinstance(target, WrappedBuiltin) and isinstance(
+                target, BuiltinFunctionType
+            ):  # it goes into the graph like the function that it wraps
                 function = private.InGraphFunction(target, source=function.source)
             return call_function(tracer, function, args, kwargs)
 
         return call
+
+    def is_of_legacy_type(self, tensor: Any, wanted: Any) -> bool | None:
+        """True if `isinstance` holds through one of our typed classes. Dynamo itself answers the rest."""
+        if not isinstance(tensor, private.TensorVariable) or not wanted.is_python_constant():
+            return None
+        types = wanted.as_python_constant()
+        ours = [each for each in (types if isinstance(types, tuple) else (types,)) if isinstance(each, TensorType)]
+        return (any(each.dtype == tensor.dtype for each in ours) and self.is_on_device(tensor)) or None
+
+    def reading_module(self, read_attribute: Function) -> Function:
+        version = CUDA_VERSION if self.redirect.shown == "cuda" else None
+
+        def read(module: Any, tracer: Any, name: str) -> Any:
+            if module.value is not torch.version or name != "cuda":
+                return read_attribute(module, tracer, name)
+            return private.VariableTracker.build(tracer, torch.version.cuda if self.hears_truth(tracer) else version)
+
+        return read
 
     def reading(self, read_attribute: Function) -> Function:
         redirect = self.redirect

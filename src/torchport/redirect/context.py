@@ -18,9 +18,12 @@ from torchport.redirect.sides import Sides
 
 
 class Redirect:
+    active: Redirect | None = None  # for scripted code, which outlives the run that compiled it
+
     def __init__(self, runtime: Runtime, for_whole_process: bool) -> None:
         self.runtime, self.ledger, self.for_whole_process = runtime, runtime.ledger, for_whole_process
         self.real, self.shown = runtime.device.type, runtime.written_for
+        self.ledger.set(Redirect, "active", self)
         self.names = DeviceNames(runtime)
         self.ledger.defer(self.names.retire)
         self.hardware = hardware_for(self.real)

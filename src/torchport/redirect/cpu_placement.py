@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from torchport.core.internals.redirect import private
+from torchport.core.internals.redirect import private, torch_default_device
 from torchport.core.wrapping import wrap
 from torchport.redirect import pinned
 from torchport.redirect.context import Redirect
@@ -18,6 +18,7 @@ from torchport.redirect.sides import Sides
 
 Function = Callable[..., Any]
 _RANDOM = ("rand", "randn", "randint", "randperm", "normal")
+_COPIES = ("clone", "float", "double", "half", "bfloat16", "long", "int", "bool", "byte")
 _MAY_SHARE = ("as_tensor", "asarray", "from_dlpack", "new")
 
 
@@ -30,6 +31,8 @@ def install(redirect: Redirect) -> None:
         wrap(redirect.ledger, torch, name, placer.host_factory)
     wrap(redirect.ledger, torch.Tensor, "to", placer.to)
     wrap(redirect.ledger, torch.Tensor, "cpu", placer.cpu)
+    for name in _COPIES:
+        wrap(redirect.ledger, torch.Tensor, name, placer.copying)
     if redirect.for_whole_process and private.compiled_accelerator() is None:
         _give_integers_a_meaning(redirect)
 
@@ -48,7 +51,6 @@ class _Placer:
     def __init__(self, redirect: Redirect, sides: Sides) -> None:
         self.redirect, self.names, self.sides = redirect, redirect.names, sides
         self.placed = placement_counter(redirect)
-        self.default_holder = private.place("current_default_device")
 
     def side_named(self, spec: Any) -> bool | None:
         """True for the device, False for the host, None for anything else."""
@@ -68,7 +70,7 @@ class _Placer:
             source = args[0] if args and isinstance(args[0], torch.Tensor) else None
             if (spec := kwargs.get("device")) is not None:
                 side = self.side_named(spec)
-            elif getattr(*self.default_holder) is names.real and not factory.follows_input:
+            elif torch_default_device() is names.real and not factory.follows_input:
                 side = True
             elif source is not None and (factory.follows_input or may_share):
                 side = sides.marked(source)
@@ -96,6 +98,10 @@ class _Placer:
 
     def host_factory(self, original: Function) -> Function:
         return lambda *args, **kwargs: self.sides.mark(original(*args, **kwargs), False)
+
+    def copying(self, original: Function) -> Function:
+        sides = self.sides
+        return lambda tensor, /, *args, **kwargs: sides.mark(original(tensor, *args, **kwargs), sides.marked(tensor))
 
     def to(self, original: Function) -> Function:
         def to(tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:

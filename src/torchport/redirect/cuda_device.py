@@ -59,6 +59,10 @@ def install(redirect: Redirect) -> None:
         return False
 
     redirect.provide([torch.cuda.device], __init__=start_block, __enter__=enter_block, __exit__=leave_block)
+    redirect.provide(
+        [torch.cuda.CudaError], __init__=lambda self, code: RuntimeError.__init__(self, f"CUDA error {code}")
+    )
+    redirect.provide([torch.backends.cuda], cufft_plan_cache=_NoPlanCache())
     redirect.provide([torch.cuda.device_of], __init__=start_block_of)
     redirect.provide(
         [torch.cuda],
@@ -75,6 +79,18 @@ def install(redirect: Redirect) -> None:
         set_sync_debug_mode=set_sync_debug_mode,
         ipc_collect=lambda: None,  # no memory is shared between processes, so none awaits collection
     )
+
+
+class _NoPlanCache:
+    """No other device's FFT keeps cuFFT plans, so the cache is always empty."""
+
+    size, max_size = 0, 4096
+
+    def __getitem__(self, device: Any) -> _NoPlanCache:
+        return self
+
+    def clear(self) -> None:
+        """There is nothing to clear."""
 
 
 class DeviceProperties:

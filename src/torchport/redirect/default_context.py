@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from torchport.core.internals.redirect import private
+from torchport.core.internals.redirect import private, torch_default_device
 from torchport.core.wrapping import wrap
 from torchport.redirect.context import Redirect
 from torchport.redirect.placement import placement_counter
@@ -34,7 +34,7 @@ def install(redirect: Redirect) -> None:
     def shown_default() -> torch.device:
         device = get_default_device()
         if redirect.real == "cpu":
-            return names.shown() if private.current("current_default_device") is names.real else device
+            return names.shown() if torch_default_device() is names.real else device
         return names.shown() if device.type == redirect.real else device
 
     redirect.answer_per_caller([torch], "get_default_device", shown_default)

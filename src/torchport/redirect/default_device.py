@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from torchport.core.callers import package_of
-from torchport.core.internals.redirect import private
+from torchport.core.internals.redirect import torch_default_device
 from torchport.core.ledger import Ledger
 from torchport.core.wrapping import wrap
 from torchport.redirect import samplers
@@ -26,7 +26,7 @@ Function = Callable[..., Any]
 class _Choice:
     def __init__(self, device: torch.device, warn: bool, for_legacy_constructor: bool = False) -> None:
         self.device, self.warn, self.for_legacy_constructor = device, warn, for_legacy_constructor
-        self.torch_default = private.current("current_default_device")
+        self.torch_default = torch_default_device()
         self.process = os.getpid()
 
 
@@ -78,7 +78,7 @@ class DefaultDevice:
         choice = getattr(self._thread, "choice", None) or self._shared
         if choice is None or torch.compiler.is_dynamo_compiling():
             return choice
-        if private.function_mode_count() and private.current("current_default_device") is not choice.torch_default:
+        if (torchs := torch_default_device()) is not None and torchs is not choice.torch_default:
             return None  # a later `with torch.device(...)` wins
         if choice.process != os.getpid() and torch.utils.data.get_worker_info() is not None:
             return None  # a DataLoader's worker can neither start the device nor send its tensors

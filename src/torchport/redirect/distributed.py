@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from torchport.core.internals.redirect import private
 from torchport.core.wrapping import wrap
 from torchport.redirect.context import Redirect
 
@@ -36,8 +37,11 @@ def install(redirect: Redirect) -> None:
                     collectives.install(redirect)
             group = create(*call.args, **call.kwargs)
             made = dist.group.WORLD if group is None else group
-            if isinstance(made, dist.ProcessGroup) and (backend := backend or _inherited(call.arguments, asked_for)):
-                asked_for[made] = backend
+            if isinstance(made, dist.ProcessGroup):
+                asked_for[made] = backend or _inherited(call.arguments, asked_for) or get_backend(made)
+                if redirect.real != "cpu" and get_backend(made) == "gloo":
+                    gloo = private.get_backend(made, torch.device("cpu"))
+                    private.register_backend(made, redirect.names.real, dist.ProcessGroup.BackendType.GLOO, gloo)
             return group
 
         return create_group

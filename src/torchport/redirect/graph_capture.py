@@ -86,9 +86,17 @@ class Capture(private.DispatchMode):  # type: ignore[name-defined]
     def replay(self) -> None:
         with torch.inference_mode(), torch.autocast(self._redirect.real, enabled=False):
             for op, args, kwargs, targets in self._steps:
-                for target, value in zip(targets, _tensors(op(*args, **kwargs)), strict=True):
+                for target, value in zip(targets, _tensors(self._run(op, args, kwargs)), strict=True):
                     if target is not None:
                         target.copy_(value)
+
+    def _run(self, op: Any, args: Any, kwargs: Any) -> Any:
+        try:
+            return op(*args, **kwargs)
+        except Exception as error:  # such as an op that makes a float64 tensor
+            if (result := self._redirect.runtime.recover(error, op, args, dict(kwargs))) is NotImplemented:
+                raise
+            return result
 
 
 def _is_integer_indexing(op: Any, args: Any) -> bool:

@@ -18,9 +18,8 @@ CUDNN_VERSION = 91000
 def install(redirect: Redirect) -> None:
     if not redirect.runtime.translates:
         return
-    for kind, answer in (("cuda", _answer_for_cuda), ("mps", _answer_for_mps)):
-        if kind in (redirect.shown, redirect.real):
-            answer(redirect, kind == redirect.shown)
+    _answer_for_cuda(redirect, present=redirect.shown == "cuda")
+    _answer_for_mps(redirect, present=redirect.shown == "mps")
     if redirect.real == "xpu":
         redirect.answer_per_caller([torch.xpu], "is_available", lambda: False)
         redirect.answer_per_caller([torch.xpu], "device_count", lambda: 0)
@@ -64,4 +63,5 @@ def _show_version(redirect: Redirect, version: str | None) -> None:
             nonlocal version
             version = value
 
-    redirect.ledger.set(torch.version, "__class__", Version)
+    torch.version.__class__ = Version
+    redirect.ledger.defer(lambda: setattr(torch.version, "__class__", ModuleType))

@@ -63,7 +63,7 @@ def _ignore(*args: Any) -> None:
 
 def _check_error(status: int) -> None:
     if status:
-        raise RuntimeError(f"CUDA error {status}")
+        raise torch.cuda.CudaError(status)
 
 
 class _CudaRuntime:

@@ -32,11 +32,14 @@ class _Ops:
     """Defined once for the process, because a compiled function outlives `disable`; it then sees the truth."""
 
     def __init__(self) -> None:
-        self.redirect: Redirect | None = None
         self._library = torch.library.Library("torchport", "FRAGMENT")
         for name, schema in _SCHEMAS.items():
             self._library.define(name + schema)
             self._library.impl(name, getattr(self, name), "CompositeImplicitAutograd")
+
+    @property
+    def redirect(self) -> Redirect | None:
+        return Redirect.active
 
     def device(self, tensor: torch.Tensor) -> torch.device:
         redirect = self.redirect
@@ -68,8 +71,6 @@ _ops = _Ops()
 
 
 def adapt_graph(redirect: Redirect, graph: Any) -> None:
-    if _ops.redirect is not redirect:
-        redirect.ledger.set(_ops, "redirect", redirect)
     for node in list(_nodes(graph)):
         kind = node.kind()
         if kind in _PLACEMENTS and "cuda" in redirect.names.foreign:

@@ -8,7 +8,7 @@ private = Internals(
     # placement
     TensorBase="torch._C:TensorBase",
     DeviceContext="torch.utils._device:DeviceContext",
-    current_default_device="torch.utils._device:CURRENT_DEVICE",
+    function_modes="torch.overrides:_get_current_function_mode_stack",
     function_mode_count="torch._C:_len_torch_function_stack",
     registrations="torch._C:_dispatch_get_registrations_for_dispatch_key",
     parse_to="torch._C._nn:_parse_to",
@@ -46,7 +46,8 @@ private = Internals(
     profiler_start="torch.profiler.profiler:_KinetoProfile.__init__",
     # distributed
     work_from_future="torch._C._distributed_c10d:_create_work_from_future",
-    all_op_names="torch._C:_dispatch_get_all_op_names",
+    get_backend="torch.distributed:ProcessGroup._get_backend",
+    register_backend="torch.distributed:ProcessGroup._register_backend",
     check_sync_norm="torch.nn.parallel.distributed:DistributedDataParallel._passing_sync_batchnorm_handle",
     BatchNorm="torch.nn.modules.batchnorm:_BatchNorm",
     # torch.compile
@@ -57,6 +58,12 @@ private = Internals(
         "torch._dynamo.variables.tensor:TensorVariable.var_getattr"
     ),
     traced_method="torch._dynamo.variables.tensor:TensorVariable.call_method",
+    traced_module_attribute=(
+        "torch._dynamo.variables.misc:PythonModuleVariable.tp_getattro_impl "
+        "torch._dynamo.variables.misc:PythonModuleVariable.getattro_impl "
+        "torch._dynamo.variables.misc:PythonModuleVariable.var_getattr"
+    ),
+    TensorVariable="torch._dynamo.variables.tensor:TensorVariable",
     VariableTracker="torch._dynamo.variables.base:VariableTracker",
     ConstantVariable="torch._dynamo.variables.constant:ConstantVariable",
     InGraphFunction="torch._dynamo.variables.torch:TorchInGraphFunctionVariable",
@@ -74,6 +81,16 @@ private = Internals(
 )
 
 DYNAMO = "torch._dynamo"
+DYNAMO_POLYFILLS = "torch._dynamo.polyfills"
+
+
+def torch_default_device() -> Any:
+    """The device of this thread's `torch.set_default_device` or `with torch.device(...)`, if there is one."""
+    if not private.function_mode_count():
+        return None
+    return next(
+        (mode.device for mode in private.function_modes()[::-1] if isinstance(mode, private.DeviceContext)), None
+    )
 
 
 def schema_of(op: Any) -> Any:

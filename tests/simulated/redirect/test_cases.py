@@ -1,0 +1,51 @@
+"""The sample programs, through the real command line."""
+
+import socket
+from pathlib import Path
+
+import pytest
+
+CASES = Path(__file__).parents[2] / "cases"
+# Importing the compiler once, before the runner forks, saves each case from doing so.
+WARM_RUNNER = f"import runpy, torch._dynamo; runpy.run_path({str(CASES / 'run_cases.py')!r}, run_name='__main__')"
+# An op's result on the CPU target counts as a device tensor. docs/differences.md explains.
+FAIL_ON_THE_CPU = {
+    "ops.case_ctc_loss",
+    "ops.case_distances_and_spectrogram",
+    "ops.case_eigenvalues",
+    "ops.case_grid_sample_backward",
+    "ops.case_solvers",
+    "ops.case_volumes_and_uneven_pooling",
+    "placement.case_gradient_crosses_devices",
+}
+
+
+@pytest.mark.parametrize(("device", "expected"), [("sim", set()), ("cpu", FAIL_ON_THE_CPU)])
+def test_idioms(cli, device, expected):
+    done = cli("run", "--device", device, "-c", WARM_RUNNER, CASES / "idioms")
+    *failures, total = done.stdout.splitlines()
+    assert {line.split()[1].rstrip(":") for line in failures} == expected, done.stdout
+    assert total == f"{138 - len(expected)} of 138"
+
+
+def test_cuda_reports(cli):
+    code = "import runpy, sys\nfor path in sys.argv[1:]: runpy.run_path(path); print('passed')"
+    done = cli("run", "--device", "sim", "-c", code, *sorted(CASES.glob("reports_cuda/*.py")))
+    assert done.stdout.count("passed") == 12, done.stderr
+
+
+def test_mps_types_need_no_flag(cli):
+    done = cli("run", "--device", "sim", CASES / "written_for_mps/mps_tensor_types.py")
+    assert done.returncode == 0 and "as written for mps" in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize("device", ["sim", "cpu"])
+def test_two_ranks_under_torchrun(cli, device):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    loopback = next(name for _, name in socket.if_nameindex() if name in ("lo", "lo0"))
+    torchrun = ["torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    script = Path(__file__).with_name("two_ranks.py")
+    done = cli("run", "--device", device, *torchrun, script, env={"GLOO_SOCKET_IFNAME": loopback})
+    assert done.stdout.count("agreed") == 2, done.stderr
