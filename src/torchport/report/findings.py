@@ -48,6 +48,7 @@ def details(finding: dict[str, Any]) -> list[tuple[str, str]]:
     start = f" (from index {finding['index']})" if finding.get("index") else ""
     rows = [
         ("", message),
+        ("source", finding.get("source")),
         ("module", finding.get("module")),
         ("expected", finding.get("expected") is not None and _values(finding["expected"]) + start),
         ("actual", finding.get("actual") is not None and _values(finding["actual"])),
@@ -93,3 +94,26 @@ def coverage_sentence(total: dict[str, Any], has_findings: bool) -> str:
 
 def _plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def doctor_facts(report: dict[str, Any]) -> list[tuple[str, str]]:
+    """What `doctor` learnt besides its findings, as labelled texts."""
+    machine, missing = report["machine"], report["missing_ops"]
+    memory = f", {machine['memory_gib']} GiB" if "memory_gib" in machine else ""
+    rows = [
+        ("machine", f"{machine['chip']} ({machine['device']}){memory}, {machine['os']}"),
+        ("software", f"torch {machine['torch']}, Python {machine['python']}, torchport {machine['torchport']}"),
+        ("lacks", ", ".join(each["name"] for each in report["lacks"]) or "nothing that was tried"),
+        ("missing ops", f"{len(missing)} overloads" + " (`torchport run` fills them in)" * bool(missing)),
+    ]
+    for label, probes in (("known bugs", report["known_bugs"]), ("common ops", report["common_ops"])):
+        counts = Counter(each["status"] for each in probes)
+        if probes:
+            rows.append((label, f"{len(probes)} probes: " + ", ".join(f"{n} {word}" for word, n in counts.items())))
+        for status in ("wrong", "crashed", "hung", "refused"):
+            names = [each["name"] for each in probes if each["status"] == status]
+            most = len(names) if probes is report["known_bugs"] else MOST_UNCHECKED
+            if names:
+                more = f"; and {len(names) - most} more" if len(names) > most else ""
+                rows.append((f"  {status}", "; ".join(names[:most]) + more))
+    return rows

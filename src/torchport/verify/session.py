@@ -50,7 +50,9 @@ class Verification:
             say("\n".join(summary_lines({"findings": self.findings, "verification": [coverage]})))
 
 
-def verify(*, all: bool = False, heal: bool = False, real_inputs: bool | None = None, quiet: bool = False) -> Verification:
+def verify(
+    *, all: bool = False, heal: bool = False, real_inputs: bool | None = None, quiet: bool = False
+) -> Verification:
     """Check the ops that run on a device, inside a `with` block, against the CPU.
 
     `all` checks every call, not just each new kind. `heal` does that too, substitutes right results and remembers

@@ -80,7 +80,9 @@ class Verifier:
         if COMPILER_MODULE in sys.modules and heavy.compiler_counters["stats"].get("unique_graphs"):
             summary["blind_spots"].append("kernels that torch.compile generated")
         if self.findings.left_out:
-            summary["blind_spots"].append(f"{self.findings.left_out:,} further wrong results, past the limit of findings")
+            summary["blind_spots"].append(
+                f"{self.findings.left_out:,} further wrong results, past the limit of findings"
+            )
         return {"mode": "sampled" if windows else "all", "windows": windows.count if windows else 1, **summary}
 
     def _dispatch(self, overload: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -130,7 +130,7 @@ class Call:
         items = self.arguments.items()
         return Call(self.op, {name: map_leaves(functools.partial(function, name), each, kind) for name, each in items})
 
-    def replace(self, **changes: Any) -> Call:
+    def replace(self, /, **changes: Any) -> Call:
         return Call(self.op, {**self.arguments, **changes})
 
     def split(self) -> tuple[list[Any], dict[str, Any]]:

@@ -70,7 +70,9 @@ class Check:
     def judge(self, result: Any) -> Verdict:
         require_dense(result)
         call = self.host_call()
-        after = {id(each): each.read() for name, each in self.snapshots if name in self.op.writes and not each.is_reshaped}
+        after = {
+            id(each): each.read() for name, each in self.snapshots if name in self.op.writes and not each.is_reshaped
+        }
 
         def now(tensor: Any) -> Any:
             for _, snapshot in self.snapshots:

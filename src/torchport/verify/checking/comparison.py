@@ -110,7 +110,9 @@ class Comparison:
         pairs = [(label, one, other) for (label, one), (_, other) in zip(got, want, strict=True)]
         if self.has_own_precision:
             return pairs
-        return [(label, one, other if one is None or other is None else other.to(one.dtype)) for label, one, other in pairs]
+        return [
+            (label, one, other if one is None or other is None else other.to(one.dtype)) for label, one, other in pairs
+        ]
 
     def _mismatch(self, pairs: list[tuple[str, Any, Any]], only_dtype: bool = False) -> Verdict | None:
         for place, (label, got, want) in enumerate(pairs):

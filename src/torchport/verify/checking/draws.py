@@ -49,7 +49,9 @@ def impossibility(call: Call, results: list[Tensor], samples: list[Tensor]) -> s
     if family not in _HEAVY_TAILED and samples[0].isfinite().all() and not drawn.isfinite().all():
         return "it drew NaN or infinity"
     if bounds := _bounds(call):
-        low, high = (torch.tensor(end, device=HOST).to(drawn.dtype).item() if math.isfinite(end) else end for end in bounds)
+        low, high = (
+            torch.tensor(end, device=HOST).to(drawn.dtype).item() if math.isfinite(end) else end for end in bounds
+        )
         if drawn.min().item() < min(low, bounds[0]) or drawn.max().item() > max(high, bounds[1]):
             return f"it drew values outside [{bounds[0]}, {bounds[1]}]"
     if family == "randperm" and not torch.equal(drawn.sort()[0], samples[0].sort()[0]):

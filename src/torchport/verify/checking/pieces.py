@@ -75,7 +75,9 @@ def _of_rows(call: Call, turn: int, result_bytes: int) -> Piece | None:
 
 def _of_lists(call: Call, turn: int) -> Piece | None:
     length = len(call.get("self"))
-    lists = {name: each for name, each in call.arguments.items() if isinstance(each, list | tuple) and len(each) == length}
+    lists = {
+        name: each for name, each in call.arguments.items() if isinstance(each, list | tuple) and len(each) == length
+    }
     if "scalars" in call.arguments and "scalars" not in lists:  # packed in a tensor
         lists["scalars"] = call.get("scalars")
     chosen, room = [], check.MOST_BYTES // 4
@@ -84,19 +86,12 @@ def _of_lists(call: Call, turn: int) -> Piece | None:
         if (size := check.size_of([each[index] for each in lists.values()])) <= room:
             chosen.append(index)
             room -= size
-    # Whether any gradient overflowed depends on those left out too.
-    if not chosen or call.op.family.startswith("_amp_foreach"):
-        return _of_unscaling(call, chosen) if chosen else None
+    if not chosen:
+        return None
+    if "found_inf" in call.op.writes:  # it also depends on the tensors left out; a raised flag stays raised
+        call = call.replace(found_inf=torch.ones_like(call.get("found_inf")))
 
     def cut(values: Any) -> Any:
         return values[chosen] if isinstance(values, Tensor) else values and [values[index] for index in chosen]
 
     return Piece(call.replace(**{name: cut(each) for name, each in lists.items()}), cut)
-
-
-def _of_unscaling(call: Call, chosen: list[int]) -> Piece:
-    """Only the unscaling is compared, as the multiplication that it is."""
-    gradients = [call.get("self")[index] for index in chosen]
-    op = type(call.op)(torch.ops.aten._foreach_mul_.Tensor)
-    op.name = call.op.name
-    return Piece(Call(op, {"self": gradients, "other": call.get("inv_scale").reshape(())}), lambda _: None)

@@ -19,6 +19,11 @@ COARSE = 2.0**-12  # a rounding step above this one is half precision's or TF32'
 CPU_ERRORS = 8  # times the CPU's own error
 # Rounding steps allowed: (in float32 and float64, in half precision). Halves accumulate in float32, so need fewer.
 ARITHMETIC_STEPS, ELEMENTWISE_STEPS, OTHER_STEPS = (4, 2), (64, 4), (256, 4)
+# Fused kernels round in between, and Winograd convolution trades accuracy for speed.
+FUSED_STEPS = {
+    **dict.fromkeys(families.CONVOLUTIONS | families.ATTENTION, (1024, 4)),
+    **dict.fromkeys(families.RECURRENT, (1024, 16)),
+}
 NUDGES = (32, 4)  # times the effect of moving the inputs by one rounding step
 
 
@@ -27,6 +32,7 @@ class Rule(NamedTuple):
     is_elementwise: bool
     steps: tuple[int, int]
     input_steps: dict[str, float]  # the rounding step of each floating-point argument
+    underflows: bool  # it keeps intermediate values in the result's dtype, where small ones lose their digits
     spreads_overflow: bool  # one infinity may reach other elements, by a route that depends on the algorithm
 
 
@@ -47,10 +53,12 @@ def rule_for(call: Call, device: torch.device) -> Rule:
         if is_inexact(tensor.dtype) and name not in op.outs:
             step = max(torch.finfo(tensor.dtype).eps, floor if tensor.dtype in (torch.float32, torch.cfloat) else 0)
             steps[name] = max(step, steps.get(name, 0.0))
-    allowed = ELEMENTWISE_STEPS if op.is_elementwise else OTHER_STEPS
+    allowed = ELEMENTWISE_STEPS if op.is_elementwise else FUSED_STEPS.get(op.family, OTHER_STEPS)
     is_complex = any(tensor.is_complex() for _, tensor in call.leaves())
     allowed = ARITHMETIC_STEPS if op.family in families.ARITHMETIC and not is_complex else allowed
-    return Rule(op.is_exact and not is_complex, op.is_elementwise, allowed, steps, op.family in families.PRODUCTS)
+    underflows = op.family in families.ATTENTION or op.family in families.RECURRENT
+    is_exact = op.is_exact and not is_complex
+    return Rule(is_exact, op.is_elementwise, allowed, steps, underflows, op.family in families.PRODUCTS)
 
 
 def _may_use_tf32(family: str, device: torch.device) -> bool:
@@ -107,7 +115,7 @@ class Yardstick:
         self.step = max([self.limits.eps, *rule.input_steps.values()])
         self.is_coarse = self.step > COARSE
         # One step among the subnormal halves, or all of float32's subnormal numbers.
-        self.floor = max(2 * self.limits.tiny * self.limits.eps, _smallest(expected.dtype))
+        self.floor = max(self.limits.tiny * (1 if rule.underflows else 2 * self.limits.eps), _smallest(expected.dtype))
         self.sensitivity: Tensor | float = 0.0
         self.typical, self.noise, self.has_overflow = self._survey()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,7 @@ from torchport.verify.watching.sites import Site
 
 MOST_FINDINGS = 200
 MOST_ARGUMENTS_SHOWN = 12
+MOST_SOURCE = 300  # characters
 
 
 class Finding(dict[str, Any]):
@@ -59,12 +61,15 @@ class Findings:
         signs = {problem.kind, *(tag.partition(" ")[0] for tag in narrowing.conditions)}
         bug = known_bugs.match(device.type, op.family, signs)
         needs_history = not narrowing.repeats or (bug is not None and bug.needs_history)
+        if bug is not None and bug.needs_history and narrowing.repeats:
+            narrowing.blame_history()
         arguments = [_describe(name, each) for name, each in narrowing.real.leaves(Specimen)]
         finding = Finding(
             op=op.name,
             overload=op.full_name,
             file=site.file,
             line=site.line,
+            source=linecache.getline(site.file or "", site.line or 0).strip()[:MOST_SOURCE] or None,
             stage=site.stage,
             module=site.module_path(),
             device=device.type,
@@ -113,4 +118,6 @@ def _scalars_of(call: Call) -> set[tuple[str, Any]]:
 def _describe(name: str, specimen: Specimen) -> str:
     text = f"{name}: {str(specimen.values.dtype).removeprefix('torch.')}{list(specimen.values.shape)}"
     text += "" if specimen.is_contiguous else f", strides {list(specimen.stride)}"
-    return text + f", offset {specimen.offset}" * bool(specimen.offset) + ", on the CPU" * (specimen.device.type == "cpu")
+    return (
+        text + f", offset {specimen.offset}" * bool(specimen.offset) + ", on the CPU" * (specimen.device.type == "cpu")
+    )

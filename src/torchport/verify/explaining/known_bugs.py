@@ -34,7 +34,7 @@ KNOWN_BUGS = (
          "abs rounds integers above 2**24 through float32"),
     _bug("addcdiv-noncontiguous", "issues/118115", "addcdiv addcmul", "layout",
          "in-place addcdiv is wrong on transposed tensors, so Adam doesn't update them"),
-    _bug("arange-zeros", "issues?q=mps+arange+zeros", "arange", "",
+    _bug("arange-zeros", "pull/78789", "arange", "",
          "arange gives zeros (torch 1.12 nightlies)"),
     _bug("argsort-dim0-large", "issues/183885", "sort", "size scalar",
          "sorting along dimension 0 of a very wide tensor gives indices that are out of order"),

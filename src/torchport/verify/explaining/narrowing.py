@@ -67,6 +67,10 @@ class Narrowing:
             return "wrong in every variation tried"
         return "only " + " and ".join(self.conditions.values())
 
+    def blame_history(self) -> None:
+        """A variation that missed a kernel's cache looked like a condition, but was none."""
+        self.conditions = {"history": "after certain earlier calls, if it is the known bug that it resembles"}
+
     def _is_valid(self, sample: Call) -> bool:
         """The CPU sees each variation first, because a device may not survive an invalid one."""
         call = reference.for_host(sample.map(lambda _, specimen: specimen.values, Specimen))

@@ -77,7 +77,9 @@ def on_cpu(call: Call) -> Any:
     for real, values in _written_pairs(call, ran):
         memory.overwrite(real, values)
     if own is None:
-        return _as_returned(call, None if call.op.returned else map_leaves(lambda t: memory.to_device(t, device), result))
+        return _as_returned(
+            call, None if call.op.returned else map_leaves(lambda t: memory.to_device(t, device), result)
+        )
     for tensor, values in zip(flatten(own), flatten(result)[: call.op.shared_results], strict=False):
         if values is not None:
             memory.overwrite(tensor, values.reshape(tensor.shape))

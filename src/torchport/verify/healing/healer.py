@@ -26,7 +26,9 @@ def find_remedy(narrowing: Narrowing) -> Remedy | None:
     if narrowing.kind == "missing-error":
         return Remedy(sample.op.full_name, "cpu")
     for cure in (*candidates, "cpu"):
-        verdicts = [replay(each, cures.METHODS[cure]) for each in (sample, narrowing.sample)[: 1 + narrowing.is_disguised]]
+        verdicts = [
+            replay(each, cures.METHODS[cure]) for each in (sample, narrowing.sample)[: 1 + narrowing.is_disguised]
+        ]
         if all(verdict is not None and verdict.problem is None for verdict in verdicts):
             return Remedy(sample.op.full_name, cure, () if cure in ("blocking", "contiguous") else only)
     return None
