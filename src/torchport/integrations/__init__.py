@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from torchport.core.runtime import Runtime
-from torchport.integrations import host_arrays
+from torchport.integrations import host_arrays, tensor_aliases
 
 # Whenever torchport is on. The library's module -> "our file:its function", which is imported only then.
 _ALWAYS = {
@@ -48,8 +48,9 @@ def install(runtime: Runtime) -> None:
             runtime.truthful.add(name)
     if runtime.translates and runtime.written_for == "cuda":
         patches.update(_INSTEAD_OF_CUDA)
-        runtime.ledger.set(runtime.truthful, "otherwise", functools.partial(_kernel_branches, runtime))
-        runtime.truthful.clear()  # its cached answers
+        runtime.truthful_lines = functools.partial(_kernel_branches, runtime)
+        with runtime.feature("torch's CUDA-only tensor aliases"):
+            tensor_aliases.install(runtime)
     for name, patch in patches.items():
         runtime.on_import(name, functools.partial(_apply, runtime, patch))
     with runtime.feature("NumPy conversion of device tensors"):
@@ -61,7 +62,7 @@ def _apply(runtime: Runtime, patch: str, module: ModuleType) -> None:
     getattr(importlib.import_module(f"{__name__}.{file}"), function)(runtime, module)
 
 
-def _kernel_branches(runtime: Runtime, module: object) -> Any:
-    from torchport.integrations.kernel_branches import find_branches
+def _kernel_branches(runtime: Runtime, module_globals: dict[str, Any]) -> frozenset[int]:
+    from torchport.integrations.kernel_branches import truthful_lines
 
-    return find_branches(runtime, str(module))
+    return truthful_lines(runtime, module_globals)

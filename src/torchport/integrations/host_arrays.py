@@ -23,8 +23,7 @@ def install(runtime: Runtime) -> None:
         """Such code could have asked `is_cuda`, and fails on CUDA itself."""
         while frame is not None and package_of(frame) in ("torch", "torchport", "numpy"):
             frame = frame.f_back
-        asker = frame.f_globals.get("__name__") if frame else None
-        return runtime.written_for == "cuda" and asker not in runtime.truthful
+        return runtime.written_for == "cuda" and (frame is None or not runtime.hears_truth(frame))
 
     def make(original: Callable[..., Any]) -> Callable[..., Any]:
         def numpy(self: torch.Tensor, *, force: bool = False) -> Any:

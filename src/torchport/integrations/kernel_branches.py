@@ -10,42 +10,27 @@ from __future__ import annotations
 import ast
 import linecache
 import re
-import sys
 from collections.abc import Iterable, Iterator
-from types import FrameType
-from typing import Any, Literal
+from typing import Any
 
 from torchport.core.runtime import Runtime
 
 MOST_SOURCE_BYTES = 2**21  # a larger module is not searched
+# They have no such branch, and their largest modules name Triton and would slow down every start.
+_NOT_SEARCHED = ("accelerate", "transformers")
 _KERNEL_WORD = re.compile("triton|cupy", re.IGNORECASE)
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-class Branches:
-    """An entry of `Runtime.truthful` that is true only while its module is on one of `lines`."""
-
-    def __init__(self, runtime: Runtime, module: str, lines: frozenset[int]) -> None:
-        self._module, self.lines = module, lines
-        self._uses = runtime.events.substitution(f"the Triton or CuPy branch of {module}", "its other branch", "slower")
-
-    def __bool__(self) -> bool:
-        frame: FrameType | None = sys._getframe(1)
-        while frame is not None and frame.f_globals.get("__name__") != self._module:
-            frame = frame.f_back
-        if frame is None or frame.f_lineno not in self.lines:
-            return False
-        self._uses.hit()
-        return True
-
-
-def find_branches(runtime: Runtime, module: str) -> Branches | Literal[False]:
-    namespace = getattr(sys.modules.get(module), "__dict__", {})
-    file = namespace.get("__file__")
-    if not isinstance(file, str) or not _mentions_kernels(file):
-        return False
-    lines = kernel_questions("".join(linecache.getlines(file, namespace)))
-    return Branches(runtime, module, lines) if lines else False
+def truthful_lines(runtime: Runtime, module_globals: dict[str, Any]) -> frozenset[int]:
+    file, package = module_globals.get("__file__"), str(module_globals.get("__name__")).partition(".")[0]
+    if package in _NOT_SEARCHED or not isinstance(file, str) or not _mentions_kernels(file):
+        return frozenset()
+    lines = kernel_questions("".join(linecache.getlines(file, module_globals)))
+    if lines:
+        what = f"the Triton or CuPy branches of {module_globals.get('__name__')}"
+        runtime.events.substitution(what, "the portable branches beside them", "slower").hit()
+    return lines
 
 
 def _mentions_kernels(file: str) -> bool:
@@ -72,9 +57,9 @@ class _Finder:
         self._tree = tree
         self._kernel_names = {name for node in ast.walk(tree) for name in _imported_kernel_names(node)}
         # A function or class that uses a kernel leads to one too, unless it chooses for itself.
-        users = [node for node in ast.walk(tree) if isinstance(node, _Function | ast.ClassDef)]
-        users = [node for node in users if not _chooses(node) and _is_plain_name(node.name)]
-        while found := {node.name for node in users if node.name not in self._kernel_names and self._needs([node])}:
+        definitions = [node for node in ast.walk(tree) if isinstance(node, _Function | ast.ClassDef)]
+        uses = [(node.name, _names([node])) for node in definitions if _is_plain_name(node.name) and not _chooses(node)]
+        while found := {name for name, used in uses if name not in self._kernel_names and self._has_kernel(used)}:
             self._kernel_names |= found
 
     def questions(self) -> Iterator[ast.expr]:
@@ -107,11 +92,15 @@ class _Finder:
                 yield question
 
     def _needs(self, nodes: Iterable[ast.AST]) -> bool:
-        for node in (each for root in nodes for each in ast.walk(root)):
-            name = _name(node)
-            if name in self._kernel_names or _KERNEL_WORD.search(name) or _imported_kernel_names(node):
-                return True
-        return False
+        return self._has_kernel(_names(nodes))
+
+    def _has_kernel(self, names: set[str]) -> bool:
+        return bool(names & self._kernel_names or _KERNEL_WORD.search(" ".join(names)))
+
+
+def _names(roots: Iterable[ast.AST]) -> set[str]:
+    nodes = (node for root in roots for node in ast.walk(root))
+    return {name for node in nodes for name in _imported_kernel_names(node) or [_name(node)]}
 
 
 def _name(node: ast.AST) -> str:

@@ -23,6 +23,7 @@ with contextlib.redirect_stdout(io.StringIO()) as report:
     MemReporter(model).report()
 assert "Storage on cuda:0" in report.getvalue() and "weight" in report.getvalue(), report.getvalue()
 
+model(torch.ones(64, device="cuda")).sum().backward()  # the package expects every parameter to have a gradient
 weight = model.weight.detach().tolist()
 with Courtesy():
     assert not model.weight.is_cuda

@@ -1,0 +1,29 @@
+"""The private pair with which CUDA graph libraries (breakable-cuda-graphs 0.1) view a tensor without owning it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torchport.core.internals.libraries import TENSOR_FROM_STORAGE, private
+from torchport.core.runtime import Runtime
+from torchport.core.wrapping import wrap
+
+
+def install(runtime: Runtime) -> None:
+    def on_the_real_device(original: Callable[..., Any]) -> Callable[..., Any]:
+        def storage_at(address: int, device: torch.device, size: int) -> Any:
+            if device.type == "cuda":
+                device = torch.device(runtime.device.type, None if runtime.device.type == "cpu" else 0)
+            return original(address, device, size)
+
+        return storage_at
+
+    def tensor_from(metadata: dict[str, Any], storage: torch.UntypedStorage) -> torch.Tensor:
+        empty = torch.empty(0, dtype=metadata["dtype"], device=storage.device)
+        return empty.set_(storage, metadata["storage_offset"], metadata["size"], metadata["stride"])
+
+    wrap(runtime.ledger, *private.place("storage_at_address"), on_the_real_device)
+    runtime.ledger.set(private.bindings, TENSOR_FROM_STORAGE, tensor_from)
