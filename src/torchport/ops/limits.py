@@ -1,7 +1,7 @@
 """Calls that an mps kernel refuses although the op exists.
 
 A guard tries the device's kernel and recognises its refusal, so a limit that a later release lifts costs nothing more.
-A guard takes a few microseconds, so hot ops get one only on a device that is found to have the limit.
+A guard takes about two microseconds, so hot ops get one only on a device that is found to have the limit.
 """
 
 from __future__ import annotations
@@ -57,6 +57,7 @@ LIMITS = (
     ),
     Limit("3D or long", "not supported", ("_mps_convolution_transpose", "mps_convolution_transpose_backward")),
     Limit("dropout", "does not support dropout", ("_scaled_dot_product_attention_math_for_mps",)),
+    Limit("integers", "linear for non-float", ("linear",)),  # hot, but every release has this limit
     Limit("border or bicubic", "MPS: Unsupported", ("grid_sampler_2d", "grid_sampler_3d")),
     Limit("int64", "does not support torch.long", ("index_reduce", "index_reduce_", "index_reduce.out")),
     Limit("int64", "requires macOS", ("scatter_reduce.two", "scatter_reduce_.two", "scatter_reduce.two_out")),

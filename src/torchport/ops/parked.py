@@ -53,6 +53,14 @@ class Parked(Tensor):
             self.source = self.source[0], version
         return self.host
 
+    def become(self, plain: Tensor) -> None:
+        """Turn into an ordinary tensor without changing identity, as `Module.cpu` asks of a parameter."""
+        host, is_parameter = self.host, isinstance(self, torch.nn.Parameter)
+        host.data = plain
+        torch.utils.swap_tensors(self, host)
+        if is_parameter:
+            self.__class__ = torch.nn.Parameter  # type: ignore[assignment]
+
     @classmethod
     def __torch_function__(cls, function: Function, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, _name_of(function)
@@ -60,7 +68,9 @@ class Parked(Tensor):
             with private.without_overrides():
                 return function(*args, **kwargs)
         if name == "_has_compatible_shallow_copy_type":
-            return False
+            return isinstance(args[0], Parked)
+        if name == "data.setter" and not isinstance(args[1], Parked):
+            return args[0].become(args[1])
         shells = [each for each in tensors_in([args, list(kwargs.values())]) if isinstance(each, Parked)]
         if function in (torch.autograd.grad, torch.autograd.backward) or name == "backward":
             return _differentiate(shells[0].runtime, function, args, kwargs)
@@ -96,10 +106,10 @@ def _refuse(use: str) -> NoReturn:
 
 def _name_of(function: Function) -> str:
     name = getattr(function, "__name__", "")
-    if name != "__get__":
+    if name not in ("__get__", "__set__"):
         return name
     descriptor = function.__self__  # type: ignore[attr-defined]
-    return str(getattr(descriptor, "fget", descriptor).__name__)
+    return str(getattr(descriptor, "fget", descriptor).__name__) + (".setter" if name == "__set__" else "")
 
 
 def _differentiate(runtime: Runtime, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -28,7 +29,8 @@ def _casting_first(original: Function) -> Function:
             input, dtype = input.to(dtype), None
         return original(input, p, dim, keepdim, out, dtype)
 
-    return norm
+    # TorchScript compiles the original's source, but looks its names up in the wrapper's globals.
+    return FunctionType(norm.__code__, original.__globals__, "norm", norm.__defaults__, norm.__closure__)
 
 
 def _allow_flex_attention(runtime: Runtime) -> None:

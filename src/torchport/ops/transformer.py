@@ -20,9 +20,9 @@ def install(runtime: Runtime) -> None:
     substitution = runtime.events.substitution("nn.TransformerEncoder's padded positions", "zeros, as on CUDA", "same")
     encoder_class, device_type = torch.nn.TransformerEncoder, runtime.device.type
 
-    def zeroing_padding(call: Callable[..., Any]) -> Callable[..., Any]:
+    def zeroing_padding(_: Callable[..., Any]) -> Callable[..., Any]:
         def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
-            output = call(self, *args, **kwargs)
+            output = super(encoder_class, self).__call__(*args, **kwargs)  # which torch.fx patches while it traces
             if torch.compiler.is_compiling() or type(self).forward is not encoder_class.forward:
                 return output
             padding = _dropped_padding(self, *args, **kwargs)

@@ -25,7 +25,9 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         name = op.name()
-        is_ordinary = name == "aten::copy_" or (name in ("aten::mm", "aten::bmm") and args[0].is_floating_point())
+        is_ordinary = name == "aten::copy_" or (
+            name in ("aten::mm", "aten::bmm", "aten::linear") and args[0].is_floating_point()
+        )
         if find_replacement(name) and not is_ordinary:
             self.calls.append((op, *cloned(args, kwargs or {})))
         return op(*args, **(kwargs or {}))

@@ -145,3 +145,14 @@ def test_another_process_gets_a_copy_and_the_report_says_so(runtime):
     layer = torch.nn.Linear(2, 2).to("mps").share_memory()
     with pytest.warns(RuntimeWarning, match="gets a copy"):
         assert torch.equal(pickle.loads(ForkingPickler.dumps(layer)).weight, layer.weight)
+
+
+def test_a_compressed_parameter_keeps_its_identity_both_ways(runtime):
+    module = torch.nn.Module()
+    module.matrix = parameter = torch.nn.Parameter(DENSE.to_sparse_csr())
+    module.to("mps")
+    assert module.matrix is parameter and parameter.is_mps
+    (parameter @ torch.ones(4, 2, device="mps")).sum().backward()
+    module.cpu()
+    assert module.matrix is parameter and type(parameter) is torch.nn.Parameter and parameter.grad.is_cpu
+    assert torch.equal(parameter.detach().to_dense(), DENSE) and parameter.grad.to_dense()[0, 1] == 2

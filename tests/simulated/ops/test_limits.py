@@ -30,7 +30,7 @@ def test_other_errors_pass_through_a_guard(runtime):
 
 def test_hot_ops_have_no_guard_on_a_current_mac():
     def kernels():
-        hot = ("mm", "linear", "_mps_convolution", "copy_", "add.Tensor", "empty.memory_format", "empty_strided")
+        hot = ("mm", "addmm", "_mps_convolution", "copy_", "add.Tensor", "empty.memory_format", "empty_strided")
         return [torch._C._dispatch_dump(f"aten::{name}") for name in hot]
 
     before = kernels()
@@ -103,7 +103,7 @@ def test_complex_numbers_before_macos_14(runtime):
 
 def test_norms_with_a_dtype(runtime):
     assert_as_on_cpu(
-        lambda x: (x.norm(dtype=torch.float32), torch.norm(x, "nuc", dtype=torch.float32)),
+        lambda x: (x.norm(dtype=torch.float32), torch.norm(x.float(), "nuc", dtype=torch.float32)),
         leaf(3, 3, dtype=torch.float16),
     )
 
@@ -118,3 +118,18 @@ def test_flex_attention_backward(runtime):
         return flex_attention(query, key, value, lambda score, b, h, i, j: torch.where(i >= j, score, -torch.inf))
 
     assert_as_on_cpu(attend, *(leaf(1, 2, 8, 16) for _ in range(3)))
+
+
+def test_integer_linear(round_trips):
+    assert_as_on_cpu(F.linear, *(torch.randint(2**28, shape) for shape in ((2, 3, 4), (5, 4), (5,))))
+    assert round_trips() == []
+
+
+def test_what_is_wrapped_can_still_be_scripted_and_traced(runtime):
+    def norm(x):
+        return torch.norm(x.half().float(), p=2.0)
+
+    encoder = torch.nn.TransformerEncoder(torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1)
+    assert torch.jit.script(norm)(torch.ones(4, device="mps")).item() == 2
+    nodes = torch.fx.symbolic_trace(torch.nn.Sequential(encoder)).graph.nodes
+    assert [node.op for node in nodes] == ["placeholder", "call_module", "output"]

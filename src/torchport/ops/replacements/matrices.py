@@ -25,6 +25,13 @@ def integer_product(self: Tensor, other: Tensor) -> Tensor:
     )
 
 
+@replaces("linear")
+def integer_linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    require(weight.dim() == 2, bias is None or bias.dtype == input.dtype)
+    result = integer_product(input.reshape(-1, input.shape[-1]), weight.T).view(*input.shape[:-1], len(weight))
+    return result if bias is None else result + bias
+
+
 @replaces("_int_mm")
 def int8_product(self: Tensor, other: Tensor) -> Tensor:
     require(self.dtype == other.dtype == torch.int8, self.dim() == other.dim() == 2)
