@@ -96,7 +96,7 @@ def test_doubles_on_the_host_are_always_allowed():
 def test_other_errors_pass_unchanged():
     with pytest.raises(IndexError, match="Dimension out of range"):
         ones().sum(3, dtype=F64)
-    with pytest.raises(TypeError, match="positional arguments"):
+    with pytest.raises(TypeError, match=r"sum\(\)"):
         ones().sum("a", "b", "c")
     torch.tensor(1, dtype=F64)
     with pytest.raises(TypeError, match="unsupported operand"):

@@ -11,7 +11,6 @@ private = Internals(
     force_keys="torch._C:_ForceDispatchKeyGuard",
     included_keys="torch._C:_dispatch_tls_local_include_set",
     excluded_keys="torch._C:_dispatch_tls_local_exclude_set",
-    is_key_excluded="torch._C:_dispatch_tls_is_dispatch_key_excluded",
     exclude_key="torch._C:_SetExcludeDispatchKeyGuard",
     with_callers_keys="torch._C:_RestorePythonTLSSnapshot",
     has_kernel="torch._C:_dispatch_has_kernel_for_dispatch_key",

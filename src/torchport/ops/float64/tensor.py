@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from torchport.ops.float64.support import Support
 
 OWN_ATTRIBUTES = ("torchport_host", "torchport_support", "torchport_graph")
-_PYTHON_KEY = private.DispatchKey.Python
+_PYTHON_KEY, _SNAPSHOT_KEY = private.DispatchKey.Python, private.DispatchKey.PythonTLSSnapshot
 _ACCESSORS = frozenset(("__get__", "__set__", "dim", "size", "stride", "numel", "is_floating_point", "is_complex"))
 
 
@@ -42,8 +42,12 @@ class HostBacked(torch.Tensor):
         kwargs = kwargs or {}
         if any(map(_goes_first, types)):
             return NotImplemented
-        # With the Python key excluded, the device's kernels would read memory that is not there.
-        with private.without_subclass_overrides(), private.exclude_key(_PYTHON_KEY, False):
+        # `torch.tensor` excludes these keys, and the device's kernels would then read memory that is not there.
+        with (
+            private.without_subclass_overrides(),
+            private.exclude_key(_PYTHON_KEY, False),
+            private.exclude_key(_SNAPSHOT_KEY, False),
+        ):
             if getattr(function, "__name__", None) in _ACCESSORS or (support := _support_in(args, kwargs)) is None:
                 return function(*args, **kwargs)
             return support.call_and_mark(support.routes.find(function), args, kwargs)
