@@ -78,7 +78,7 @@ def _cross(tensor: torch.Tensor, value: torch.Tensor) -> None:
 
 
 def _converted(grad: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
-    support = (like if isinstance(like, HostBacked) else grad).torchport_support  # type: ignore[union-attr]
+    support = (like if isinstance(like, HostBacked) else grad).torchport_support  # type: ignore[attr-defined]
     return support.call(grad.detach().to, (like,), {})
 
 
