@@ -46,7 +46,11 @@ def resolve(spec: DeviceSpec, asker: str = "__main__") -> torch.device:
             raise _absent(spec, "there is no GPU")
         kind = best
     _check_exists(spec, kind, index)
-    return torch.device(kind, index)
+    return _indexed(kind, index)
+
+
+def _indexed(kind: str, index: int | None) -> torch.device:
+    return torch.device(kind) if index is None else torch.device(kind, index)
 
 
 def _parse(spec: DeviceSpec) -> tuple[str, int | None]:
@@ -118,5 +122,5 @@ def _under_run(runtime: Runtime, spec: DeviceSpec, index: int | None, asker: str
     """The run's device, under the name that the asker's tensors report."""
     _check_exists(spec, runtime.device.type, index)
     if asker in runtime.truthful:
-        return runtime.device if runtime.device.type == "cpu" else torch.device(runtime.device.type, index)
-    return torch.device(runtime.written_for, index)
+        return runtime.device if runtime.device.type == "cpu" else _indexed(runtime.device.type, index)
+    return _indexed(runtime.written_for, index)

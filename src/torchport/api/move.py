@@ -40,6 +40,8 @@ def to(thing: Thing, device: DeviceSpec) -> Thing:
         method = getattr(type(item), "to", None)
         # A class may well implement its own `to` by calling us.
         if callable(method) and not (item is thing and getattr(method, "__code__", None) is caller):
+            if isinstance(item, Mapping | tuple):  # such as a tokenizer's batch, or a packed sequence
+                _check_contents(item, path, target)
             moved = item.to(target)
             return item if moved is None else moved
         if isinstance(item, torch.nn.Module):
@@ -84,16 +86,19 @@ def _move_optimizer(optimizer: Any, path: str, target: torch.device) -> Any:
             moves.append((state, {name: state[name] for name in names}))
         if on_device and isinstance(group.get("lr"), torch.Tensor):
             moves.append((group, {"lr": group["lr"]}))
-
-    def check(item: Any, _: str) -> Any:
-        if isinstance(item, torch.Tensor):
-            _check_dtypes([(f"{path}.state", item)], target)
-        return NOT_A_LEAF
-
-    map_leaves([values for _, values in moves], check)
+    _check_contents([values for _, values in moves], f"{path}.state", target)
     for owner, values in moves:
         owner.update(to(values, target))
     return optimizer
+
+
+def _check_contents(container: Any, path: str, target: torch.device) -> None:
+    def check(item: Any, inner_path: str) -> Any:
+        if isinstance(item, torch.Tensor):
+            _check_dtypes([(path + inner_path, item)], target)
+        return NOT_A_LEAF
+
+    map_leaves(container, check)
 
 
 def _check_module(module: torch.nn.Module, path: str, target: torch.device) -> None:

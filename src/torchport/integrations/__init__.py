@@ -18,8 +18,11 @@ _ALWAYS = {
 # When the program is shown CUDA on another device.
 _INSTEAD_OF_CUDA = {
     "GPUtil.GPUtil": "gputil:accept_unknown_load",
-    "numba.cuda": "numba:refuse_launches",
     "cupy": "cupy:refuse_launches",
+    "lightning.pytorch.utilities.memory": "out_of_memory:recognize_other_devices",
+    "numba.cuda": "numba:refuse_launches",
+    "pytorch_lightning.utilities.memory": "out_of_memory:recognize_other_devices",
+    "toma": "out_of_memory:recognize_other_devices",
     "torch.utils.cpp_extension": "cpp_extension:refuse_cuda_sources",
     "transformers.dynamic_module_utils": "transformers_kernels:allow_stand_in_imports",
     "transformers.integrations.hub_kernels": "transformers_kernels:skip_hub_kernels",
@@ -27,7 +30,6 @@ _INSTEAD_OF_CUDA = {
     "transformers.models.mra.modeling_mra": "transformers_kernels:refuse_mra",
     "transformers.models.rwkv.modeling_rwkv": "transformers_kernels:skip_model_kernel",
     "transformers.models.yoso.modeling_yoso": "transformers_kernels:skip_model_kernel",
-    "toma.torch_cuda_memory": "toma:recognize_out_of_memory",
     "triton.runtime.jit": "triton:refuse_launches",
 }
 # These choose between compiled kernels by device, and have paths of their own for other devices.

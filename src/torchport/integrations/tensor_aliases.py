@@ -16,7 +16,7 @@ def install(runtime: Runtime) -> None:
     def on_the_real_device(original: Callable[..., Any]) -> Callable[..., Any]:
         def storage_at(address: int, device: torch.device, size: int) -> Any:
             if device.type == "cuda":
-                device = torch.device(runtime.device.type, None if runtime.device.type == "cpu" else 0)
+                device = runtime.device if runtime.device.type == "cpu" else torch.device(runtime.device.type, 0)
             return original(address, device, size)
 
         return storage_at

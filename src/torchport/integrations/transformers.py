@@ -22,9 +22,9 @@ def settable_pipeline_device(runtime: Runtime, base: ModuleType) -> None:
         return vars(pipeline)["device"]
 
     def set_(pipeline: Any, value: Any) -> None:
-        model = getattr(pipeline, "model", None)
+        model: Any = getattr(pipeline, "model", None)
         # The constructor's own assignment is the first, and it places the model itself.
-        if "device" in vars(pipeline) and isinstance(model, torch.nn.Module):
+        if "device" in vars(pipeline) and hasattr(model, "parameters"):
             value = resolve(value)
             if not getattr(model, "hf_device_map", None) or _place(resolve(model.device)) != _place(value):
                 move_pipeline_models(pipeline, value)

@@ -18,7 +18,8 @@ def attend(
     q: Tensor, k: Tensor, v: Tensor, bias: Bias | None, scale: float | None, dropout: float, softcap: float = 0.0
 ) -> Tensor:
     """A query that may see no key gets zeros."""
-    k, v = _for_each_query_head(q, k), _for_each_query_head(q, v)
+    # Contiguous, because mps has given wrong attention for permuted inputs.
+    k, v = _for_each_query_head(q, k).contiguous(), _for_each_query_head(q, v).contiguous()
     if not q.numel() or not k.shape[2]:
         return (q @ k.transpose(2, 3)) @ v  # empty or zeros, and still part of the graph
     parts = []
@@ -33,7 +34,7 @@ def attend(
                 weights = _scores(q[:, :, rows], k, mask, scale, softcap).softmax(-1)
                 part = F.dropout(weights, dropout) @ v.to(weights.dtype)
         else:
-            part = F.scaled_dot_product_attention(q[:, :, rows], k, v, mask, dropout, scale=scale)
+            part = F.scaled_dot_product_attention(q[:, :, rows].contiguous(), k, v, mask, dropout, scale=scale)
         parts.append(part if hidden is None else part.masked_fill(hidden, 0))
     return (parts[0] if len(parts) == 1 else torch.cat(parts, 2)).to(q.dtype)
 

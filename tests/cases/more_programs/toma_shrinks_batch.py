@@ -9,7 +9,7 @@ total, tried = torch.cuda.get_device_properties(0).total_memory, []
 @toma.batch(initial_batchsize=8)
 def step(batchsize):
     tried.append(batchsize)
-    scratch = torch.empty(total * 4096 if batchsize > 2 else 1024, dtype=torch.uint8, device="cuda")
+    scratch = torch.ones(1, dtype=torch.uint8, device="cuda").repeat(total * 4096 if batchsize > 2 else 1024)
     return scratch.is_cuda
 
 

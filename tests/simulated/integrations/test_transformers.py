@@ -86,3 +86,9 @@ def test_a_models_own_code_may_import_a_stand_in(tmp_path):
     (tmp_path / "modeling.py").write_text("import flash_attn\nimport not_a_package\n")
     with torchport.enable(device="mps", written_for="cuda"), pytest.raises(ImportError, match=": not_a_package. Run"):
         check_imports(tmp_path / "modeling.py")
+
+
+def test_to_explains_float64_in_a_batch_that_moves_itself():
+    batch = transformers.BatchFeature({"audio": torch.ones(1, dtype=torch.float64)})
+    with pytest.raises(torchport.TorchportError, match=r"\['audio'\] is torch.float64"):
+        torchport.to(batch, "mps")
