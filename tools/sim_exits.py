@@ -17,6 +17,7 @@ def train_and_exit(log):
     os.dup2(log.fileno(), 2)
     output = torch.nn.Linear(8, 8, device="mps")(torch.ones(8, device="mps"))
     output.register_hook(lambda grad: grad)  # a Python object for autograd's device thread to drop
+    sys.setswitchinterval(100)  # keeps that thread waiting for the GIL, the worst case
     output.sum().backward()
     sys.exit()
 

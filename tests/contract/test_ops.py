@@ -60,6 +60,23 @@ def test_fused_kernels_run_when_no_gradient_is_needed():
     torch.testing.assert_close(actual, expected, check_device=False, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda data: F.avg_pool3d(data, 2),
+        lambda data: torch.cdist(data, data + 1, p=1),
+        lambda data: torch.view_as_real(torch.polar(data.abs(), data)),
+        torch.special.bessel_j0,
+    ],
+)
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+def test_half_precision_ops_that_the_cpu_lacks(function):
+    host = torch.randn(1, 2, 4, 4)
+    actual = function(host.to("mps", torch.float16))
+    assert actual.dtype == torch.float16
+    torch.testing.assert_close(actual.cpu().float(), function(host), atol=0.02, rtol=0.02)
+
+
 def test_registrations():
     registered = set(torch._C._dispatch_get_registrations_for_dispatch_key("MPS"))
     assert {"aten::linear", "aten::_mps_convolution", "aten::_lstm_mps", "aten::add.out"} <= registered

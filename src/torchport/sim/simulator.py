@@ -49,7 +49,7 @@ class Simulator:
                 cls._refused.append(simulator)
                 raise _too_late("run a backward pass")
             bindings.install(simulator)
-            atexit.register(simulator._before_exit, os.getpid())
+            atexit.register(simulator._before_exit)
             cls.active = simulator
         return cls.active
 
@@ -96,8 +96,8 @@ class Simulator:
             self.configure(before)
             before.write(os.environ)
 
-    def _before_exit(self, process: int) -> None:
-        if process == os.getpid() and self.native.sim_was_used():
+    def _before_exit(self) -> None:
+        if self.native.sim_was_used():
             self.native.sim_drain_autograd()
 
 
