@@ -63,6 +63,8 @@ LIMITS = (
     Limit("int64", "requires macOS", ("scatter_reduce.two", "scatter_reduce_.two", "scatter_reduce.two_out")),
     Limit("before macOS 15", "requires macOS", ("linalg_matrix_exp",)),
     Limit("beyond the device", "FFT", [f"_fft_{kind}{out}" for kind in ("r2c", "c2r", "c2c") for out in ("", ".out")]),
+    # Some releases return an empty `out` as it is.
+    Limit("out=", "not supported", ("linalg_lu_solve.out",), lambda *_, out, **__: not out.numel()),
     # The device's kernel has compared every element with every test element in one buffer.
     Limit("large", "Invalid buffer size", ("isin.Tensor_Tensor", "isin.Tensor_Tensor_out"), _isin_is_large),
 )
@@ -85,6 +87,7 @@ def install(runtime: Runtime) -> None:
             guard(runtime, kernels, _complex_numbers(runtime.device))
 
     guard(runtime, kernels, *LIMITS)
+    guard(runtime, kernels, Limit("out=", "only supports CPU", ("mode.values",)), even_composites=True)
     on_first_use(runtime, guard_hot_ops)
 
 
@@ -106,7 +109,7 @@ def _complex_numbers(device: torch.device) -> Limit:
 
 def guard(runtime: Runtime, kernels: Kernels, *limits: Limit, even_composites: bool = False) -> None:
     key = dispatch_key(runtime.device)
-    native = registered(key)
+    native = set() if even_composites else registered(key)
     for limit in limits:
         for name in (f"aten::{op}" for op in limit.ops):
             if even_composites or name in native:

@@ -36,7 +36,7 @@ class Kernels:
         return self._libraries[namespace]
 
     def add(self, name: str, key: str, kernel: Callable[..., Any], *, with_keyset: bool = False) -> None:
-        self._library(name.partition("::")[0]).impl(name, kernel, key, with_keyset=with_keyset)
+        self._library(name.partition("::")[0]).impl(name, kernel, key, with_keyset=with_keyset, allow_override=True)
 
     def put_in_front(self, name: str, key: str, make: Callable[[Any], Callable[..., Any]]) -> None:
         """Register `make(present)`. Both it and the present kernel take the dispatch key set first."""

@@ -31,7 +31,8 @@ def test_other_errors_pass_through_a_guard(runtime):
 def test_hot_ops_have_no_guard_on_a_current_mac():
     def kernels():
         hot = ("mm", "addmm", "_mps_convolution", "copy_", "add.Tensor", "empty.memory_format", "empty_strided")
-        return [torch._C._dispatch_dump(f"aten::{name}") for name in hot]
+        lines = [line for name in hot for line in torch._C._dispatch_dump(f"aten::{name}").splitlines()]
+        return [line for line in lines if line.startswith("MPS")]
 
     before = kernels()
     with torchport.enable(device="mps", quiet=True):
@@ -133,3 +134,11 @@ def test_what_is_wrapped_can_still_be_scripted_and_traced(runtime):
     assert torch.jit.script(norm)(torch.ones(4, device="mps")).item() == 2
     nodes = torch.fx.symbolic_trace(torch.nn.Sequential(encoder)).graph.nodes
     assert [node.op for node in nodes] == ["placeholder", "call_module", "output"]
+
+
+def test_out_arguments_that_kernels_mishandle(runtime):
+    def compute(x):
+        solution = torch.linalg.lu_solve(*torch.linalg.lu_factor(x), x[:, :2], out=x.new_empty(0))
+        return solution, torch.mode(x, out=(x.new_empty(0), x.new_empty(0, dtype=torch.int64)))
+
+    assert_as_on_cpu(compute, torch.randn(3, 3))

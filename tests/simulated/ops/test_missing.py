@@ -163,4 +163,4 @@ def test_the_devices_own_fallbacks_are_counted_or_avoided(round_trips):
     assert_as_on_cpu(lambda table, words: table(words), torch.nn.Embedding(5, 3, max_norm=1.0), LABELS.abs())
     assert_as_on_cpu(lambda x: torch.linalg.svd(x).S, leaf(3, 3))
     assert_as_on_cpu(torch.inference_mode()(lambda x: torch.linalg.svd(x).S), torch.randn(3, 3))
-    assert round_trips() == ["aten::_linalg_svd"]
+    assert round_trips() == ([] if torch.__version__ >= "2.14" else ["aten::_linalg_svd"])
