@@ -122,7 +122,8 @@ def main():
             broken[mutant.way] += 1
             caught[mutant.way] += is_caught
             if not is_caught:
-                print(f"missed: {op.name()} with {mutant.way}", verification.coverage["unchecked"], flush=True)
+                blamed = [finding.overload for finding in verification.findings]
+                print(f"missed: {op.name()} with {mutant.way}; found instead: {blamed}", flush=True)
         if broken.total() == options.ops:
             break
     print(*(f"{way}: {caught[way]} of {broken[way]}" for way in WAYS), sep="\n")

@@ -22,7 +22,7 @@ def summary_lines(report: dict[str, Any]) -> list[str]:
     if len(findings) > MOST_FINDINGS:
         lines.append(f"  and {len(findings) - MOST_FINDINGS} more")
     if findings:
-        advice = "" if all(each.get("cure") for each in findings) else "; --heal works round them"
+        advice = "" if any(each.get("healed") is not None for each in findings) else "; --heal works round them"
         lines.append(f"--report FILE.html has a reproducer for each{advice}.")
     if report.get("verification"):
         total = combined(report["verification"])
@@ -56,6 +56,7 @@ def details(finding: dict[str, Any]) -> list[tuple[str, str]]:
         ("trigger", finding.get("trigger")),
         ("resembles", bug and f"{bug['id']}: {bug['summary']} ({bug['link']})"),
         ("healed by", finding.get("cure")),
+        ("NOT HEALED", finding.get("healed") is False and "the program went on with the wrong result"),
     ]
     return [(label, str(text)) for label, text in rows if text]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -41,7 +42,8 @@ class Trial:
 
 
 class Inspector:
-    def __init__(self, findings: Findings, sites: Sites, healer: Healer | None) -> None:
+    def __init__(self, findings: Findings, sites: Sites, healer: Healer | None, checks_all: bool) -> None:
+        self._checks_all = checks_all
         self.findings, self.sites, self.healer = findings, sites, healer
         self.start_afresh()
 
@@ -49,8 +51,9 @@ class Inspector:
         self.findings.clear()
         self.coverage = Coverage()
         self._uploads = threading.local()
+        self._incurable: set[tuple[str, str | None, int | None]] = set()
         self._threads: set[int] = set()
-        self._turn = -1
+        self._turns: Counter[str] = Counter()
 
     def inspect(self, call: Call) -> tuple[Any, str | None]:
         """Returns the call's result, and the reason if it could not be checked."""
@@ -117,9 +120,10 @@ class Inspector:
         self.findings.note_scalars(call)
 
     def _take_piece(self, trial: Trial, call: Call, result_bytes: int = 0) -> None:
-        self._turn += 1
-        trial.check = None
-        piece = pieces.choose(call, self._turn if self._turn % 2 else 0, result_bytes)
+        turn, trial.check = self._turns[call.op.name], None
+        self._turns[call.op.name] += 1
+        # Under sampling, each call that comes here is a new kind, and its end is the likeliest to be wrong.
+        piece = pieces.choose(call, turn if self._checks_all else 0, result_bytes)
         trial.check, trial.of_result = Check(piece.call), piece.of_result
 
     def _conclude(self, trial: Trial) -> None:
@@ -152,7 +156,8 @@ class Inspector:
     def _handle(self, trial: Trial, check: Check, problem: Problem) -> bool:
         """Returns whether the problem is the device's."""
         site = trial.site or self.sites.here()
-        if not self.healer and self.findings.count_again(trial.op.name, site, problem):
+        is_hopeless = not self.healer or (trial.op.name, site.file, site.line) in self._incurable
+        if is_hopeless and self.findings.count_again(trial.op.name, site, problem):
             return True
         with private.without_modes():
             narrowing = Narrowing(sample_of(check), problem)
@@ -164,8 +169,10 @@ class Inspector:
             if self.healer:
                 with self._guarding(trial):
                     cure = self._heal(trial, check, self.healer, narrowing)
-            if not self.healer or not self.findings.count_again(trial.op.name, site, problem):
-                self.findings.add(narrowing, site, trial.device, cure)
+                if cure is None and not trial.of_result:
+                    self._incurable.add((trial.op.name, site.file, site.line))
+            if not self.findings.count_again(trial.op.name, site, problem):
+                self.findings.add(narrowing, site, trial.device, cure, healed=bool(cure) if self.healer else None)
         trial.reason = None
         return True
 

@@ -37,7 +37,7 @@ class Verifier:
             real_inputs = os.environ.get("TORCHPORT_REAL_INPUTS", "").lower() in ("1", "true", "yes", "on")
         self.findings = Findings(real_inputs, events.add_finding)
         self._sites = Sites()
-        self._inspector = Inspector(self.findings, self._sites, Healer(events) if heal else None)
+        self._inspector = Inspector(self.findings, self._sites, Healer(events) if heal else None, check_all or heal)
         self._mode = Mode(self._dispatch)
         self._windows = None if check_all or heal else Windows(self._mode, self._inspector.settle)
         self._seen: dict[int, int | str] = {}  # by signature: how often it was checked, or why it cannot be

@@ -88,9 +88,15 @@ def test_a_convolution_in_batches(monkeypatch):
         torch.testing.assert_close(twin(op, *args), op(*args))
 
 
-@pytest.mark.parametrize("precision, is_right", [("tf32", True), ("ieee", False)])
-def test_tf32(precision, is_right, monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", precision)
+@pytest.fixture
+def precision(request):
+    before, torch.backends.cuda.matmul.fp32_precision = torch.backends.cuda.matmul.fp32_precision, request.param
+    yield
+    torch.backends.cuda.matmul.fp32_precision = before
+
+
+@pytest.mark.parametrize("precision, is_right", [("tf32", True), ("ieee", False)], indirect=["precision"])
+def test_tf32(precision, is_right):
     factors = torch.randn(30, 500), torch.randn(500, 30)
     left, right = ((each.view(torch.int32) & -8192).view(torch.float32) for each in factors)
     call = Call.bind(op_of(aten.mm.default), factors, {})

@@ -146,7 +146,11 @@ RIGHT_RESULTS = {
     "ties in max": (aten.max.dim, lambda r, *_: (r[0], 2 - r[1]), lambda: ties().max(0)),
     "ties in argmax": (aten.argmax.default, lambda r, *_: 2 - r, lambda: ties().argmax()),
     "signs in qr": (aten.linalg_qr.default, lambda r, *_: (-r[0], -r[1]), lambda: torch.linalg.qr(rand(5, 3))),
-    "signs in svd": (aten._linalg_svd.default, lambda r, *_: (-r[0], r[1], -r[2]), lambda: rand(5, 3).svd()),
+    "signs in svd": (
+        aten._linalg_svd.default,
+        lambda r, *_: (-r[0], r[1], -r[2]),
+        lambda: aten._linalg_svd(rand(5, 3)),
+    ),
     "signs in eigh": (aten._linalg_eigh.default, lambda r, *_: (r[0], -r[1]), lambda: torch.linalg.eigh(rand(4, 4))),
     "a sum in sequence": (
         aten.sum.default,

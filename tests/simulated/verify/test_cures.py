@@ -2,9 +2,10 @@
 
 import pytest
 import torch
-from broken_kernels import altered
+from broken_kernels import altered, kernel
 
 import torchport
+from torchport.verify.checking import check
 from torchport.verify.healing import store
 from torchport.verify.healing.store import Remedy
 
@@ -95,3 +96,12 @@ def test_healing_puts_back_a_changed_argument():
     with altered(aten.cos.default, lambda result, x: (x.zero_(), result)[1]), torchport.verify(heal=True, quiet=True):
         source.cos()
     assert source.tolist() == [1] * 4
+
+
+def test_what_cannot_be_healed_is_said(monkeypatch, capsys):
+    monkeypatch.setattr(check, "MOST_BYTES", 2**10)
+    large = torch.ones(999, device="mps")
+    with kernel(aten.neg_.default, lambda tensor: tensor), torchport.verify(heal=True) as verification:
+        large.neg_()  # too large to copy, and its input is gone by the time it is judged
+        assert large.neg_().tolist() == [-1] * 999
+    assert [each.healed for each in verification.findings] == [False] and "NOT HEALED" in capsys.readouterr().err

@@ -64,9 +64,9 @@ def test_a_sentiment_pipeline_gives_the_cpus_score(tmp_path, later_run):
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "fine", "dull", "film"]
     tokenizer = transformers.BertTokenizer(vocab={word: number for number, word in enumerate(words)})
     torch.manual_seed(0)
-    config = transformers.DistilBertConfig(len(words), dim=32, n_layers=2, n_heads=2, hidden_dim=32)
+    config = transformers.DistilBertConfig(vocab_size=len(words), dim=32, n_layers=2, n_heads=2, hidden_dim=32)
     config.initializer_range = 0.3
-    model = transformers.DistilBertForSequenceClassification(config)
+    model = transformers.DistilBertForSequenceClassification(config).eval()
 
     def scores(device):
         classify = transformers.pipeline("sentiment-analysis", model.to(device), tokenizer=tokenizer, device=device)

@@ -33,7 +33,7 @@ def training():
         checkpoint(lambda x: recurrent(model(x))[0], batch, use_reentrant=False).square().mean().backward()
         optimizer.step()
     with torch.inference_mode(), torch.autocast("mps"):
-        inferred = [model.eval()(batch), torch.tensordot(batch, batch, 2 - 2), torch.inner(batch, batch)]
+        inferred = [model.eval()(batch), torch.tensordot(batch, batch, 0), torch.inner(batch, batch)]
     spiral = torch.randn(3, 3, dtype=torch.cfloat, device="mps")
     states = torch.get_rng_state(), torch.mps.get_rng_state()
     return [*model.state_dict().values(), *inferred, spiral.mH @ spiral, spiral.conj() * 2, *states]
@@ -115,6 +115,7 @@ def test_each_new_signature_is_checked_and_repeats_are_not():
 def short_windows(monkeypatch):
     monkeypatch.setattr(windows, "QUIET_CALLS", 20)
     monkeypatch.setattr(windows, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(windows, "FIRST_SECONDS", 0)
 
 
 def work_until(condition):

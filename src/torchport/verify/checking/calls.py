@@ -40,6 +40,8 @@ class Op:
         # For each result that is a written argument, that argument's name.
         self.returned = [each.name for alias in aliased for each in declared if _same_alias(each.alias_info, alias)]
 
+        self.returns_one_tensor = [str(each.type) for each in schema.returns] == ["Tensor"]
+
         self.has_values = not (
             self.family in families.NO_VALUES
             or self.namespace in families.SILENT_NAMESPACES

@@ -65,6 +65,9 @@ UNDECLARED_WRITES = dict.fromkeys((*BATCH_NORMS, "batch_norm_update_stats"), ("r
 # Arguments that are a kernel's own memory: it may change them.
 WORKSPACES = _names("reserve reserveSpace dropout_state workspace")
 
+# Arguments that only make sense as the device's own forward pass left them.
+SAVED_STATE = _names("logsumexp reserve z_state workspace log_alpha")
+
 # How many leading results have a meaning that all backends share. The rest is for the backend's own backward pass.
 SHARED_RESULTS = {
     **dict.fromkeys(BATCH_NORMS, 1),  # mps saves the variance where the CPU saves its inverse root

@@ -56,7 +56,7 @@ class Findings:
             self.left_out += 1
         return finding is not None or len(self.all) >= MOST_FINDINGS
 
-    def add(self, narrowing: Narrowing, site: Site, device: torch.device, cure: str | None) -> None:
+    def add(self, narrowing: Narrowing, site: Site, device: torch.device, cure: str | None, healed: bool | None) -> None:
         op, problem = narrowing.real.op, narrowing.real_problem
         signs = {problem.kind, *(tag.partition(" ")[0] for tag in narrowing.conditions)}
         bug = known_bugs.match(device.type, op.family, signs)
@@ -83,6 +83,7 @@ class Findings:
             trigger=narrowing.trigger,
             known_bug=bug and bug.as_json(),
             reproducer=self._reproducer(narrowing, device, needs_history),
+            healed=healed,
             cure=cure,
             count=1,
         )
@@ -97,11 +98,14 @@ class Findings:
         if self._real_inputs and reproducer.has_room_for_values(narrowing.real):
             sample, problem = narrowing.real, narrowing.real_problem
             notes.append("It holds the program's real inputs.")
+        elif narrowing.needs_real_inputs:
+            limit = f"up to {reproducer.MOST_REAL_ELEMENTS:,} elements"
+            return f"# This op reads what its forward pass saved. TORCHPORT_REAL_INPUTS=1 writes that down, {limit}.\n"
         elif self._real_inputs:
             notes.append(f"The values are made up: the real inputs exceed {reproducer.MOST_REAL_ELEMENTS:,} elements.")
         elif narrowing.repeats and not narrowing.is_disguised:
             notes.append("These made-up values did not show it. TORCHPORT_REAL_INPUTS=1 puts the program's own here.")
-        earlier = {}
+        earlier = None
         if needs_history:
             others = [each for each in self._scalars.get(sample.op.full_name, []) if each.items() - _scalars_of(sample)]
             earlier = dict(sorted(others[-1].items() - _scalars_of(sample))) if others else {}

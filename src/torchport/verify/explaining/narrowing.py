@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
-from torchport.verify.checking import reference
+from torchport.verify.checking import families, reference
 from torchport.verify.checking.calls import Call
 from torchport.verify.checking.verdicts import Problem
 from torchport.verify.explaining.specimens import Specimen, replay
@@ -49,7 +50,8 @@ class Narrowing:
             return self
         self.repeats = self._try(self.sample) is False
         if self.repeats:
-            self._try_made_up_values()
+            if not self.needs_real_inputs:
+                self._try_made_up_values()
             for tag, clause, variant in self._variants():
                 if tag not in self.conditions and self._try(variant) is True:
                     self.conditions[tag] = clause
@@ -66,6 +68,10 @@ class Narrowing:
         if not self.conditions:
             return "wrong in every variation tried"
         return "only " + " and ".join(self.conditions.values())
+
+    @property
+    def needs_real_inputs(self) -> bool:
+        return not families.SAVED_STATE.isdisjoint(self.real.arguments)
 
     def blame_history(self) -> None:
         """A variation that missed a kernel's cache looked like a condition, but was none."""
@@ -94,18 +100,31 @@ class Narrowing:
             self.sample, self.problem = sample, verdict.problem
         return False
 
-    def _disguise(self, extreme: bool) -> Call:
-        seeds = iter(range(2**31))
-        return _each(self.real, lambda each: each.disguised(next(seeds), extreme, self.kind == "missing-error"))
+    def _disguise(self, extreme: bool, attempt: int = 0) -> Call:
+        seeds = itertools.count(100 * attempt)
+        sample = _each(self.real, lambda each: each.disguised(next(seeds), extreme, self.kind == "missing-error"))
+        if "save_mean" in sample.arguments and sample.get("train") is not False:
+            # Batch norm's saved statistics must fit its input. At 1, a variance and its inverse root agree.
+            recipes = {
+                "input": (0, 1, next(seeds), True),
+                "save_mean": (0, 0, 0),
+                "save_invstd": (1, 1, 0),
+                "save_var": (1, 1, 0),
+            }
+            sample = sample.map(lambda name, each: each.made_up(*recipes[name]) if name in recipes else each, Specimen)
+        return sample
 
     def _try_made_up_values(self) -> None:
-        ordinary = self._try(self._disguise(extreme=False), adopt=True)
+        is_tiny = all(each.values.numel() <= 64 for _, each in _specimens(self.real))
+        for attempt in range(8 if is_tiny else 1):  # a few values may miss the bug by chance
+            if (ordinary := self._try(self._disguise(False, attempt), adopt=True)) is False:
+                break
         self.is_disguised = ordinary is False or self._try(self._disguise(extreme=True), adopt=True) is False
         if ordinary is True:
             self.conditions["values"] = "for certain values"
 
     def _variants(self) -> Iterator[tuple[str, str, Call]]:
-        sample, specimens = self.sample, _specimens(self.sample)
+        sample, specimens = self.real, _specimens(self.real)
         strided = list(dict.fromkeys(name for name, each in specimens if not each.is_contiguous))
         for name in strided:
             yield "layout", f"when `{name}` is non-contiguous", _each(sample, Specimen.contiguous, name)
@@ -130,7 +149,7 @@ class Narrowing:
             yield "non-blocking", "when non_blocking=True", sample.replace(non_blocking=False)
 
     def _dtype_variants(self) -> Iterator[tuple[str, str, Call]]:
-        sample = self.sample
+        sample = self.real
         held = [each.values.dtype for _, each in _specimens(sample) if each.values.dtype != torch.bool]
         dtypes = list(dict.fromkeys([*held, *(each for _, each in sample.leaves(torch.dtype))]))
         names = " with ".join(map(_dtype_name, dtypes))

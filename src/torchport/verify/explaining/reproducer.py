@@ -24,7 +24,9 @@ def has_room_for_values(sample: Call) -> bool:
     return sum(each.values.numel() for _, each in sample.leaves(Specimen)) <= MOST_REAL_ELEMENTS
 
 
-def write(sample: Call, problem: Problem, device: torch.device, notes: list[str], earlier: dict[str, Any]) -> str:
+def write(
+    sample: Call, problem: Problem, device: torch.device, notes: list[str], earlier: dict[str, Any] | None
+) -> str:
     """`earlier` holds the other scalars of a call to make first, for a bug that depends on history."""
     op = sample.op
     form = forms.FORMS.get(op.family) if problem.kind in ("values", "non-finite") else None
@@ -46,7 +48,7 @@ def write(sample: Call, problem: Problem, device: torch.device, notes: list[str]
     if earlier:
         changes = ", ".join(f"{name!r}: {_literal(value)}" for name, value in earlier.items())
         lines.append(f"op(**{{**arguments(DEVICE), {changes}}})  # an earlier call, on which the bug depends\n\n")
-    return "\n".join([*lines, _assertion(sample, problem, form), 'print("not reproduced")\n'])
+    return "\n".join([*lines, _assertion(sample, problem, form, earlier is not None), 'print("not reproduced")\n'])
 
 
 def _source(function: Callable[..., Any]) -> str:
@@ -81,14 +83,17 @@ def _literal(value: Any) -> str:
     return text + ".conj()" * value.is_conj
 
 
-def _assertion(sample: Call, problem: Problem, form: forms.Form | None) -> str:
+def _assertion(sample: Call, problem: Problem, form: forms.Form | None, needs_history: bool) -> str:
     if problem.kind == "missing-error":
         return _MUST_RAISE
     if sample.is_random and problem.kind in ("random", "unwritten"):
         return _observer(_result(sample, 0, None)) + _SAME_DISTRIBUTION
     if problem.kind in ("stray-write", "changed-argument"):
         name, index = _argument_at(sample, problem.place)
-        steps = [f"given = arguments(DEVICE)\ntensor = given[{name!r}]{index}", _WHOLE_STORAGE]
+        steps = [f"given = arguments(DEVICE)\ntensor = given[{name!r}]{index}"]
+        if needs_history and problem.kind == "stray-write" and not index:
+            steps.append(_WRITE_BESIDE.format(name=name))
+        steps.append(_WHOLE_STORAGE)
         view = "after.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())"
         if problem.kind == "stray-write":
             steps.append(f"{view}.copy_({view.replace('after', 'before')})  # the view itself may change")
@@ -129,14 +134,14 @@ def _result(sample: Call, place: int, form: forms.Form | None) -> list[str]:
         name, index = _argument_at(sample, place - count, set(op.writes) - set(op.returned))
         return ["given = arguments(device)", "op(**given)", f"return given[{name!r}]{index}.cpu()"]
     steps = ["result = op(**arguments(device))"]
-    if len(outcome.results) == 1 and op.shared_results is None and not op.is_foreach and form is None:
-        return [*steps, "return torch.as_tensor(result[0] if isinstance(result, list) else result).cpu()"]
+    if op.returns_one_tensor and form is None:
+        return ["return op(**arguments(device)).cpu()"]
     steps += [
         "groups = result if isinstance(result, (tuple, list)) else [result]",
         "results = [each for group in groups for each in (group if isinstance(group, list) else [group])]",
     ]
     if form is None:
-        return [*steps, f"return results[{place}].cpu()"]
+        return [*steps, f"return torch.as_tensor(results[{place}]).cpu()"]
     defaults = {name: value for name, value in op.defaults.items() if name not in sample.arguments}
     given = f'{{**{defaults!r}, **arguments("cpu")}}'
     return [*steps, f"return {form.__name__}({given}, [each.cpu() for each in results])[{place}]"]
@@ -154,13 +159,20 @@ except (IndexError, RuntimeError, ValueError):
 else:
     raise AssertionError(f"the CPU rejects these arguments, but {DEVICE} gave {result}")"""
 
+_WRITE_BESIDE = """# An earlier call, on which the bug may depend: other values, just before the view.
+earlier = {{name: each + 1 if torch.is_tensor(each) else each for name, each in given.items()}}
+earlier[{name!r}] = tensor.as_strided(tensor.shape, tensor.stride(), max(tensor.storage_offset() - tensor.numel(), 0))
+op(**earlier)"""
+
 _WHOLE_STORAGE = """storage = tensor.as_strided([tensor.untyped_storage().nbytes() // tensor.element_size()], [1], 0)
 before = storage.cpu().clone()
 op(**given)
 after = storage.cpu().clone()"""
 
-_SAME_DISTRIBUTION = """drawn, expected = (torch.cat([observe(each).flatten().double() for _ in range(200)]) for each in (DEVICE, "cpu"))
+_SAME_DISTRIBUTION = """repeats = 1 + 5000 // observe("cpu").numel()
+drawn, expected = (torch.cat([observe(on).flatten().double() for _ in range(repeats)]) for on in (DEVICE, "cpu"))
 for level in torch.linspace(0.05, 0.95, 19):
     edge = expected[:1_000_000].quantile(level.item())
     shares = (drawn <= edge).double().mean(), (expected <= edge).double().mean()
-    assert abs(shares[0] - shares[1]) < 5 / len(drawn) ** 0.5, f"at most {edge}: {shares[0]} here, {shares[1]} on the CPU\""""
+    assert abs(shares[0] - shares[1]) < 5 / len(drawn) ** 0.5, f"shares of draws up to {edge}: {shares}"
+"""

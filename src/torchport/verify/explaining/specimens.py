@@ -20,11 +20,13 @@ from torchport.verify.checking.verdicts import Verdict
 MOST_OFFSET = 2**20
 
 
-def made_up(shape: Any, dtype: Any, low: Any, high: Any, seed: int) -> Any:
-    """Seeded values between `low` and `high`."""
+def made_up(shape: Any, dtype: Any, low: Any, high: Any, seed: int, normalised: bool = False) -> Any:
+    """Seeded values between `low` and `high`, or with mean 0 and variance 1 in each channel."""
     if str(low) == str(high):
         return torch.full(shape, low, dtype=dtype, device="cpu")
     draw = torch.rand(shape, dtype=torch.float64, generator=torch.Generator().manual_seed(seed), device="cpu")
+    if normalised:
+        return torch.nn.functional.batch_norm(draw, None, None, training=True, eps=1e-12).to(dtype)
     if dtype.is_floating_point or dtype.is_complex:
         return (low + draw * (high - low)).to(dtype)
     draw.view(-1)[-1:] = 1
@@ -48,7 +50,7 @@ class Specimen:
     tail: int
     device: torch.device
     is_conj: bool = False
-    recipe: tuple[Any, Any, int] | None = None  # `made_up`'s last arguments, unless the values are the program's
+    recipe: tuple[Any, ...] | None = None  # `made_up`'s last arguments, unless the values are the program's
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> Specimen:
@@ -84,7 +86,9 @@ class Specimen:
 
     def disguised(self, seed: int, extreme: bool, outward: bool) -> Specimen:
         """With made-up values of about the same range; or, if `extreme`, all equal to its most unusual value."""
-        recipe = (*_range(self.values, extreme, outward), seed)
+        return self.made_up(*_range(self.values, extreme, outward), seed)
+
+    def made_up(self, *recipe: Any) -> Specimen:
         return self.replace(values=made_up(self.values.shape, self.values.dtype, *recipe), recipe=recipe)
 
 

@@ -13,12 +13,16 @@ from torchport.verify.explaining.specimens import replay
 from torchport.verify.healing import cures, store
 from torchport.verify.healing.store import Remedy
 
-_SCOPE_OF_CONDITION = {"layout": "views", "offset": "views", "mixed": "mixed", "dtype": "not-float32"}
+_SCOPE_OF_SIGN = {
+    **dict.fromkeys(("layout", "offset", "stray-write"), "views"),
+    "mixed": "mixed",
+    "dtype": "not-float32",
+}
 
 
 def find_remedy(narrowing: Narrowing) -> Remedy | None:
-    sample, conditions = narrowing.real, narrowing.conditions
-    only = tuple(sorted({scope for tag, scope in _SCOPE_OF_CONDITION.items() if tag in conditions}))
+    sample, signs = narrowing.real, {narrowing.kind, *narrowing.conditions}
+    only = tuple(sorted({scope for tag, scope in _SCOPE_OF_SIGN.items() if tag in signs}))
     candidates = ["blocking"] if sample.get("non_blocking") else []
     # A cheap cure could pass by luck if the bug doesn't repeat, or by raising some other error.
     if narrowing.repeats and narrowing.kind != "missing-error":

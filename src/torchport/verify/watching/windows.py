@@ -27,6 +27,7 @@ from torchport.verify.watching.mode import Mode
 
 QUIET_CALLS = 3000  # without a new signature, before a window closes
 QUIET_SECONDS = 0.5  # likewise; not for a window in which nothing was new
+FIRST_SECONDS = 3.0  # of the device's use are watched whatever happens: a short program is seen whole
 WATCHED_SHARE = 0.04  # of the time, from then on
 SPOT_CHECKS = 4  # of known signatures, in each window
 RETRY_SECONDS = 0.05
@@ -48,6 +49,7 @@ class Windows:
         self._events = self._quiet_calls = 0
         self._quiet_since = self._closed_at = time.monotonic()
         self._quiet_seconds, self._unwatched_seconds = QUIET_SECONDS, 0.0
+        self._first_call: float | None = None
         self.count = 1
         self.spot_every = 0
         if not self.is_open:
@@ -87,9 +89,10 @@ class Windows:
 
     def saw_call(self) -> None:
         self._quiet_calls += 1
+        self._first_call = self._first_call or time.monotonic()
         if self._quiet_calls < QUIET_CALLS or not self.is_open or threading.get_ident() != self._thread:
             return
-        is_due = time.monotonic() - self._quiet_since >= self._quiet_seconds
+        is_due = time.monotonic() >= max(self._quiet_since + self._quiet_seconds, self._first_call + FIRST_SECONDS)
         if is_due and private.running_backward() == -1 and self._owns_signal():
             self._move_when_safe()
 
