@@ -124,7 +124,7 @@ class Inspector:
         self._turns[call.op.name] += 1
         # Under sampling, each call that comes here is a new kind, and its end is the likeliest to be wrong.
         piece = pieces.choose(call, turn if self._checks_all else 0, result_bytes)
-        trial.check, trial.of_result = Check(piece.call), piece.of_result
+        trial.check, trial.of_result = Check(piece.call, is_piece=True), piece.of_result
 
     def _conclude(self, trial: Trial) -> None:
         memory.wait_for(trial.device)
@@ -160,7 +160,7 @@ class Inspector:
         if is_hopeless and self.findings.count_again(trial.op.name, site, problem):
             return True
         with private.without_modes():
-            narrowing = Narrowing(sample_of(check), problem)
+            narrowing = Narrowing(sample_of(check), problem, check.is_piece)
             with self._guarding(trial):
                 narrowing.run()
             if not narrowing.repeats and self._has_innocent_cause(trial, problem):
@@ -169,7 +169,7 @@ class Inspector:
             if self.healer:
                 with self._guarding(trial):
                     cure = self._heal(trial, check, self.healer, narrowing)
-                if cure is None and not trial.of_result:
+                if cure is None:
                     self._incurable.add((trial.op.name, site.file, site.line))
             if not self.findings.count_again(trial.op.name, site, problem):
                 self.findings.add(narrowing, site, trial.device, cure, healed=bool(cure) if self.healer else None)

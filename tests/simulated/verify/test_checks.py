@@ -157,6 +157,11 @@ RIGHT_RESULTS = {
         lambda r, x: torch.tensor(x.cpu().numpy().cumsum()[-1]),
         lambda: ((x := rand(9999)) - x.mean()).sum(),
     ),
+    "a complex sum that cancels": (
+        aten.sum.default,
+        lambda r, *_: r + 1e-5,
+        lambda: (rand(99) * 1j).diff(append=rand(99)[:1] * 1j).sum(),
+    ),
     "flushed subnormals": (aten.mul.Tensor, lambda r, *_: r * 0, lambda: rand(9) * 1e-42),
     "repeated indices": (
         aten.scatter.src,
@@ -205,6 +210,7 @@ def test_real_inputs_reach_a_reproducer_only_on_request():
     "op, program",
     [
         (aten.mul.Tensor, lambda: rand(3, 300, 100) * rand(100)),
+        (aten.cos.default, lambda: rand(300, 300).t().mul_(2).normal_().cos().contiguous()),
         (aten.mm.default, lambda: rand(900, 8) @ rand(8, 90)),
         (aten._softmax.default, lambda: F.softmax(rand(900, 90), 1)),
     ],
@@ -213,7 +219,7 @@ def test_a_call_too_large_to_copy_is_checked_at_its_end(op, program, monkeypatch
     monkeypatch.setattr(check, "MOST_BYTES", 2**16)
 
     def last_element_wrong(result, *_):
-        result.view(-1)[-1] += 1
+        result[(-1,) * result.dim()] += 1
         return result
 
     with torchport.verify(all=True, quiet=True) as clean:

@@ -37,8 +37,9 @@ def require_dense(value: Any) -> None:
 
 
 class Check:
-    def __init__(self, call: Call) -> None:
-        """Make this before the device runs `call`."""
+    def __init__(self, call: Call, is_piece: bool = False) -> None:
+        """Make this before the device runs `call`, or the larger call that it is a piece of."""
+        self.is_piece = is_piece
         self.op, self.device = call.op, call.device
         writes = call.op.writes
         # The call with a Snapshot in the place of each tensor.
@@ -84,7 +85,9 @@ class Check:
         written = [(name, now(each.tensor)) for name, each in self.snapshots if name in unreturned]
         actual = Outcome([now(each) for each in shared_results(call, result)], written)
         verdict = Comparison(call, self.device, actual).verdict()
-        return verdict if verdict.problem else self._side_effect(after) or verdict
+        if verdict.problem or (self.is_piece and self.op.writes):  # the rest of the call writes around a piece
+            return verdict
+        return self._side_effect(after) or verdict
 
     def _side_effect(self, after: dict[int, Tensor]) -> Verdict | None:
         for place, (name, snapshot) in enumerate(self.snapshots):

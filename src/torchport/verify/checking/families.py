@@ -10,7 +10,8 @@ NO_VALUES = _names("""
     empty empty_like empty_strided empty_permuted new_empty new_empty_strided _unsafe_view unsafe_split
     unsafe_split_with_sizes _resize_output resize resize_as set record_stream is_pinned _pin_memory is_set_to
     is_same_size _has_same_storage_numel _has_compatible_shallow_copy_type _efficientzerotensor _fused_sdp_choice
-    _new_zeros_with_same_feature_meta _use_cudnn_ctc_loss _cudnn_rnn_flatten_weight _cudnn_init_dropout_state
+    _new_zeros_with_same_feature_meta _use_cudnn_ctc_loss _use_miopen_ctc_loss _cudnn_rnn_flatten_weight
+    _cudnn_init_dropout_state
     sym_size sym_stride sym_numel sym_storage_offset is_contiguous is_coalesced _nnz sparse_dim dense_dim
 """)
 SILENT_NAMESPACES = _names("prim profiler")

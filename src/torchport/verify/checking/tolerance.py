@@ -142,7 +142,7 @@ class Yardstick:
 
     def learn(self, moved: Tensor) -> None:
         """Widen the allowance by how far the reference `moved` when the inputs were nudged."""
-        change = (_wide(moved.reshape(-1)) - self.precise).abs_().nan_to_num_(0.0, 0.0)
+        change = (_wide(moved.reshape(-1)) - self.precise).abs().nan_to_num_(0.0, 0.0)
         if self.rule.is_elementwise:
             self.sensitivity = change.add_(self.sensitivity)
         else:

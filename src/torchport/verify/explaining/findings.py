@@ -56,7 +56,9 @@ class Findings:
             self.left_out += 1
         return finding is not None or len(self.all) >= MOST_FINDINGS
 
-    def add(self, narrowing: Narrowing, site: Site, device: torch.device, cure: str | None, healed: bool | None) -> None:
+    def add(
+        self, narrowing: Narrowing, site: Site, device: torch.device, cure: str | None, healed: bool | None
+    ) -> None:
         op, problem = narrowing.real.op, narrowing.real_problem
         signs = {problem.kind, *(tag.partition(" ")[0] for tag in narrowing.conditions)}
         bug = known_bugs.match(device.type, op.family, signs)

@@ -34,8 +34,8 @@ def _dtype_name(dtype: torch.dtype) -> str:
 
 
 class Narrowing:
-    def __init__(self, sample: Call, problem: Problem) -> None:
-        self.kind = problem.kind
+    def __init__(self, sample: Call, problem: Problem, is_piece: bool) -> None:
+        self.kind, self.is_piece = problem.kind, is_piece
         self.conditions: dict[str, str] = {}  # by tag, each a clause after "only"
         self.sample, self.problem = sample, problem  # the smallest call with made-up values that is known to fail
         self.real, self.real_problem = sample, problem
@@ -63,6 +63,8 @@ class Narrowing:
 
     @property
     def trigger(self) -> str:
+        if not self.repeats and self.is_piece:
+            return "only in the whole call, which is too large to repeat: the piece shown is right alone"
         if not self.repeats:
             return "not wrong when repeated alone: it depends on earlier calls or on timing"
         if not self.conditions:
