@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from types import FrameType
 
+PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 

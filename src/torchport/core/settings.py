@@ -96,7 +96,9 @@ def project_table(start: str | None = None) -> tuple[str | None, dict[str, Any]]
         raise UsageError(f"cannot read {path}: {error.strerror}. Fix its permissions.") from None
     if len(data) > MOST_PYPROJECT_BYTES:
         raise UsageError(f"{path} is larger than {MOST_PYPROJECT_BYTES} bytes, the limit. Run from another folder.")
-    return path, _parse_table(path, data) if b"torchport" in data else {}
+    return path, _parse_table(path, data) if b"tool.torchport" in data or (
+        b"torchport" in data and b"[tool]" in data
+    ) else {}
 
 
 def _parse_table(path: str, data: bytes) -> dict[str, Any]:

@@ -1,14 +1,15 @@
-"""Leaving torchport's wrappers out of the tracebacks that Python prints."""
+"""Leaving torchport's wrappers out of the tracebacks and warnings that Python prints."""
 
 from __future__ import annotations
 
 import os
 import sys
 import threading
-from types import TracebackType
+import warnings
+from types import FrameType, TracebackType
 from typing import Any
 
-from torchport.core.callers import package_of
+from torchport.core.callers import PACKAGE_FOLDER, package_of
 from torchport.core.runtime import Runtime
 
 
@@ -24,6 +25,19 @@ def install(runtime: Runtime) -> None:
         traceback = _tidy(args.exc_value, set())
         print_thread_error(threading.ExceptHookArgs((args.exc_type, args.exc_value, traceback, args.thread)))
 
+    def show_warning(warning: warnings.WarningMessage) -> None:
+        frame: FrameType | None = sys._getframe(1)
+        if warning.filename.startswith(
+            PACKAGE_FOLDER
+        ):  # torch's C++ warns at the innermost frame, which is a wrapper's
+            while frame is not None and package_of(frame) in ("torchport", "warnings"):
+                frame = frame.f_back
+            if frame is not None:
+                warning.filename, warning.lineno = frame.f_code.co_filename, frame.f_lineno
+        show(warning)
+
+    if (show := getattr(warnings, "_showwarnmsg", None)) is not None:
+        runtime.ledger.set(warnings, "_showwarnmsg", show_warning)
     runtime.ledger.set(sys, "excepthook", excepthook)
     runtime.ledger.set(threading, "excepthook", thread_excepthook)
 

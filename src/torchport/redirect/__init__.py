@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 _FEATURES = {
     "placement": "placement on a named device",
     "default_context": "torch's default device",
+    "kernels": "CUDA kernels written in Python",
     "view": "showing tensors on the written-for device",
     "presence": "showing the written-for device as present",
     "cuda_device": "the torch.cuda device functions",
@@ -31,7 +32,8 @@ _FEATURES = {
     "switches": "attention and optimizer switches",
     "profiling": "the profiler and NVTX",
     "distributed": "nccl over gloo",
-    "parallel": "DataParallel and DistributedDataParallel",
+    "data_parallel": "DataParallel",
+    "ddp": "DistributedDataParallel and SyncBatchNorm",
     "compiled": "device queries under torch.compile",
     "scripted": "devices in TorchScript",
 }

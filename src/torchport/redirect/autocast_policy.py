@@ -48,14 +48,39 @@ def install(redirect: Redirect) -> None:
         for name in listed.split():
             if f"aten::{name}" not in on_cuda and listed is not RECURRENT:
                 continue
-            packet, _, overload = name.partition(".")
-            op = getattr(getattr(torch.ops.aten, packet), overload or "default")
+            op = _op(name)
             if f"aten::{name}" not in covered:
                 library.impl(name, _casting(redirect, op, choose, key), key)
             elif redirect.sides is not None and listed is LOWER_PRECISION:
-                with warnings.catch_warnings():
-                    warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-                    library.impl(name, _sparing_host(redirect.sides, op), key, with_keyset=True, allow_override=True)
+                _override(library, op, key, _sparing_host(redirect.sides, op))
+    for name in covered - on_cuda:
+        if not name.startswith("aten::") or "loss" in name or "entropy" in name:  # CUDA's losses end in float32 too
+            continue
+        if [str(each.type) for each in schema_of(_op(name)).returns] == ["Tensor"]:
+            _override(library, _op(name), key, _narrowing_again(_op(name), key))
+
+
+def _op(name: str) -> Any:
+    packet, _, overload = name.removeprefix("aten::").partition(".")
+    return getattr(getattr(torch.ops.aten, packet), overload or "default")
+
+
+def _override(library: torch.library.Library, op: Any, key: str, kernel: Callable[..., Any]) -> None:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        library.impl(op, kernel, key, with_keyset=True, allow_override=True)
+
+
+def _narrowing_again(op: Any, key: str) -> Any:
+    """The real device computes this op in float32, for its kernel's sake. CUDA's result has the input's dtype."""
+    autocast = torch.library.get_kernel(op, key)
+
+    def kernel(keyset: Any, *args: Any, **kwargs: Any) -> Any:
+        result, dtype = autocast.call_boxed(keyset, *args, **kwargs), getattr(args[0], "dtype", None)
+        was_widened = dtype in (torch.float16, torch.bfloat16) and result.dtype == torch.float32
+        return result.to(dtype) if was_widened and torch.is_autocast_enabled("cuda") else result
+
+    return kernel
 
 
 def _sparing_host(sides: Sides, op: Any) -> Any:

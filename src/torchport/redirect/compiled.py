@@ -7,11 +7,12 @@ question of the frame that is being traced.
 from __future__ import annotations
 
 from collections.abc import Callable
-from types import BuiltinFunctionType, SimpleNamespace
+from types import BuiltinFunctionType, MethodDescriptorType, SimpleNamespace
 from typing import Any
 
 import torch
 
+from torchport.core.callers import PACKAGE_FOLDER
 from torchport.core.internals.redirect import DYNAMO, DYNAMO_POLYFILLS, private
 from torchport.core.wrapping import WrappedBuiltin, wrap
 from torchport.redirect.context import Redirect
@@ -43,6 +44,23 @@ def _or_eager(redirect: Redirect, compile_graph: Function) -> Function:
     return compile_or_interpret
 
 
+def _skipping_ours(check: Function) -> Function:
+    """After a graph break our code runs eagerly. Compiled as a frame of its own it would ask for the wrong caller."""
+
+    def is_skipped(code: Any, *args: Any, **kwargs: Any) -> bool:
+        return getattr(code, "co_filename", "").startswith(PACKAGE_FOLDER) or check(code, *args, **kwargs)
+
+    return is_skipped
+
+
+def _needs_real_cuda(redirect: Redirect, function: Any) -> bool:
+    """Dynamo models streams, events and device blocks with CUDA's C++ classes, so their stand-ins run eagerly."""
+    home = str(getattr(function, "__module__", ""))
+    if id(function) in redirect.queries:
+        return home.startswith("torch.accelerator")
+    return id(function) in redirect.stand_ins and home.startswith(("torch.cuda", "torch.mps", "torchport"))
+
+
 class _Tracing:
     def __init__(self, redirect: Redirect) -> None:
         self.redirect = redirect
@@ -50,6 +68,7 @@ class _Tracing:
     def install(self) -> None:
         ledger = self.redirect.ledger
         wrap(ledger, *private.place("traced_call"), self.calling)
+        wrap(ledger, *private.place("skips_frame"), _skipping_ours)
         if self.redirect.runtime.translates:
             wrap(ledger, *private.place("traced_attribute"), self.reading)
             wrap(ledger, *private.place("traced_method"), self.calling_method)
@@ -81,13 +100,19 @@ class _Tracing:
         def call(tracer: Any, function: Any, args: list[Any], kwargs: dict[str, Any]) -> None:
             target = getattr(function, "fn", None) if hasattr(function, "fn") else getattr(function, "value", None)
             answers = self.redirect.queries.get(id(target))
-            if answers and all(each.is_python_constant() for each in (*args, *kwargs.values())):
+            if (
+                answers
+                and not isinstance(target, MethodDescriptorType)
+                and all(each.is_python_constant() for each in (*args, *kwargs.values()))
+            ):
                 answer = answers[self.hears_truth(tracer)](
                     *(each.as_python_constant() for each in args),
                     **{name: each.as_python_constant() for name, each in kwargs.items()},
                 )
                 if private.ConstantVariable.is_literal(answer) or isinstance(answer, torch.device):
                     return tracer.push(private.VariableTracker.build(tracer, answer))
+            if _needs_real_cuda(self.redirect, target):
+                private.VariableTracker.build(tracer, private.graph_break).call_function(tracer, [], {})
             if target is isinstance and (verdict := self.is_of_legacy_type(*args)) is not None:
                 return tracer.push(private.VariableTracker.build(tracer, verdict))
             if isinstance(target, WrappedBuiltin) and isinstance(

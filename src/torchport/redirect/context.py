@@ -30,6 +30,8 @@ class Redirect:
         self.sides = Sides() if self.real == "cpu" else None
         # Each function that answers per caller, by id: (the program's answer, the truth). Tracers look here.
         self.queries: dict[int, tuple[Callable[..., Any], Callable[..., Any]]] = {}
+        # The ids of the stand-ins that `provide` installed. Tracers know the originals and must not mistake them.
+        self.stand_ins: set[int] = set()
 
     def substitution(self, what: str, replacement: str, grade: Grade) -> Substitution:
         return self.runtime.events.substitution(what, replacement, grade)
@@ -73,6 +75,7 @@ class Redirect:
                     replacement = _named_like(original, replacement)
                 for owner in having:
                     self.ledger.set(owner, name, replacement)
+                self.stand_ins.add(id(having[0] if name == "__init__" else replacement))
 
 
 def _named_like(original: Any, replacement: Callable[..., Any]) -> Callable[..., Any]:

@@ -31,6 +31,7 @@ def install(redirect: Redirect) -> None:
         wrap(redirect.ledger, torch, name, placer.host_factory)
     wrap(redirect.ledger, torch.Tensor, "to", placer.to)
     wrap(redirect.ledger, torch.Tensor, "cpu", placer.cpu)
+    wrap(redirect.ledger, torch.Tensor, "type_as", placer.to)
     for name in _COPIES:
         wrap(redirect.ledger, torch.Tensor, name, placer.copying)
     if redirect.for_whole_process and private.compiled_accelerator() is None:
@@ -105,7 +106,7 @@ class _Placer:
 
     def to(self, original: Function) -> Function:
         def to(tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
-            spec = args[0] if args else kwargs.get("device")
+            spec = args[0] if args else kwargs.get("device", kwargs.get("other"))
             if isinstance(spec, torch.Tensor):
                 side = self.sides.marked(spec)
             elif side := self.side_named(spec):

@@ -79,6 +79,9 @@ def install(redirect: Redirect) -> None:
         set_sync_debug_mode=set_sync_debug_mode,
         ipc_collect=lambda: None,  # no memory is shared between processes, so none awaits collection
     )
+    for name in ("current_device", "get_device_name", "get_device_capability"):  # constants to a tracer
+        function = getattr(torch.cuda, name)
+        redirect.queries[id(function)] = function, function
 
 
 class _NoPlanCache:

@@ -15,6 +15,8 @@ from torchport.core.wrapping import wrap
 from torchport.redirect.context import Redirect
 
 Function = Callable[..., Any]
+# Sharding looks these up in the device's module, and torch.mps lacks them.
+_STREAM_FUNCTIONS = ("current_device", "set_device", "is_initialized", "Stream", "Event", "stream", "current_stream")
 
 
 def install(redirect: Redirect) -> None:
@@ -60,10 +62,25 @@ def install(redirect: Redirect) -> None:
     for name, make in (("init_process_group", over_gloo), ("new_group", over_gloo), ("barrier", without_devices)):
         wrap(redirect.ledger, owners[0], name, make)
         redirect.ledger.set(dist, name, getattr(owners[0], name))
+    _cover_device_meshes(redirect)
     redirect.answer_per_caller(owners, "get_backend", shown_backend)
     if redirect.shown == "cuda":
         redirect.answer_per_caller(owners, "is_nccl_available", lambda: True)
         redirect.provide([torch.cuda.nccl], version=lambda: (2, 27, 0), is_available=lambda tensors: False)
+
+
+def _cover_device_meshes(redirect: Redirect) -> None:
+    def on_real_device(initialize: Function) -> Function:
+        def start(self: Any, device_type: str, *args: Any, **kwargs: Any) -> None:
+            if device_type in redirect.names.foreign:
+                device_type = redirect.real
+                for name in _STREAM_FUNCTIONS if redirect.real == "mps" else ():
+                    redirect.ledger.set(torch.mps, name, getattr(torch.cuda, name))
+            initialize(self, device_type, *args, **kwargs)
+
+        return start
+
+    wrap(redirect.ledger, dist.device_mesh.DeviceMesh, "__init__", on_real_device)
 
 
 def _without(options: dict[str, Any], name: str) -> dict[str, Any]:

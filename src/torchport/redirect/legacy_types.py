@@ -34,12 +34,16 @@ class TensorType(type):
     """The metaclass of the typed tensor classes. Like torch's own, they make plain tensors and have no instances."""
 
     dtype: torch.dtype
+    layout: torch.layout
     kind: str
     holds: Callable[[torch.Tensor], bool]
 
     def __instancecheck__(cls, thing: object) -> bool:
-        is_dense = isinstance(thing, torch.Tensor) and thing.layout == torch.strided
-        return is_dense and thing.dtype == cls.dtype and cls.holds(thing)  # type: ignore[attr-defined]
+        return (
+            isinstance(thing, torch.Tensor)
+            and (thing.layout, thing.dtype) == (cls.layout, cls.dtype)
+            and cls.holds(thing)
+        )
 
     def __call__(cls, *args: Any, device: Any = None) -> torch.Tensor:
         where = cls.kind if device is None else torch.device(cls.kind, device) if isinstance(device, int) else device
@@ -47,6 +51,10 @@ class TensorType(type):
             raise RuntimeError(
                 f"legacy constructor expects device type: {cls.kind} but device type: {where} was passed"
             )
+        if cls.layout == torch.sparse_coo:
+            if args and isinstance(args[0], torch.Tensor):
+                return torch.sparse_coo_tensor(*args, dtype=cls.dtype, device=where)
+            return torch.empty(*(args or (0,)), dtype=cls.dtype, device=where, layout=cls.layout)
         if len(args) == 1 and isinstance(args[0], torch.Tensor):
             if not isinstance(args[0], cls):
                 raise TypeError(f"expected {cls.__module__}.{cls.__name__} (got {args[0].type()})")
@@ -70,6 +78,13 @@ def install(redirect: Redirect) -> None:
     kinds = ["mps"] if redirect.real == "cuda" else ["mps", "cuda"]
     define_types(redirect.ledger, {kind: holder(kind) for kind in kinds}, name_for)
     redirect.ledger.defer(_forget_default_type)
+    if "cuda" in kinds:
+        for prefix, dtype in DTYPES.items():
+            facts = {"dtype": dtype, "layout": torch.sparse_coo, "is_cuda": True, "is_sparse": True}
+            names = {"__module__": "torch.cuda.sparse", "kind": "cuda", "holds": staticmethod(holder("cuda"))}
+            redirect.provide(
+                [torch.cuda.sparse], **{f"{prefix}Tensor": TensorType(f"{prefix}Tensor", (), facts | names)}
+            )
 
 
 def _forget_default_type() -> None:

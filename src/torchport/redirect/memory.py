@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from torchport.core.internals.redirect import private
 from torchport.redirect.context import Redirect
 
 _KINDS = ("allocated_bytes", "active_bytes", "requested_bytes", "reserved_bytes")
@@ -20,6 +21,12 @@ def install(redirect: Redirect) -> None:
     if redirect.real == "cuda":
         return
     memory = _Memory(redirect)
+
+    def skip_history(*args: Any, **kwargs: Any) -> None:
+        redirect.note("CUDA allocation history", "none is recorded or saved", "differs")
+
+    for alias in ("record_memory_history", "dump_memory_snapshot"):
+        redirect.ledger.set(*private.place(alias), skip_history)
     redirect.provide(
         [torch.cuda.memory, torch.cuda],
         memory_allocated=lambda device=None: memory.now(device)[0],

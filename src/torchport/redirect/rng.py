@@ -49,6 +49,10 @@ def install(redirect: Redirect) -> None:
         _replay_in_activation_checkpoints(redirect)
     wrap(redirect.ledger, torch.random, "fork_rng", lambda fork_rng: _forking(redirect, fork_rng))
     _cover_generator(redirect)
+    if redirect.real == "cpu":
+        from torchport.redirect import cpu_random
+
+        cpu_random.install(redirect)
 
 
 def _restore(redirect: Redirect, generator: torch.Generator, state: torch.Tensor) -> None:

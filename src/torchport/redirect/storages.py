@@ -42,9 +42,49 @@ def install(redirect: Redirect) -> None:
         )
     if sides is not None:
         wrap(ledger, Storage, "clone", lambda clone: lambda self: sides.mark(clone(self), sides.marked(self)))
+    if redirect.runtime.translates and redirect.real == "mps":
+        wrap(ledger, torch.Tensor, "__deepcopy__", _keeping_views)
+        wrap(ledger, Storage, "resize_", lambda resize: _resizing(redirect, resize))
     if redirect.runtime.translates:
         for owner in (Storage, torch.TypedStorage):
             _show_device(redirect, owner)
+
+
+def _keeping_views(deepcopy: Function) -> Function:
+    """On CUDA, tensors that share memory still do after a deep copy. On mps torch clones each apart."""
+
+    def copy_with_storage(self: torch.Tensor, memo: dict[Any, Any]) -> torch.Tensor:
+        copy = deepcopy(self, memo)
+        if type(self) is not torch.Tensor or not self.is_mps or self.layout != torch.strided or not self.numel():
+            return copy
+        storage, copies = self.untyped_storage(), memo.setdefault("torchport", {})
+        if storage.data_ptr() not in copies and copy.stride() == self.stride() and self.nbytes == storage.nbytes():
+            copies[storage.data_ptr()] = copy.untyped_storage()
+        elif not (self.is_conj() or self.is_neg()):
+            if storage.data_ptr() not in copies:
+                copies[storage.data_ptr()] = storage.clone()
+            with torch.no_grad():
+                copy.set_(copies[storage.data_ptr()], self.storage_offset(), self.shape, self.stride())  # type: ignore[call-overload]
+        return copy
+
+    return copy_with_storage
+
+
+def _resizing(redirect: Redirect, resize: Function) -> Function:
+    """Sharded training frees and refills storages in place. On mps only a tensor can grow one, and none can shrink."""
+
+    def resize_(self: torch.UntypedStorage, size: int) -> torch.UntypedStorage:
+        try:
+            return resize(self, size)
+        except RuntimeError as error:
+            if "unexpected device type" not in str(error):
+                raise
+        if size < self.nbytes():
+            redirect.note("shrinking a storage", "it keeps its size and memory", "differs")
+        torch.empty(0, dtype=torch.uint8, device=self.device).set_(self).resize_(size)
+        return self
+
+    return resize_
 
 
 def upload(redirect: Redirect, storage: torch.UntypedStorage) -> torch.UntypedStorage:

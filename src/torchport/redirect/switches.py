@@ -1,4 +1,4 @@
-"""Switches that only mean something on CUDA: the attention kernel, and capturable optimizers."""
+"""Switches that only mean something on CUDA: kernels, libraries and capturable optimizers."""
 
 from __future__ import annotations
 
@@ -17,6 +17,13 @@ def install(redirect: Redirect) -> None:
     if redirect.real == "cuda" or redirect.shown != "cuda":
         return
     _keep_math_attention(redirect)
+    # The foreach ops run everywhere, if only as loops; torch refuses `foreach=True` where they are no faster.
+    redirect.ledger.set(*private.place("foreach_is_possible"), lambda device: True)
+    redirect.provide(
+        [torch.backends.cuda],
+        preferred_linalg_library=_preference(private.LinalgBackend),
+        preferred_blas_library=_preference(private.BlasBackend),
+    )
     owner, name = private.place("capturable_devices")
     supported = getattr(owner, name)
 
@@ -28,6 +35,21 @@ def install(redirect: Redirect) -> None:
         module = sys.modules.get(getattr(optimizer, "__module__", ""))
         if getattr(module, name, None) is supported:
             wrap(redirect.ledger, module, name, with_real_device)
+
+
+def _preference(choices: Any) -> Callable[..., Any]:
+    """A choice between NVIDIA's libraries, none of which is used here. It reads as it was set."""
+    by_name = {name.lower(): choice for name, choice in choices.__members__.items()}
+    chosen = by_name["default"]
+
+    def prefer(backend: Any = None) -> Any:
+        nonlocal chosen
+        if isinstance(backend, str) and backend not in by_name:
+            raise RuntimeError(f"Unknown input value. Choose from: {', '.join(by_name)}.")
+        chosen = chosen if backend is None else by_name.get(backend, backend)
+        return chosen
+
+    return prefer
 
 
 def _keep_math_attention(redirect: Redirect) -> None:

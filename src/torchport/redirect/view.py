@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from torchport.core.internals.redirect import private
+from torchport.core.wrapping import wrap
 from torchport.redirect.context import Redirect
 
 
@@ -27,6 +28,15 @@ def install(redirect: Redirect) -> None:
 
     redirect.answer_per_caller([torch.Tensor], "get_device", shown_index)
     redirect.answer_per_caller([torch], "get_device", shown_index)
+    is_cuda = property(lambda packed: redirect.shown == "cuda" and redirect.is_on_device(packed.data))
+    ledger.set(torch.nn.utils.rnn.PackedSequence, "is_cuda", is_cuda)
+    true_text, shown_text = f"device='{redirect.real}:0'", f"device='{redirect.names.shown()}'"
+    wrap(
+        ledger,
+        torch.Tensor,
+        "__repr__",
+        lambda text: lambda *args, **kw: text(*args, **kw).replace(true_text, shown_text),
+    )
 
 
 def _device_getter(redirect: Redirect) -> Callable[[Any], torch.device]:

@@ -28,6 +28,11 @@ def test_idioms(cli, device, expected):
     assert total == f"{138 - len(expected)} of 138"
 
 
+def test_more_idioms(cli):
+    done = cli("run", "--device", "sim", "-c", WARM_RUNNER, CASES / "more_idioms")
+    assert done.returncode == 0, done.stdout
+
+
 def test_cuda_reports(cli):
     code = "import runpy, sys\nfor path in sys.argv[1:]: runpy.run_path(path); print('passed')"
     done = cli("run", "--device", "sim", "-c", code, *sorted(CASES.glob("reports_cuda/*.py")))

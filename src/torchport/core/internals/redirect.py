@@ -11,6 +11,7 @@ private = Internals(
     function_modes="torch.overrides:_get_current_function_mode_stack",
     function_mode_count="torch._C:_len_torch_function_stack",
     registrations="torch._C:_dispatch_get_registrations_for_dispatch_key",
+    has_kernel="torch._C:_dispatch_has_kernel_for_dispatch_key",
     parse_to="torch._C._nn:_parse_to",
     without_torch_function="torch._C:DisableTorchFunction",
     compiled_accelerator="torch._C:_accelerator_getAccelerator",
@@ -25,6 +26,7 @@ private = Internals(
     excluding_keys="torch._C:_ExcludeDispatchKeyGuard",
     # random numbers
     Generator="torch._C:Generator",
+    functional_builtins="torch:_VF",
     mps_generator="torch.mps:_get_default_mps_generator",
     checkpoint_device_module="torch.utils.checkpoint:_get_device_module",
     # data loading
@@ -36,12 +38,18 @@ private = Internals(
     decode_location="torch.serialization:_maybe_decode_ascii",
     # graphs
     DispatchMode="torch.utils._python_dispatch:TorchDispatchMode",
+    tree_map="torch.utils._pytree:tree_map",
     tree_leaves="torch.utils._pytree:tree_leaves",
     tree_map_only="torch.utils._pytree:tree_map_only",
     # switches and tools
+    LinalgBackend="torch._C:_LinalgBackend",
+    BlasBackend="torch._C:_BlasBackend",
     set_math_attention="torch._C:_set_sdp_use_math",
     get_math_attention="torch._C:_get_math_sdp_enabled",
     capturable_devices="torch.optim.optimizer:_get_capturable_supported_devices",
+    foreach_is_possible="torch.nn.utils.clip_grad:_device_has_foreach_support",
+    record_memory_history="torch.cuda.memory:_record_memory_history",
+    dump_memory_snapshot="torch.cuda.memory:_dump_snapshot",
     nvtx_backend="torch.cuda.nvtx:_nvtx",
     profiler_start="torch.profiler.profiler:_KinetoProfile.__init__",
     # distributed
@@ -70,7 +78,8 @@ private = Internals(
     AttrSource="torch._dynamo.source:AttrSource",
     GuardBuilder="torch._dynamo.guards:GuardBuilder",
     install_guard="torch._dynamo.guards:install_guard",
-    compile_backend="torch._dynamo.backends.registry:lookup_backend",
+    skips_frame="torch._dynamo.trace_rules:check",
+    graph_break="torch._dynamo:graph_break",
     inductor_compile="torch:_TorchCompileInductorWrapper.__call__",
     # TorchScript
     script_function="torch._C:_jit_script_compile",

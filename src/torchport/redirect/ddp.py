@@ -1,4 +1,4 @@
-"""DataParallel, DistributedDataParallel and SyncBatchNorm, which torch builds only for CUDA-like devices."""
+"""DistributedDataParallel and SyncBatchNorm, which torch builds only for CUDA-like devices."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from torch import nn
 from torchport.core.internals.redirect import private
 from torchport.core.wrapping import wrap
 from torchport.redirect.context import Redirect
+from torchport.redirect.data_parallel import move_all
 
 Function = Callable[..., Any]
 
@@ -21,55 +22,9 @@ Function = Callable[..., Any]
 def install(redirect: Redirect) -> None:
     if redirect.real not in ("mps", "cpu"):
         return
-    if redirect.shown == "cuda":
-        _cover_data_parallel(redirect)
     if dist.is_available():
         _cover_distributed_data_parallel(redirect)
         wrap(redirect.ledger, nn.SyncBatchNorm, "forward", _synchronizing)
-
-
-def _upload(inputs: Any, device: torch.device) -> Any:
-    def move(tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.to(device)
-
-    return private.tree_map_only(torch.Tensor, move, inputs)
-
-
-def _cover_data_parallel(redirect: Redirect) -> None:
-    """With one device, DataParallel moves the module and its inputs there and calls it."""
-    names = redirect.names
-
-    def indices(device_ids: Any) -> list[int]:
-        return [names.index_of(each) for each in device_ids or [None]]
-
-    def start(self: Any, module: nn.Module, device_ids: Any = None, output_device: Any = None, dim: int = 0) -> None:
-        nn.Module.__init__(self)
-        self.module, self.dim = module, dim
-        self.device_ids = indices(device_ids) if names.count("cuda") else []
-        if self.device_ids:
-            self.output_device, self.src_device_obj = names.index_of(output_device), names.shown()
-            module.to(self.src_device_obj)
-
-    def forward(self: Any, *inputs: Any, **kwargs: Any) -> Any:
-        if self.device_ids:
-            inputs, kwargs = _upload((inputs, kwargs), names.real)
-        return self.module(*inputs, **kwargs)
-
-    def data_parallel(
-        module: nn.Module,
-        inputs: Any,
-        device_ids: Any = None,
-        output_device: Any = None,
-        dim: int = 0,
-        module_kwargs: Any = None,
-    ) -> Any:
-        indices(device_ids)
-        inputs = inputs if isinstance(inputs, tuple) else () if inputs is None else (inputs,)
-        inputs, module_kwargs = _upload((inputs, module_kwargs or {}), names.real)
-        return module(*inputs, **module_kwargs)
-
-    redirect.provide([nn.DataParallel], __init__=start, forward=forward)
-    redirect.provide([sys.modules[nn.DataParallel.__module__], nn.parallel], data_parallel=data_parallel)
 
 
 def _cover_distributed_data_parallel(redirect: Redirect) -> None:
@@ -91,7 +46,7 @@ def _cover_distributed_data_parallel(redirect: Redirect) -> None:
     def uploading(forward: Function) -> Function:
         def upload_and_forward(self: Any, *inputs: Any, **kwargs: Any) -> Any:
             if self._torchport_device_ids:
-                inputs, kwargs = _upload((inputs, kwargs), names.real)
+                inputs, kwargs = move_all((inputs, kwargs), names.real)
             return forward(self, *inputs, **kwargs)
 
         return upload_and_forward
