@@ -1,38 +1,25 @@
-"""Count the clean exits of simulated processes that end right after `backward()`.
+"""Count the clean exits of simulated processes right after `backward()`: `python tools/sim_exits.py [RUNS]`."""
 
-    torchport sim python tools/sim_exits.py [RUNS]
-
-Each is forked once torch is imported, which saves most of the time, and shuts Python down in the ordinary way.
-"""
-
-import os
+import subprocess
 import sys
-import tempfile
 
-import torch
-
-
-def train_and_exit(log):
-    os.dup2(log.fileno(), 1)
-    os.dup2(log.fileno(), 2)
-    output = torch.nn.Linear(8, 8, device="mps")(torch.ones(8, device="mps"))
-    output.register_hook(lambda grad: grad)  # a Python object for autograd's device thread to drop
-    sys.setswitchinterval(100)  # keeps that thread waiting for the GIL, the worst case
-    output.sum().backward()
-    sys.exit()
+# The worst case: autograd's device thread still waits for the GIL when Python shuts down.
+PROGRAM = """
+import sys, torch
+loss = (torch.ones(8, device="mps", requires_grad=True) * 2).sum()
+sys.setswitchinterval(100)
+loss.backward()
+"""
 
 
 def main():
     runs, clean = int(sys.argv[1]) if sys.argv[1:] else 200, 0
+    command = [sys.executable, "-m", "torchport", "sim", sys.executable, "-c", PROGRAM]
+    subprocess.run(command, check=True)  # may compile
     for _ in range(runs):
-        with tempfile.TemporaryFile() as log:
-            if (child := os.fork()) == 0:
-                train_and_exit(log)
-            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-            log.seek(0)
-            output = log.read().decode()
-        if status or output:
-            print(f"status {status}: {output}", flush=True)
+        result = subprocess.run(command, capture_output=True, text=True)
+        if result.returncode or result.stdout or result.stderr:
+            print(f"status {result.returncode}: {result.stdout}{result.stderr}", flush=True)
         else:
             clean += 1
     print(f"{clean} of {runs} exits were clean and silent")

@@ -11,6 +11,10 @@ def ones(*shape, **options):
     return torch.ones(*shape, device="mps", **options)
 
 
+def attend(query, key, mask=None):
+    return F.scaled_dot_product_attention(query, key, key, mask)
+
+
 FLOAT64 = TypeError, "Cannot convert a MPS Tensor to float64 dtype"
 NO_CUDA = AssertionError, "Torch not compiled with CUDA enabled"
 REFUSALS = {
@@ -38,6 +42,10 @@ REFUSALS = {
     "mixed embedding": (lambda: F.embedding(torch.tensor([0]), ones(2, 2)), RuntimeError, "Placeholder storage"),
     "mixed conv": (lambda: F.conv1d(ones(1, 1, 2), torch.ones(1, 1, 1)), RuntimeError, r"Input type \(MPSFloatType\)"),
     "mixed index": (lambda: torch.ones(2)[ones(1).long()], RuntimeError, "indices should be either on cpu"),
+    "mixed attention": (lambda: attend(ones(2, 2), torch.ones(2, 2)), RuntimeError, "to have the same device type"),
+    "attention dtypes": (lambda: attend(ones(2, 2).half(), ones(2, 2)), RuntimeError, "to have the same dtype"),
+    "attention mask": (lambda: attend(ones(2, 2), ones(2, 2), ones(2, 2).int()), RuntimeError, "attn_mask dtype"),
+    "rms_norm shape": (lambda: F.rms_norm(ones(2, 3), [2]), RuntimeError, "normalized_shape"),
     "cpu generator": (lambda: ones(1).normal_(generator=torch.Generator()), RuntimeError, "'mps' device type"),
     "numpy": (lambda: ones(1).numpy(), TypeError, "can't convert mps:0 device type tensor to numpy"),
     "type name": (lambda: torch.ones(1).type(ones(1).type()), ValueError, "invalid type: 'torch.mps.FloatTensor'"),

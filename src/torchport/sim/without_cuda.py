@@ -24,7 +24,7 @@ def install(simulator: Simulator) -> None:
             delattr(private.bindings, name)
     # What torch's Python code chose on import, when it still saw the bindings.
     for alias in ("exchange_cuda_device", "maybe_exchange_cuda_device"):
-        setattr(*private.place(alias), _exchange_device)
+        setattr(*private.place(alias), lambda index: _exchange_device(index))  # dynamo needs two distinct functions
     setattr(*private.place("nvtx"), _NoNvtx())
     setattr(*private.place("cudnn"), None)
     setattr(*private.place("set_default_tensor_type"), _without_cuda_types(private.set_default_tensor_type))

@@ -76,9 +76,11 @@ def test_it_wraps_any_command(cli):
 
 
 PROGRAM = """
-import torch
+import sys, torch
 print(torch.arange(2, device="mps"), torch.mps.recommended_max_memory(), torch.backends.mps.is_macos_or_newer(15, 0))
-torch.ones(2, device="mps", requires_grad=True).sum().backward()
+loss = (torch.ones(2, device="mps", requires_grad=True) * 2).sum()
+sys.setswitchinterval(100)  # keeps autograd's device thread waiting for the GIL until Python shuts down
+loss.backward()
 """
 
 

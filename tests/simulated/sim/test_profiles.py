@@ -25,6 +25,18 @@ def test_the_default_table_is_the_installed_torchs():
         assert set(stored["missing"]) <= set(table.missing) and not set(stored["missing"]) & registered
 
 
+def test_every_op_that_only_mps_has_is_implemented():
+    elsewhere = (
+        "CPU",
+        "VE",
+        "CompositeImplicitAutograd",
+        "CompositeExplicitAutograd",
+        "CompositeExplicitAutogradNonFunctional",
+    )
+    unserved = set(Simulator.active.table.native).difference(*map(registered_for, elsewhere))
+    assert unserved == {"linear_backward", "_copy_from", "_copy_from_and_resize"}  # these have kernels of their own
+
+
 def test_a_release_without_a_profile_needs_no_update():
     table = tables.Table(["new_op"], ["newer_op"], [], [], [])
     profile = Profile.choose(Options(), table, "3.2.0", "abc")

@@ -38,19 +38,44 @@ def install_detours(simulator: Simulator, library: torch.library.Library) -> Non
     library.impl("_copy_from_and_resize", lambda source, target: target.resize_(source.shape).copy_(source), "MPS")
 
 
-def _needs_grad(*tensors: Tensor) -> bool:
-    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+def _needs_grad(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
 
 
 def _lstm(*args: Any) -> Any:
     return aten._lstm_mps.default(*args)[:3]
 
 
+def _host_stand_in(tensor: Tensor) -> Tensor:
+    return tensor.new_empty([], device="cpu").expand(tensor.shape)
+
+
 def _rms_norm(input: Tensor, shape: list[int], weight: Tensor | None = None, eps: float | None = None) -> Tensor:
+    if not shape or list(input.shape[-len(shape) :]) != shape or (weight is not None and list(weight.shape) != shape):
+        # The composite that is bypassed has the words for this.
+        aten.rms_norm.default(_host_stand_in(input), shape, None if weight is None else _host_stand_in(weight))
     is_fused = weight is not None and input.is_floating_point() and weight.dtype == input.dtype
-    if is_fused and weight is not None and not _needs_grad(input, weight):
+    if is_fused and not _needs_grad(input, weight):
         return aten._fused_rms_norm.default(input.contiguous(), shape, weight, eps)[0]
     return run_composite(aten._fused_rms_norm.default, input, shape, weight, eps)[0]
+
+
+def _check_attention_inputs(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> None:
+    """The checks of the composite that is bypassed."""
+    for what, is_fine, describe in (
+        ("have the same dtype", query.dtype == key.dtype == value.dtype, "dtype"),
+        ("have the same device type", key.is_mps and value.is_mps, "device"),
+        ("all be  at least 2 dimensional", min(query.ndim, key.ndim, value.ndim) >= 2, "ndim"),
+    ):
+        if not is_fine:
+            tensors = {"query": query, "key": key, "value": value}
+            found = " ".join(f"{name}.{describe}: {getattr(tensor, describe)}" for name, tensor in tensors.items())
+            raise RuntimeError(f"Expected query, key, and value to {what}, but got {found} instead.")
+    if mask is not None and mask.dtype not in (torch.bool, torch.float32, query.dtype):
+        raise RuntimeError(
+            "Expected attn_mask dtype to be bool or float or to match query dtype, "
+            f"but got attn_mask.dtype: {mask.dtype} and  query.dtype: {query.dtype} instead."
+        )
 
 
 def _attention(
@@ -65,8 +90,9 @@ def _attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
+    _check_attention_inputs(query, key, value, mask)
     mask = additive_mask(mask, query.dtype)
-    if _needs_grad(query, key, value) or (dropout > 0 and simulator.profile.torch < (2, 13)):
+    if _needs_grad(query, key, value, mask) or (dropout > 0 and simulator.profile.torch < (2, 13)):
         composite = aten._scaled_dot_product_attention_math.default
         return composite(query, key, value, mask, dropout, is_causal, scale=scale, enable_gqa=enable_gqa)[0]
     fused = aten._scaled_dot_product_attention_math_for_mps.default
