@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from types import FunctionType
 from typing import Any
 
 import torch
@@ -17,20 +16,18 @@ Function = Callable[..., Any]
 
 
 def install(runtime: Runtime) -> None:
-    wrap(runtime.ledger, torch, "norm", _casting_first)
+    _norm_as_on_cuda(runtime)
     runtime.on_import("torch.nn.attention.flex_attention", lambda _: _allow_flex_attention(runtime))
 
 
-def _casting_first(original: Function) -> Function:
-    def norm(
-        input: Tensor, p: Any = "fro", dim: Any = None, keepdim: bool = False, out: Any = None, dtype: Any = None
-    ) -> Any:
-        if dtype is not None and isinstance(p, str) and input.is_mps:  # an older branch, which takes no dtype
-            input, dtype = input.to(dtype), None
-        return original(input, p, dim, keepdim, out, dtype)
+def _norm_as_on_cuda(runtime: Runtime) -> None:
+    """`torch.norm` sends device types that it does not list down an older branch, which takes no dtype.
 
-    # TorchScript compiles the original's source, but looks its names up in the wrapper's globals.
-    return FunctionType(norm.__code__, original.__globals__, "norm", norm.__defaults__, norm.__closure__)
+    A wrapper would stop TorchScript and dynamo from recognising the function, so mps takes CUDA's place in its list.
+    """
+    code = torch.norm.__code__
+    constants = tuple("mps" if constant == "cuda" else constant for constant in code.co_consts)
+    runtime.ledger.set(torch.norm, "__code__", code.replace(co_consts=constants))
 
 
 def _allow_flex_attention(runtime: Runtime) -> None:

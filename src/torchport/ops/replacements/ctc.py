@@ -129,8 +129,9 @@ def ctc_loss_backward(
     zero_infinity: bool = False,
 ) -> Tensor:
     lattice, loss = Lattice(log_probs, targets, steps, lengths, blank), loss[:, None]
-    log_shares = alpha.transpose(0, 1) + lattice.backward_sums() + loss - lattice.emissions
-    shares = log_shares.exp().masked_fill(lattice.is_outside, 0)
+    paths = alpha.transpose(0, 1) + lattice.backward_sums() - lattice.emissions
+    # Every step's paths add up to the likelihood. Dividing by their own sum cancels the rounding errors they share.
+    shares = paths.masked_fill(lattice.emissions == NEVER, NEVER).softmax(2)
     result = log_probs.contiguous().exp().scatter_add_(2, lattice.labels.expand(shares.shape), -shares)
     is_impossible = loss == math.inf
     result.mul_(grad[:, None].masked_fill(is_impossible, math.nan))
