@@ -31,7 +31,7 @@ CULPRITS = {
 }
 _WITHOUT_REPORT = {
     "arange-zeros": 'import torch\nassert torch.arange(10, device="mps").tolist() == list(range(10))\n',
-    "cast-reinterprets-bits": 'import torch\nassert torch.ones(10, device="mps").type(torch.int32).tolist() == [1] * 10\n',
+    "cast-reinterprets-bits": 'import torch\nassert torch.ones(2, device="mps").type(torch.int32).tolist() == [1, 1]\n',
 }
 
 

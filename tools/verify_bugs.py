@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from bug_programs import CULPRITS, line_of, program_of  # noqa: E402
+from bug_programs import CULPRITS, line_of, program_of
 
 TORCHPORT = [sys.executable, "-m", "torchport"]
 OPTIONS = ["--device", "mps", "--written-for", "mps", "--quiet"]

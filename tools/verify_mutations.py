@@ -23,7 +23,7 @@ from torch.utils._pytree import tree_map
 import torchport
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from broken_kernels import kernel, on_host  # noqa: E402
+from broken_kernels import kernel, on_host
 
 WAYS = ("0.1% scale", "dropped stride", "skipped write", "one wrong element")
 # The mutants themselves move their data with these.

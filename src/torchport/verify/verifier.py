@@ -46,7 +46,7 @@ class Verifier:
 
     def start(self, ledger: Ledger) -> None:
         for alias in private.paths:  # so that a missing one is found now, not in the middle of an op
-            getattr(private, alias)
+            private.place(alias)
         others = [each for each in threading.enumerate() if each is not threading.current_thread() and not each.daemon]
         if others:
             self._inspector.coverage.blind_spots.append("threads that were running before verification began")
@@ -56,9 +56,9 @@ class Verifier:
         self._mode.put_on()
         ledger.defer(self._stop)
         atexit.register(self._inspector.settle)
-        alive = weakref.ref(self)  # a fork handler cannot be removed
+        alive = weakref.WeakMethod(self._start_in_child)  # a fork handler cannot be removed
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=lambda: (verifier := alive()) and verifier._start_in_child())
+            os.register_at_fork(after_in_child=lambda: (start := alive()) and start())
 
     def _stop(self) -> None:
         atexit.unregister(self._inspector.settle)

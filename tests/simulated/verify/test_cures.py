@@ -1,5 +1,7 @@
 """A remembered cure gives what a right kernel would, and touches nothing else."""
 
+import warnings
+
 import pytest
 import torch
 from broken_kernels import altered, kernel
@@ -105,3 +107,19 @@ def test_what_cannot_be_healed_is_said(monkeypatch, capsys):
         large.neg_()  # too large to copy, and its input is gone by the time it is judged
         assert large.neg_().tolist() == [-1] * 999
     assert [each.healed for each in verification.findings] == [False] and "NOT HEALED" in capsys.readouterr().err
+
+
+def test_a_cure_stays_on_top_of_kernels_and_ops_that_the_program_registers(later_run):
+    remember("aten::cos", "cpu")
+    remember("latecomer::double", "cpu")
+    zeros = torch.zeros(2, device="mps")
+    with later_run():
+        with torch.library._scoped_library("aten", "IMPL") as library, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            library.impl("cos", lambda x: x, "MPS")
+            assert zeros.cos().tolist() == [1, 1]
+        with torch.library._scoped_library("latecomer", "DEF") as library:
+            library.define("double(Tensor x) -> Tensor")
+            library.impl("double", lambda x: x * 3, "MPS")
+            library.impl("double", lambda x: x * 2, "CPU")
+            assert torch.ops.latecomer.double(zeros.cos()).tolist() == [2, 2]

@@ -154,10 +154,10 @@ def test_a_program_that_uses_the_signal_keeps_it(short_windows):
 
 
 def test_it_lives_with_float64_and_filled_in_ops():
-    with torchport.enable(device="mps", written_for="cuda", quiet=True), wrong_sine():
-        with torchport.verify(all=True, quiet=True) as verification:
-            weight = torch.linspace(0, 1, 6, device="cuda").requires_grad_()
-            (weight.double().cumprod(0).float() * torch.logspace(0, 1, 6, device="cuda")).sum().backward()
-            weight.grad.mode()[0].sin()
+    running = torchport.enable(device="mps", written_for="cuda", quiet=True)
+    with running, wrong_sine(), torchport.verify(all=True, quiet=True) as verification:
+        weight = torch.linspace(0, 1, 6, device="cuda").requires_grad_()
+        (weight.double().cumprod(0).float() * torch.logspace(0, 1, 6, device="cuda")).sum().backward()
+        weight.grad.mode()[0].sin()
     assert [finding.op for finding in verification.findings] == ["aten::sin"]
     assert not [each for each in verification.coverage["unchecked"] if "subclass" not in each["reason"]]

@@ -178,10 +178,10 @@ class Comparison:
                 yardsticks[place].learn(moved[place])
                 gaps[place] = yardsticks[place].gap(pairs[place][1])
 
-        place = next((place for place, gap in gaps.items() if gap.ratio > 1), None)
-        if place is None:
-            return Verdict(max((gap.ratio for gap in gaps.values()), default=0.0))
-        return _wrong_values(gaps[place], place, *pairs[place])
+        for place, gap in gaps.items():
+            if gap.ratio > 1:
+                return _wrong_values(gap, place, *pairs[place])
+        return Verdict(max((gap.ratio for gap in gaps.values()), default=0.0))
 
     def _nudged_items(self, steps: dict[str, float], one_by_one: bool) -> Iterator[list[Any]]:
         if self._precise is None or not steps:
@@ -212,9 +212,9 @@ class Comparison:
 
 
 def _wrong_values(gap: Gap, place: int, label: str, got: Tensor, want: Tensor) -> Verdict:
-    expected, actual = excerpt(want, gap.index), excerpt(got, gap.index)
+    expected, actual = excerpt(want, gap.position), excerpt(got, gap.position)
     is_finite = all(math.isfinite(abs(complex(each[0]))) for each in (expected, actual))
-    text = f"{label} is wrong in {gap.count:,} of {got.numel():,} elements"
-    index = unravel(gap.index, got.shape)
+    text = f"{label} is wrong in {gap.wrong_elements:,} of {got.numel():,} elements"
+    index = unravel(gap.position, got.shape)
     verdict = wrong("values" if is_finite else "non-finite", text, expected, actual, index, gap.allowance, place)
     return verdict._replace(ratio=gap.ratio)

@@ -40,9 +40,9 @@ class Gap(NamedTuple):
     """The worst element of a result."""
 
     ratio: float  # error over allowance; above 1 is wrong
-    index: int = 0
+    position: int = 0
     allowance: float = 0.0
-    count: int = 0  # elements that are wrong
+    wrong_elements: int = 0
 
 
 def rule_for(call: Call, device: torch.device) -> Rule:
@@ -82,9 +82,9 @@ def _wide(values: Tensor) -> Tensor:
 
 def _worse(gap: Gap, start: int, ratios: Tensor, allowance: Tensor | None) -> Gap:
     ratio, index = ratios.max(0)
-    count = gap.count + int((ratios > 1).sum())
+    count = gap.wrong_elements + int((ratios > 1).sum())
     if ratio <= gap.ratio:
-        return gap._replace(count=count)
+        return gap._replace(wrong_elements=count)
     return Gap(float(ratio), start + int(index), 0.0 if allowance is None else float(allowance[index]), count)
 
 

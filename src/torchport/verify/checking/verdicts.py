@@ -17,7 +17,7 @@ class Problem(NamedTuple):
     message: str
     expected: Any = None
     actual: Any = None
-    index: list[int] | None = None
+    element: list[int] | None = None
     allowance: float = 0.0
     # Where a reproducer must look: a position among the things compared, or among the tensor arguments.
     place: int = 0

@@ -120,12 +120,14 @@ def random_inplace_noncontiguous(device: str) -> None:
 
 def sdpa_fully_masked_row(device: str) -> None:
     allowed = torch.tensor([True, True, False])[:, None].repeat(1, 1, 1, 3).to(device)
+    query, key, value = (torch.randn(1, 2, 3, 8).to(device) for _ in range(3))
     with torch.no_grad():
-        F.scaled_dot_product_attention(*(torch.randn(1, 2, 3, 8).to(device) for _ in range(3)), attn_mask=allowed)
+        F.scaled_dot_product_attention(query, key, value, attn_mask=allowed)
 
 
 def sdpa_permuted_qkv(device: str) -> None:
-    F.scaled_dot_product_attention(*(torch.randn(16, 3, 3, 64).to(device).transpose(1, 2) for _ in range(3)))
+    query, key, value = (torch.randn(16, 3, 3, 64).to(device).transpose(1, 2) for _ in range(3))
+    F.scaled_dot_product_attention(query, key, value)
 
 
 def setitem_spills_macos_14_4(device: str) -> None:

@@ -95,7 +95,7 @@ class Examination:
             return
 
     def _report(self) -> dict[str, Any]:
-        skipped = {"status": "skipped", "error": None, "findings": []}
+        skipped: dict[str, Any] = {"status": "skipped", "error": None, "findings": []}
         outcomes = [*self._outcomes, *[skipped] * len(self._header["probes"])]
         groups: dict[str, list[dict[str, Any]]] = {"ability": [], "known bug": [], "common op": []}
         findings: dict[Any, dict[str, Any]] = {}

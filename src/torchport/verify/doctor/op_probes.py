@@ -118,7 +118,7 @@ ABILITIES: dict[str, Callable[[str], Any]] = {
     "FFT": lambda device: torch.fft.rfft(torch.ones(8, device=device)),
     "adaptive pooling to any size": lambda device: F.adaptive_avg_pool2d(torch.ones(1, 1, 7, 7, device=device), 3),
     "convolutions longer than 65,536": lambda device: F.conv1d(
-        *(torch.ones(1, 1, n, device=device) for n in (70_000, 3))
+        torch.ones(1, 1, 70_000, device=device), torch.ones(1, 1, 3, device=device)
     ),
     "LSTM projections": lambda device: torch.nn.LSTM(2, 4, proj_size=2).to(device)(torch.ones(3, 1, 2, device=device)),
 }

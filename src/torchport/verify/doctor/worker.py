@@ -76,7 +76,7 @@ def run_probe(group: str, name: str, program: Callable[[str], Any], device: str,
         except Exception as raised:
             error = without_paths(f"{type(raised).__name__}: {str(raised).strip().partition(chr(10))[0]}")[:160]
     findings = [{**each, "file": None, "line": None, "source": None, "probe": name} for each in verification.findings]
-    culprits = {op_of(find_overload(each["overload"])).family for each in findings}
+    culprits = {op_of(find_overload(each.overload)).family for each in verification.findings}
     if group == "known bug":  # a probe may also trip over another bug
         culprits &= set(next(bug for bug in KNOWN_BUGS if bug.id == name).families.split())
     coverage = verification.coverage

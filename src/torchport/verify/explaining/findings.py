@@ -79,7 +79,7 @@ class Findings:
             message=problem.message,
             expected=problem.expected,
             actual=problem.actual,
-            index=problem.index,
+            index=problem.element,
             allowance=problem.allowance,
             arguments=arguments[:MOST_ARGUMENTS_SHOWN],
             trigger=narrowing.trigger,

@@ -146,7 +146,11 @@ class Narrowing:
             if isinstance(number, float) and number.is_integer():
                 yield "scalar", f"when `{name}` is a float", sample.replace(**{name: int(number)})
             if type(number) in (int, float) and number != 1 and name not in ("min", "max"):
-                yield "scalar", f"when `{name}` is {number:.3g}, not 1", sample.replace(**{name: type(number)(1)})
+                yield (
+                    "scalar",
+                    f"when `{name}` is {number:.3g}, not 1",
+                    sample.replace(**{name: 1.0 if isinstance(number, float) else 1}),
+                )
         if sample.get("non_blocking"):
             yield "non-blocking", "when non_blocking=True", sample.replace(non_blocking=False)
 

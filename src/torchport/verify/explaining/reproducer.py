@@ -101,12 +101,12 @@ def _assertion(sample: Call, problem: Problem, form: forms.Form | None, needs_hi
     observer = _observer(_result(sample, problem.place, form))
     tolerance = f"rtol=0, atol={problem.allowance:.3g}, equal_nan=True"
     if twin_of(sample.op) is None or sample.op.family in ("convolution", "native_batch_norm_backward"):
-        where = "" if problem.index is None else f"[{tuple(problem.index)}]"
+        where = "" if problem.element is None else f"[{tuple(problem.element)}]"
         return f'{observer}torch.testing.assert_close(observe(DEVICE){where}, observe("cpu"){where}, {tolerance})'
-    if problem.index is None:
+    if problem.element is None:
         attribute = "str(observe(DEVICE).dtype)" if problem.kind == "dtype" else "list(observe(DEVICE).shape)"
         return f"{observer}assert {attribute} == {problem.expected!r}"
-    actual = f"complex(observe(DEVICE)[{tuple(problem.index)}])"
+    actual = f"complex(observe(DEVICE)[{tuple(problem.element)}])"
     expected = f"expected = complex({str(problem.expected[0])!r})  # from the CPU's equivalent of this op"
     return f"{observer}{expected}\ntorch.testing.assert_close({actual}, expected, {tolerance})"
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import threading
 import warnings
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -20,47 +22,79 @@ from torchport.verify.healing.store import Entry, Remedy
 
 def install(runtime: Runtime) -> None:
     here = str(torch.__version__), store.system(), runtime.device.type
-    waiting: dict[str, list[Entry]] = {}
-    for entry in store.load():
-        if entry.machine[:3] == here:
-            waiting.setdefault(entry.remedy.op, []).append(entry)
+    if entries := [entry for entry in store.load() if entry.machine[:3] == here]:
+        Registrations(runtime, entries).install()
 
-    def add_known() -> None:
-        for name in list(waiting):
+
+class Registrations:
+    """Keeps each cure on top of its op's kernel, also when the op or the kernel arrives later."""
+
+    def __init__(self, runtime: Runtime, entries: list[Entry]) -> None:
+        self._runtime, self._entries = runtime, entries
+        self._short_names = {_short_name(entry.remedy.op) for entry in entries}
+        self._libraries: list[torch.library.Library] = []
+        self._contested: weakref.WeakSet[torch.library.Library] = weakref.WeakSet()
+        self._is_busy = False
+
+    def install(self) -> None:
+        ledger = self._runtime.ledger
+        self._register()
+        ledger.defer(self._unregister)
+        wrap(ledger, type(torch.ops), "load_library", self._stepping_aside(lambda *_, **__: True))
+        wrap(ledger, torch.library.Library, "impl", self._stepping_aside(self._is_contested))
+        wrap(ledger, *private.place("destroy_library"), self._stepping_aside(self._contested.__contains__))
+
+    def _is_contested(self, library: torch.library.Library, op_name: Any, *_: Any, **__: Any) -> bool:
+        if _short_name(getattr(op_name, "__name__", str(op_name))) not in self._short_names:
+            return False
+        self._contested.add(library)
+        return True
+
+    def _stepping_aside(self, is_needed: Callable[..., bool]) -> Callable[[Any], Any]:
+        def make(original: Any) -> Any:
+            def wrapper(*args: Any, **kwargs: Any) -> Any:
+                if self._is_busy or not is_needed(*args, **kwargs):
+                    return original(*args, **kwargs)
+                self._is_busy = True
+                try:
+                    self._unregister()
+                    return original(*args, **kwargs)
+                finally:
+                    self._register()
+                    self._is_busy = False
+
+            return wrapper
+
+        return make
+
+    def _unregister(self) -> None:
+        while self._libraries:
+            private.current("destroy_library")(self._libraries.pop())
+
+    def _register(self) -> None:
+        key = private.dispatch_key_for_device(self._runtime.device.type)
+        for name in {entry.remedy.op for entry in self._entries}:
             try:
                 overload = find_overload(name)
-            except AttributeError:  # its library has not been loaded
+                original = torch.library.get_kernel(overload, key)
+            except (AttributeError, RuntimeError):  # its library has not been loaded
                 continue
-            CuredKernel(runtime, overload, waiting.pop(name)).register()
+            own = [entry for entry in self._entries if entry.remedy.op == name]
+            kernel = CuredKernel(self._runtime, overload, original, own).run
+            self._libraries.append(library := torch.library.Library(overload.namespace, "IMPL"))
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # that a kernel is overridden
+                library.impl(overload, kernel, key, with_keyset=True, allow_override=True)
 
-    def adding_afterwards(load_library: Any) -> Any:
-        def load_and_add(*args: Any, **kwargs: Any) -> None:
-            load_library(*args, **kwargs)
-            add_known()
 
-        return load_and_add
-
-    add_known()
-    if waiting:
-        wrap(runtime.ledger, type(torch.ops), "load_library", adding_afterwards)
+def _short_name(name: str) -> str:
+    return name.rpartition("::")[2].partition(".")[0]
 
 
 class CuredKernel:
-    def __init__(self, runtime: Runtime, overload: Any, entries: list[Entry]) -> None:
-        self._runtime, self._op, self._entries = runtime, op_of(overload), entries
+    def __init__(self, runtime: Runtime, overload: Any, original: Any, entries: list[Entry]) -> None:
+        self._runtime, self._op, self._original, self._entries = runtime, op_of(overload), original, entries
         self._state = threading.local()
-
-    def register(self) -> None:
-        key = private.dispatch_key_for_device(self._runtime.device.type)
-        library = torch.library.Library(self._op.namespace, "IMPL")
-        self._runtime.ledger.defer(lambda: private.destroy_library(library))
-        try:
-            self._original = torch.library.get_kernel(self._op.overload, key)
-        except RuntimeError:  # there is no kernel to cure
-            return
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # that a kernel is overridden
-            library.impl(self._op.overload, self._kernel, key, with_keyset=True, allow_override=True)
 
     @functools.cached_property
     def _remedies(self) -> list[Remedy]:
@@ -69,7 +103,7 @@ class CuredKernel:
         return [entry.remedy for entry in self._entries if entry.machine == machine]
 
     @never_compile
-    def _kernel(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def run(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         if getattr(self._state, "is_inside", False):
             return self._original.call_boxed(keys, *args, **kwargs)
         # The original is reached by calling the op again: only there does torch take `2.5` for a tensor argument

@@ -54,4 +54,4 @@ def _describe(value: Any) -> Hashable:
         return value
     if isinstance(value, int):
         return "int", size_class(value)
-    return _float_class(value) if isinstance(value, float) else type(value)
+    return _float_class(value) if isinstance(value, float) else type(value).__name__
