@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -16,13 +17,14 @@ _ALLOCATIONS = ("aten::empty.memory_format", "aten::empty_strided")
 def on_first_use(runtime: Runtime, action: Callable[[], None]) -> None:
     """Call `action` just before the first tensor is made on the device. After that, nothing of this is left."""
     tripwires, key, waiting = Kernels(runtime.ledger), dispatch_key(runtime.device), [action]
+    lock = threading.Lock()
 
     def tripwire(present: Callable[..., Any]) -> Callable[..., Any]:
         def kernel(*args: Any, **kwargs: Any) -> Any:
-            if waiting:
-                act = waiting.pop()
-                tripwires.close()
-                act()
+            with lock:
+                if waiting:
+                    tripwires.close()
+                    waiting.pop()()
             return present(*args, **kwargs)
 
         return kernel

@@ -77,7 +77,7 @@ class Parked(Tensor):
         return call_on_host(shells[0].runtime, function, args, kwargs)
 
     @classmethod
-    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         _refuse(f"{op} in scripted, compiled or C++ code")
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Parked:

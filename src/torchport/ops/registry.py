@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from torchport.core.internals.ops import private
+from torchport.core.internals.ops import private, register_kernel
 from torchport.core.ledger import Ledger
 from torchport.ops.schemas import find_op, signature_of, with_numbers_as_tensors
 
@@ -36,7 +36,7 @@ class Kernels:
         return self._libraries[namespace]
 
     def add(self, name: str, key: str, kernel: Callable[..., Any], *, with_keyset: bool = False) -> None:
-        self._library(name.partition("::")[0]).impl(name, kernel, key, with_keyset=with_keyset, allow_override=True)
+        register_kernel(self._library(name.partition("::")[0]), name, key, kernel, with_keyset)
 
     def put_in_front(self, name: str, key: str, make: Callable[[Any], Callable[..., Any]]) -> None:
         """Register `make(present)`. Both it and the present kernel take the dispatch key set first."""

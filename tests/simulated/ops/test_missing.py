@@ -164,3 +164,11 @@ def test_the_devices_own_fallbacks_are_counted_or_avoided(round_trips):
     assert_as_on_cpu(lambda x: torch.linalg.svd(x).S, leaf(3, 3))
     assert_as_on_cpu(torch.inference_mode()(lambda x: torch.linalg.svd(x).S), torch.randn(3, 3))
     assert round_trips() == ([] if torch.__version__ >= "2.14" else ["aten::_linalg_svd"])
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*Overriding")
+def test_the_program_may_register_its_own_kernel(runtime):
+    library = torch.library.Library("aten", "IMPL")
+    library.impl("linalg_eig", lambda matrix: (matrix[0], matrix), "MPS", allow_override=False)
+    assert torch.linalg.eig(torch.ones(2, 2, device="mps")).eigenvalues.tolist() == [1, 1]
+    library._destroy()

@@ -34,3 +34,8 @@ def make_shell(cls: type, device: Any) -> Any:
     import torch
 
     return private.make_wrapper_subclass(cls, (0,), dtype=torch.float32, device=device)
+
+
+def register_kernel(library: Any, name: str, key: str, kernel: Any, with_keyset: bool) -> None:
+    """`Library.impl` without its bookkeeping, which can forbid the program to register its own kernel for the op."""
+    library.m.impl(name, key, kernel, with_keyset)
