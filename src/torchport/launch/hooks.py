@@ -1,6 +1,7 @@
 """Calling the start-up hooks in a process that has just imported torch."""
 
 import contextlib
+import gc
 import importlib
 import os
 import sys
@@ -10,6 +11,17 @@ from torchport.core.messages import say
 
 
 def run_hooks(hooks: list[str]) -> None:
+    # Right after torch's import a few more allocations can set off a full collection, which costs more than the hooks.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        _call_each(hooks)
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+def _call_each(hooks: list[str]) -> None:
     for hook in hooks:
         module, _, function = hook.partition(":")
         try:

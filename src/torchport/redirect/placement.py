@@ -68,22 +68,27 @@ def _placing_to(redirect: Redirect, original: Function) -> Function:
     # CUDA stages a pageable source before a non-blocking upload returns. Metal reads it later, freed or not.
     must_block = redirect.real == "mps"
 
+    def translate(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        if (real := names[args[0] if args else kwargs.get("device")]) is None:
+            return args
+        placed.hit()
+        if must_block:
+            kwargs.pop("non_blocking", None)
+            args = (*args[:2], False, *args[3:]) if len(args) > 2 else args
+        if not args:
+            kwargs["device"] = real
+        return (real, *args[1:]) if args else args
+
     def to(self: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            if (real := names[args[0] if args else kwargs.get("device")]) is not None:
-                if placed.count:
-                    placed.count += 1
-                else:
-                    placed.hit()
-                if not kwargs and len(args) == 1:
-                    args = (real,)
-                elif not args:
-                    kwargs["device"] = real
-                else:
-                    args = (real, *args[1:2], False, *args[3:]) if must_block and len(args) > 2 else (real, *args[1:])
-                if kwargs and must_block:
-                    kwargs.pop("non_blocking", None)
-            return original(self, *args, **kwargs)
+            if kwargs or len(args) != 1 or not placed.count:
+                args = translate(args, kwargs)
+                return original(self, *args, **kwargs)
+            if (real := names[args[0]]) is None:  # the common call, with nothing to build
+                return original(self, args[0])
+            placed.count += 1
+            args = (real,)
+            return original(self, real)
         except Exception as error:
             if (result := recover(error, original, (self, *args), kwargs)) is NotImplemented:
                 raise
