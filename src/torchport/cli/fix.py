@@ -13,7 +13,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--diff", action="store_true", help="print a patch and change no file")
     parser.add_argument("--unsafe", action="store_true", help="also turn flags such as with_cuda into a `device`")
     options = parse_with_paths(parser, argv)
-    changes, outcome = plan(options.paths, unsafe=options.unsafe)
+    changes, outcome = plan(options.paths, unsafe=options.unsafe, to_write=not options.diff)
     if options.diff:
         write_out(b"".join(map(patch, changes)))
         done = f"would change {count(len(changes), 'file')}"

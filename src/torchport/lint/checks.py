@@ -12,7 +12,9 @@ from torchport.lint.values import is_constant, string
 
 FLAG_NAME = re.compile(r"_*(?:(?:use|using|with|enable|on|is)_?)?(?:cuda|gpu)(?:_enabled|_flag)?", re.IGNORECASE)
 NEGATIVE_FLAG_NAME = re.compile(r"_*(?:no|disable|without)_?(?:cuda|gpu)", re.IGNORECASE)
-CUDA_WORD = re.compile(r"cuda|nccl|nvidia|rocm|triton|flash_att|nvml|\bhip\b", re.IGNORECASE)
+CUDA_WORD = re.compile(
+    r"cuda|nccl|nvidia|rocm|triton|flash_att|nvml|nvtx|\bhip\b|tensorrt|transformer_?engine|sagemaker_mp", re.IGNORECASE
+)
 MPS_WORD = re.compile(r"(?<![a-z])mps(?![a-z])|(?<![A-Z])MPS")
 _GPU_WORD = re.compile("gpu", re.IGNORECASE)
 _QUESTIONS = {"startswith", "endswith", "isinstance", "hasattr", "getattr", "get", "any", "all", "len", "is_available"}
@@ -141,6 +143,8 @@ def _defined_checks(module: Module, node: ast.expr, truth: bool, seen: tuple[str
             checks = checks_in(module, parent.test, binding in parent.body, seen)
         elif isinstance(value, ast.IfExp) and is_constant(value.body, truth) and is_constant(value.orelse, not truth):
             checks = checks_in(module, value.test, True, seen)
+        elif truth and isinstance(value, ast.IfExp) and is_constant(value.orelse, None):
+            checks = [Check(value, Kind.OPAQUE)] if checks_in(module, value.test, True, seen) else []
         elif isinstance(binding, ast.arg) and truth and FLAG_NAME.fullmatch(binding.arg):
             checks = [Check(binding, Kind.FLAG)]
         else:

@@ -73,7 +73,8 @@ def _read_ignores(folder: str, name: str) -> _Ignores:
 
 def _ignores_above(top: str) -> _Ignores:
     """The rules of the repository around `top`; none if they ignore `top`, which the user asked for by name."""
-    folder, ignores = top, []
+    folder = top
+    ignores: _Ignores = []
     while not os.path.exists(os.path.join(folder, ".git")):
         if folder == os.path.dirname(folder):
             return []

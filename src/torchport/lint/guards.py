@@ -29,16 +29,17 @@ class Guard(NamedTuple):
 
 def guards_of(module: Module, node: ast.AST) -> list[Guard]:
     """Innermost first."""
-    if ("guards", node) not in module.memo:
-        module.memo["guards", node] = []  # a function may call itself
-        found = [guard for pair in module.lineage(node) for guard in _guards_at(module, *pair) if guard.checks]
-        module.memo["guards", node] = found
-    return module.memo["guards", node]
+    found = []
+    for child, parent in module.lineage(node):
+        if ("guards", child) not in module.memo:
+            module.memo["guards", child] = [guard for guard in _guards_at(module, child, parent) if guard.checks]
+        found += module.memo["guards", child]
+    return found
 
 
 def _guards_at(module: Module, child: Any, parent: Any) -> Iterator[Guard]:
     if isinstance(parent, ast.If | ast.IfExp):
-        is_else = child in parent.orelse if isinstance(parent, ast.If) else child is parent.orelse
+        is_else = (module.position(child)[0] if isinstance(child, ast.stmt) else child) is parent.orelse
         yield from _special(parent, is_else and _is_for_old_torch(module, parent))
     if isinstance(parent, ast.IfExp) and child is not parent.test:
         yield Guard(parent, checks_in(module, parent.test, child is parent.body), [child])
@@ -53,9 +54,9 @@ def _guards_at(module: Module, child: Any, parent: Any) -> Iterator[Guard]:
         yield from _special(parent, child in parent.body and CUDA_WORD.search(module.code(parent.pattern)))
     if not isinstance(child, ast.stmt):
         return
-    block = block_of(parent, child)
-    yield from _earlier_exits(module, parent, block, child)
-    yield from _later_fallback(module, block, child)
+    block, index = module.position(child)
+    yield from _earlier_exits(module, block, child)
+    yield from _later_fallback(module, child, block[index + 1 : index + 2])
     if isinstance(parent, ast.If) or (isinstance(parent, ast.While) and block is parent.body):
         module.own_nodes(parent)
         yield Guard(parent, checks_in(module, parent.test, block is parent.body), block)
@@ -66,11 +67,6 @@ def _guards_at(module: Module, child: Any, parent: Any) -> Iterator[Guard]:
         yield from _special(parent, any(_recovers(module, handler) for handler in parent.handlers))
     elif isinstance(parent, Function | ast.ClassDef):
         yield from _special(parent, _is_for_cuda(module, parent))
-
-
-def block_of(parent: ast.AST, statement: ast.AST) -> list[Any]:
-    blocks = (getattr(parent, name, []) for name in ("body", "orelse", "finalbody"))
-    return next(block for block in blocks if statement in block)
 
 
 def _special(owner: Any, applies: object) -> Iterator[Guard]:
@@ -95,16 +91,34 @@ def _recovers(module: Module, handler: ast.ExceptHandler) -> bool:
 
 
 def _is_for_cuda(module: Module, definition: Any) -> bool:
+    if ("for cuda", definition) not in module.memo:
+        module.memo["for cuda", definition] = False  # a function may call itself
+        module.memo["for cuda", definition] = _shows_it_is_for_cuda(module, definition)
+    return module.memo["for cuda", definition]
+
+
+def _shows_it_is_for_cuda(module: Module, definition: Any) -> bool:
     """Its name or a decorator says so, or it is private and every call is guarded."""
     is_class = isinstance(definition, ast.ClassDef)
     if CUDA_WORD.search(definition.name) and (is_class or _ABOUT_CUDA.match(definition.name)):
         return True
     if any(re.search(r"cuda|(?:require|skip).*gpu", module.code(d), re.I | re.S) for d in definition.decorator_list):
         return True
+    if is_class:
+        return any(_refuses_other_machines(module, member) for member in definition.body)
     if not re.match(r"_[^_]", definition.name):
         return False
     uses = [node for node in module.nodes_with([definition.name]) if last_name(node) == definition.name]
     return bool(uses) and all(guards_of(module, use) for use in uses)
+
+
+def _refuses_other_machines(module: Module, member: Any) -> bool:
+    """A constructor or validator that raises without CUDA stands guard for its whole class."""
+    if not (isinstance(member, Function) and re.match(r"__init__|_?validate", member.name)):
+        return False
+    refusals = (node for node in module.walk(member) if node in member.body and isinstance(node, ast.If | ast.Assert))
+    raising = (node for node in refusals if isinstance(node, ast.Assert) or isinstance(node.body[-1], ast.Raise))
+    return any(check.kind is Kind.AVAILABLE for node in raising for check in exit_checks(module, node))
 
 
 def leaves(block: list[Any]) -> bool:
@@ -144,7 +158,7 @@ def stops_the_program(module: Module, statement: Any) -> bool:
     return bool(checks) and all(check.kind is Kind.AVAILABLE for check in checks)
 
 
-def _earlier_exits(module: Module, parent: ast.AST, block: list[Any], child: ast.stmt) -> Iterator[Guard]:
+def _earlier_exits(module: Module, block: list[Any], child: ast.stmt) -> Iterator[Guard]:
     if ("exits", block[0]) not in module.memo:
         module.memo["exits", block[0]] = [
             Guard(statement, checks, block[index + 1 :])
@@ -154,11 +168,11 @@ def _earlier_exits(module: Module, parent: ast.AST, block: list[Any], child: ast
     return (guard for guard in reversed(module.memo["exits", block[0]]) if guard.owner.end_lineno < child.lineno)
 
 
-def _later_fallback(module: Module, block: list[Any], child: ast.stmt) -> Iterator[Guard]:
+def _later_fallback(module: Module, child: ast.stmt, following: list[Any]) -> Iterator[Guard]:
     """`device = "cuda"`, then `if not CHECK: device = "cpu"`."""
     if not (names := targets(child)):
         return
-    for statement in block[(index := block.index(child) + 1) : index + 1]:
+    for statement in following:
         if isinstance(statement, ast.If) and sets_cpu(module, statement.body, names):
             module.own_nodes(statement)
             yield Guard(statement, checks_in(module, statement.test, False), [child])

@@ -25,7 +25,8 @@ def first_line(node: Any) -> int:
 
 
 def last_line(node: Any) -> int:
-    return (node.body[-1] if isinstance(node, ast.match_case) else node).end_lineno
+    last: Any = node.body[-1] if isinstance(node, ast.match_case) else node
+    return last.end_lineno
 
 
 def last_name(node: ast.AST | None) -> str:
@@ -57,6 +58,7 @@ class Module:
         self._parents: dict[ast.AST, ast.AST] = {}
         self._expressions: dict[ast.AST, list[ast.AST]] = {}
         self._bindings: dict[ast.AST, dict[str, list[ast.AST]]] = {}
+        self._positions: dict[ast.AST, tuple[list[Any], int]] = {}
         self._hits: dict[Word, list[int]] = {}
         self.memo: dict[Any, Any] = {}  # for analyses of this file
 
@@ -74,6 +76,9 @@ class Module:
                 lines.append(line)
             self._hits[word] = lines
         return self._hits[word]
+
+    def mentions(self, word: Word) -> bool:
+        return bool(self.lines_with(word))
 
     def statements_with(self, words: Iterable[Word]) -> Iterator[Any]:
         """Statements whose own text (the header, of a compound one) holds one of `words`."""
@@ -131,6 +136,13 @@ class Module:
             yield node, parent
             node = parent
 
+    def position(self, statement: ast.AST) -> tuple[list[Any], int]:
+        """The block that holds a statement, and its index there."""
+        if statement not in self._positions:
+            for block in (getattr(self._parents[statement], name, []) for name in _BLOCKS):
+                self._positions.update({member: (block, index) for index, member in enumerate(block)})
+        return self._positions[statement]
+
     def enclosing(self, node: ast.AST, kind: Any) -> Any:
         return next((parent for _, parent in self.lineage(node) if isinstance(parent, kind)), None)
 
@@ -169,10 +181,12 @@ class Module:
                 pending += self._children(statement)
                 for name in _bound_by(statement):
                     found.setdefault(name, []).append(statement)
+            for bindings in found.values():
+                bindings.sort(key=first_line)
         return self._bindings[scope]
 
     def bindings(self, name: str, at: ast.AST) -> list[Any]:
-        """The parameter and the statements, other than imports, that bind `name` as seen from `at`."""
+        """The parameter and the statements, other than imports, that bind `name` as seen from `at`, in order."""
         for _, parent in self.lineage(at):
             if isinstance(parent, ast.Lambda):
                 if own := [parameter for parameter, _ in parameters(parent) if parameter.arg == name]:

@@ -78,8 +78,9 @@ class Rewrite:
         return f"{self.helper}({'' if index is None else index})"
 
     def quoted(self, text: str) -> str:
-        quote = "'" if self.module.text.count("'") > self.module.text.count('"') else '"'
-        return quote + text + quote
+        if "quote" not in (memo := self.module.memo):
+            memo["quote"] = max("\"'", key=self.module.text.count)
+        return memo["quote"] + text + memo["quote"]
 
     # Edits
 
@@ -104,9 +105,9 @@ class Rewrite:
         self.replace(node, f"({text})" if binds_tightly(self.module, node) else text)
 
     def prepend_argument(self, call: ast.Call, text: str) -> None:
-        if arguments := sorted([*call.args, *call.keywords], key=self.module.span):
+        if lines := [node.lineno for node in call.args] + [entry.lineno for entry in call.keywords]:
             start = self._opening_bracket(call) + 1
-            own_line = arguments[0].lineno > self.module.source.line_at(start)
+            own_line = min(lines) > self.module.source.line_at(start)
             self.replace_span(start, start, text + ("," if own_line else ", "))
         else:
             self.append_argument(call, text)
@@ -207,10 +208,12 @@ def _scripted_functions(module: Module) -> set[ast.AST]:
 
 def helper_name(module: Module) -> str:
     """The helper that an earlier fix added, else a name that is free."""
-    name = _HELPER_NAME
-    while re.search(rf"\b{name}\b", module.text) and not _helper_definition(module, name):
-        name += "_"
-    return name
+    if "helper" not in module.memo:
+        name = _HELPER_NAME
+        while re.search(rf"\b{name}\b", module.text) and not _helper_definition(module, name):
+            name += "_"
+        module.memo["helper"] = name
+    return module.memo["helper"]
 
 
 def _helper_definition(module: Module, name: str) -> Any:
@@ -228,7 +231,9 @@ def helper_edits(module: Module, edits: list[Edit]) -> list[Edit]:
     text = _HELPER.format(name=name, torch=torch or "torch", import_torch="" if torch else "\timport torch\n\n")
     text = text.replace("\t", indent_unit(module))
     if anchor is None:
-        line = first_line(module.tree.body[0])
+        # A bare constant is a docstring, or a notebook's magic, which may have to stay first in its cell.
+        is_bare = (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) for node in module.tree.body)
+        line = first_line(next(node for node, bare in zip(module.tree.body, is_bare, strict=True) if not bare))
         while line > 1 and re.match(r"#(?!!|.*coding[:=])", source.line(line - 1)) and not source.place(line).cell:
             line -= 1
         return [Edit(source.line_starts[line - 1], source.line_starts[line - 1], text + "\n\n\n")]

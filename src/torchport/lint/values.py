@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from bisect import bisect_left
 from typing import Any, NamedTuple
 
 from torchport.lint.module import Module, last_name, path_of
@@ -21,7 +22,7 @@ _LEAVES_TORCH = {"numpy", "tolist", "item", "size", "dim", "numel"}
 class CudaName(NamedTuple):
     """A string that names a CUDA device."""
 
-    index: int | ast.expr | None
+    ordinal: int | ast.expr | None
 
 
 def string(node: ast.AST | None) -> str | None:
@@ -129,9 +130,9 @@ def is_on_host(module: Module, node: Any, depth: int = 8) -> bool:
 
 def latest_value(module: Module, node: ast.Name) -> ast.expr | None:
     """The value of the nearest assignment above a use."""
-    line = module.statement(node).lineno
-    above = [binding for binding in module.definitions(node) if getattr(binding, "lineno", line) < line]
-    return module.assigned(max(above, key=lambda binding: binding.lineno)) if above else None
+    bindings = module.definitions(node)
+    above = bisect_left(bindings, module.statement(node).lineno, key=lambda binding: getattr(binding, "lineno", 0))
+    return module.assigned(bindings[above - 1]) if above else None
 
 
 def targets(statement: ast.AST) -> list[str]:

@@ -25,7 +25,7 @@ def widen(rewrite: Rewrite, check: Check) -> None:
     if check.kind is Kind.AVAILABLE:
         rewrite.replace(node.func, f"{rewrite.torch}.accelerator.{module.callee(node).rpartition('.')[2]}")
     elif check.kind is Kind.TENSOR:
-        if re.search(r"\.is_cuda *=[^=]|def is_cuda", module.text):
+        if module.mentions(re.compile(r"\.is_cuda *=[^=]|def is_cuda")):
             raise CannotFix("this file defines an `is_cuda` of its own")
         parent = module.parent(node)
         if isinstance(parent, ast.UnaryOp) and module.code(parent) == f"not {module.code(node)}":

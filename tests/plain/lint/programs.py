@@ -1,4 +1,4 @@
-"""Programs written for CUDA. Each sets `result`, a tensor on the GPU, and is given with the values that it must hold."""
+"""Programs written for CUDA. Each sets `result`, a tensor on the GPU, and comes with the values that it must hold."""
 
 import textwrap
 
@@ -54,7 +54,8 @@ PROGRAMS = {
         """
         def cast(x):
             return x.type(torch.cuda.FloatTensor)
-        result = torch.cuda.FloatTensor(2, 1).fill_(1)[:, 0] + torch.cuda.LongTensor([1, 2]) + cast(torch.ones(2).long())
+        result = torch.cuda.FloatTensor(2, 1).fill_(1)[:, 0] + torch.cuda.LongTensor([1, 2])
+        result = result + cast(torch.ones(2).long())
         """,
         [3, 4],
     ),
@@ -130,5 +131,5 @@ def source_of(name):
 
 def outcome_of(text):
     """The result's device type and values."""
-    exec(text, namespace := {"__name__": "program"})
+    exec(text, namespace := {"__name__": "__main__"})
     return namespace["result"].device.type, namespace["result"].tolist()

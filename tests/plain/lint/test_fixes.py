@@ -1,3 +1,4 @@
+import json
 import textwrap
 
 import pytest
@@ -33,6 +34,7 @@ FIXES = [
 CHOICE = "device = 'cuda' if torch.cuda.is_available() else 'cpu'\n"
 LEFT = [
     ("x.cuda(1)", "second GPU"),
+    ("torch.load(p, lambda s, _: s.cuda())", "storage"),
     ("x.cuda(*where)", "arguments"),
     ("f'{x.cuda()}'", "f-string"),
     ("torch.device(  # why\n'cuda')", "comment"),
@@ -89,7 +91,7 @@ def test_guarded_placements_follow_the_choice_in_linked_files_only():
     "text",
     [
         "def f(x):\n    return x.cuda()\n",
-        '#!/usr/bin/env python\n"""Doc."""\nfrom __future__ import annotations\n@staticmethod\ndef f(x): return x.cuda()',
+        '#!/usr/bin/env python\n"""Doc."""\nfrom __future__ import annotations\ndef f(x): return x.cuda()',
         "import torch as th\n_pick_device = 1\ndef f(x):\n    th.cuda.synchronize()\n    return x.cuda()\n",
         "from torch.cuda import synchronize\ndef f(x):\n    synchronize()\n    return x.cuda()\n",
         "import torch; y = torch.ones(1).cuda()\ndef f(x): return x.cuda()\n",
@@ -103,6 +105,12 @@ def test_the_names_that_a_fix_uses_are_defined(text):
     exec(after["a.py"], namespace := {})
     assert namespace["f"](torch.ones(1)).tolist() == [1] and not findings
     assert b"torchport" not in after["a.py"]
+
+
+def test_a_cell_magic_stays_first():
+    after, _ = fix_files({"a.ipynb": json.dumps({"cells": [{"cell_type": "code", "source": "%%time\nx.cuda()"}]})})
+    source = json.loads(after["a.ipynb"])["cells"][0]["source"]
+    assert source.startswith("%%time\ndef _pick_device") and source.endswith("\nx.to(_pick_device())")
 
 
 TRAINER = """

@@ -111,6 +111,9 @@ FOUND = {
     "TP018": ["torch.cuda.set_device(0)", "print(torch.cuda.get_device_name())"],
 }
 CLEAN = [
+    "torch.save(model, best)\nmodel = torch.load(best)\nlabels = torch.load(path)",
+    "index = d.index if d.type == 'cuda' else None\nif index is not None:\n    x.cuda(index)",
+    "class A:\n    def __init__(self):\n        assert torch.cuda.is_available()\n    def f(self):\n        x.cuda()",
     "if torch.cuda.is_available():\n    x = x.cuda()\n    torch.cuda.synchronize()",
     "if not torch.cuda.is_available():\n    pass\nelse:\n    x.cuda()",
     "y = x.cuda() if torch.cuda.is_available() else x",

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-import os
+from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
 from torchport.lint.config import Config
 from torchport.lint.engine import Hit, examine
+from torchport.lint.formats import location
 from torchport.lint.module import Module
 from torchport.lint.notebook import load_source
 from torchport.lint.rewrite import IMPORT_TORCH, CannotFix, Rewrite, helper_edits
+from torchport.lint.rule import Site
 from torchport.lint.source import Edit, Source, Unreadable
 
 
 class Draft:
-    def __init__(self, source: Source, config: Config) -> None:
+    def __init__(self, source: Source, config: Config, *, is_locked: bool) -> None:
         self.original = self.source = source
-        self.config = config
-        self.edits: list[Edit] = []  # accepted, not yet applied
-        self.notes: dict[Hit, str] = {}  # why a finding stays
+        self.config, self.is_locked = config, is_locked
+        self.edits: list[Edit] = []  # accepted and in order, not yet applied
+        self.notes: dict[Site, str] = {}  # why a finding stays
 
     @cached_property
     def module(self) -> Module:
@@ -34,21 +36,17 @@ class Draft:
         return [hit for hit in self.hits if hit.is_finding and (not codes or hit.code in codes)]
 
     def note(self, hit: Hit, reason: object) -> None:
-        self.notes[hit._replace(guards=())] = str(reason)  # type: ignore[arg-type]
+        self.notes[hit.site] = str(reason)
 
     def note_on(self, hit: Hit) -> str:
-        return self.notes.get(hit._replace(guards=()), "")  # type: ignore[arg-type]
+        return self.notes.get(hit.site, "")
 
     def where(self, node: Any) -> str:
-        place = self.source.place(node.lineno)
-        return f"{self.source.path}:{f'cell {place.cell}:' if place.cell else ''}{place.line}"
+        return location(self.source.path, self.source.place(node.lineno))
 
     def rewrite(self, node: Any, change: Callable[[Rewrite], object], **options: bool) -> Change:
-        folder = os.path.dirname(os.path.realpath(self.source.path))
-        if not (os.stat(self.source.path).st_mode & 0o222 and os.access(self.source.path, os.W_OK)):
-            raise CannotFix(f"{self.source.path} is read-only")
-        if not os.access(folder, os.W_OK):
-            raise CannotFix(f"the folder of {self.source.path} is read-only")
+        if self.is_locked:
+            raise CannotFix(f"{self.source.path} or its folder is read-only")
         rewrite = Rewrite(self.module, node, **options)
         change(rewrite)
         return self, rewrite.edits
@@ -70,17 +68,34 @@ Change = tuple[Draft, list[Edit]]
 
 def accept(changes: Iterable[Change]) -> bool:
     """Take all of the changes, or none if two of them, or one and an earlier one, touch the same text."""
-    taken: dict[Draft, list[Edit]] = {}
+    taken: list[tuple[Draft, Edit]] = []
     for draft, edits in changes:
-        others = taken.setdefault(draft, list(draft.edits))
-        edits = [edit for edit in edits if edit.text != IMPORT_TORCH or edit not in others]
-        if any(_collide(edit, other) for edit in edits for other in others):
+        fresh = [edit for edit in edits if not _is_repeated_import(draft, edit)]
+        if any(_collides(draft.edits, edit) for edit in fresh):
+            for owner, edit in taken:
+                owner.edits.remove(edit)
             return False
-        others += edits
-    for draft, edits in taken.items():
-        draft.edits = edits
+        for edit in fresh:
+            insort(draft.edits, edit, key=_extent)
+            taken.append((draft, edit))
     return True
 
 
-def _collide(one: Edit, other: Edit) -> bool:
-    return one[:2] == other[:2] or (one.start < other.end and other.start < one.end)
+def _extent(edit: Edit) -> tuple[int, int]:
+    return edit.start, edit.end
+
+
+def _neighbours(edits: list[Edit], edit: Edit) -> list[Edit]:
+    index = bisect_left(edits, _extent(edit), key=_extent)
+    return edits[max(index - 1, 0) : index + 1]
+
+
+def _is_repeated_import(draft: Draft, edit: Edit) -> bool:
+    return edit.text == IMPORT_TORCH and edit in _neighbours(draft.edits, edit)
+
+
+def _collides(edits: list[Edit], edit: Edit) -> bool:
+    return any(
+        _extent(edit) == _extent(other) or (edit.start < other.end and other.start < edit.end)
+        for other in _neighbours(edits, edit)
+    )

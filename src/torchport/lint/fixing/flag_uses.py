@@ -135,7 +135,7 @@ def _takes_a_flag(program: Program, call: ast.Call) -> bool:
     flags = {draft.module.enclosing(hit.site.node, ast.FunctionDef): draft for draft, hit in program.findings("TP003")}
     for _, definition in program.definitions(last_name(call.func)):
         members = definition.body if isinstance(definition, ast.ClassDef) else []
-        if definition in flags or any(m in flags and m.name == "__init__" for m in members):
+        if definition in flags or any(m in flags and getattr(m, "name", "") == "__init__" for m in members):
             return True
     return False
 

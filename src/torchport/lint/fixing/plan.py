@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import os
 from typing import NamedTuple
 
 from torchport.lint.config import Configs
@@ -27,13 +28,13 @@ class NewContent(NamedTuple):
     after: bytes
 
 
-def plan(paths: list[str], *, unsafe: bool) -> tuple[list[NewContent], Outcome]:
+def plan(paths: list[str], *, unsafe: bool, to_write: bool = True) -> tuple[list[NewContent], Outcome]:
     """The files that change, and the findings that remain afterwards."""
     outcome, configs, imports = Outcome(), Configs(CODES), {}
     with without_gc():
         for source in read_sources(paths, configs, outcome):
             with skipping(source.path, outcome):
-                draft = Draft(source, configs.for_file(source.path))
+                draft = Draft(source, configs.for_file(source.path), is_locked=to_write and _is_locked(source.path))
                 is_of_interest = draft.hits
                 imports[draft] = imported_modules(draft.module)
                 if not is_of_interest:
@@ -45,6 +46,11 @@ def plan(paths: list[str], *, unsafe: bool) -> tuple[list[NewContent], Outcome]:
         outcome.findings += [as_finding(draft.module, hit, draft.note_on(hit)) for hit in draft.findings()]
     changed = (draft for draft in imports if draft.source.data != draft.original.data)
     return [NewContent(draft.source.path, draft.original.data, draft.source.data) for draft in changed], outcome
+
+
+def _is_locked(path: str) -> bool:
+    is_writable = os.stat(path).st_mode & 0o222 and os.access(path, os.W_OK)
+    return not (is_writable and os.access(os.path.dirname(os.path.realpath(path)), os.W_OK))
 
 
 def _fix_group(drafts: list[Draft], unsafe: bool, outcome: Outcome) -> None:

@@ -39,7 +39,7 @@ def switch_changes(program: Program) -> list[Change]:
                 f"the program runs on a Mac's CPU now, and on mps would stop at {draft.where(hit.site.node)}"
             )
     widened_names = _names_of_widened(checks)
-    changes = []
+    changes: list[Change] = []
     for draft, found in switches.items():
         changes += _regions(program, draft, found)
         for check in checks[draft]:
@@ -61,6 +61,10 @@ def _or_say_where(draft: Draft, node: Any, change: Any) -> Change:
         raise CannotFix(f"{draft.where(node)} would have to change with it, but {reason}") from None
 
 
+def _key(guard: Guard) -> tuple[Any, ...]:
+    return guard.owner, guard.checks[0], *guard.region[:1]
+
+
 def _switches(draft: Draft) -> list[Guard]:
     """The guards that decide where tensors go."""
     module, found = draft.module, {}
@@ -72,12 +76,12 @@ def _switches(draft: Draft) -> list[Guard]:
             if is_placement:
                 raise CannotFix(f"the CUDA check above {draft.where(node)} has no portable form")
         elif is_placement or not any(guard.has(Kind.TENSOR, Kind.NAME) for guard in guards):
-            found.update({(guard.owner, guard.checks[0], *guard.region[:1]): guard for guard in guards})
+            found.update({_key(guard): guard for guard in guards})
     for hit in draft.hits:  # timings would be quietly wrong if only CUDA were waited for
         if hit.code == "TP008" and hit.is_wanted and len(hit.guards) == 1 and not knows_mps(module, hit.site.node):
             guard = hit.guards[0]
             if guard.region == [module.statement(hit.site.node)] and not guard.has(Kind.OPAQUE, Kind.SPECIAL):
-                found[guard.owner, guard.checks[0], guard.region[0]] = guard
+                found[_key(guard)] = guard
     return list(found.values())
 
 
@@ -93,8 +97,10 @@ def _regions(program: Program, draft: Draft, switches: list[Guard]) -> Iterator[
     """Fix everything that will now run on other accelerators."""
     module = draft.module
 
+    keys = set(map(_key, switches))
+
     def is_exposed(guards: list[Guard]) -> bool:
-        return bool(guards) and all(guard in switches for guard in guards)
+        return bool(guards) and keys.issuperset(map(_key, guards))
 
     for hit in draft.hits:
         node = hit.site.node
@@ -167,7 +173,7 @@ def _flag_sources(program: Program) -> Iterator[tuple[Draft, Check]]:
 
 def _names_of_widened(checks: dict[Draft, dict[Check, None]]) -> set[str]:
     """The variables that will be true on any accelerator."""
-    names = set()
+    names: set[str] = set()
     for draft, found in checks.items():
         for check in found:
             if check.kind in _ASKS_THE_MACHINE:

@@ -18,9 +18,9 @@ _CUDA_ONLY = re.compile(
 @rule("TP016", "cuda-only-import", ("import",), ast.Import | ast.ImportFrom)
 def check(module: Module, statement: Any, _config: object) -> Iterator[Site]:
     """A package that needs CUDA is always imported."""
-    if module.parent(statement) is not module.tree or getattr(statement, "level", 0):
+    if module.parent(statement) is not module.tree or getattr(statement, "level", None):
         return  # inside `try`, `if` or a function, the import is optional
     for name in [statement.module] if isinstance(statement, ast.ImportFrom) else [a.name for a in statement.names]:
-        if match := _CUDA_ONLY.match(name):
+        if match := _CUDA_ONLY.match(name or ""):
             yield Site(statement, f"`{match[1]}` needs CUDA. Import it only where it is used, or with a fallback.")
             return

@@ -1,11 +1,12 @@
 """Choosing between CUDA and the CPU leaves every other GPU idle, without a word."""
 
 import ast
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from torchport.lint.checks import Kind
-from torchport.lint.guards import Guard, block_of, guards_of, knows_mps, sets_cpu
+from torchport.lint.guards import Guard, guards_of, knows_mps, sets_cpu
 from torchport.lint.module import Module
 from torchport.lint.rule import Site, rule
 from torchport.lint.rules import legacy_type, placement
@@ -19,7 +20,12 @@ def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
     if not (is_device or legacy_type.name_of(module, node)) or not (guards := guards_of(module, node)):
         return
     guard = guards[0]
-    if not guard.has(Kind.SPECIAL) and _falls_back_to_cpu(module, node, guard) and not knows_mps(module, node):
+    # A check for some CUDA library, say, shows that no other GPU would do.
+    opaque = (module.code(check.node) for check in guard.checks if check.kind is Kind.OPAQUE)
+    has_reason = guard.has(Kind.SPECIAL) or not all(
+        re.search(r"(?i)(cuda|gpu)_(is_)?avail|ha(s|ve)_", c) for c in opaque
+    )
+    if not has_reason and _falls_back_to_cpu(module, node, guard) and not knows_mps(module, node):
         message = "This chooses CUDA or else the CPU, so a Mac's GPU is never used. Ask torch.accelerator."
         yield Site(node, message, is_the_check=True)
 
@@ -32,13 +38,13 @@ def _falls_back_to_cpu(module: Module, node: ast.expr, guard: Guard) -> bool:
         return (is_cpu(module, other) or is_cpu_type) and not isinstance(module.parent(owner), ast.IfExp)
     if not isinstance(owner, ast.If) or statement not in guard.region:
         return False
-    block = block_of(module.parent(owner), owner)
+    block, index = module.position(owner)
     if isinstance(module.parent(owner), ast.If) and block == [owner] and block is module.parent(owner).orelse:
         return False  # one link in a chain of several backends
-    before, after = block[: block.index(owner)], block[block.index(owner) + 1 :]
+    before, after = block[:index], block[index + 1 :]
     others = [other for other in (*owner.body, *owner.orelse, *before[-1:], *after[:1]) if other is not statement]
-    for other in others:
-        module.own_nodes(other)
+    for neighbour in others:
+        module.own_nodes(neighbour)
     if isinstance(statement, ast.Return):
         return any(isinstance(other, ast.Return) and is_cpu(module, other.value) for other in others)
     return bool(targets(statement)) and sets_cpu(module, others, targets(statement))

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from torchport.lint.checks import Kind, checks_in
-from torchport.lint.guards import block_of, knows_mps, leaves
+from torchport.lint.guards import knows_mps, leaves
 from torchport.lint.module import Module
 from torchport.lint.rewrite import CannotFix, Rewrite
 from torchport.lint.rule import Site, rule
@@ -39,8 +39,8 @@ def _side(module: Module, branch: Any, truth: bool) -> list[Any]:
     """What runs only if the test comes out as `truth`."""
     if isinstance(branch, ast.IfExp):
         return [branch.body if truth else branch.orelse]
-    block = block_of(module.parent(branch), branch)
-    rest = block[block.index(branch) + 1 :]
+    block, index = module.position(branch)
+    rest = block[index + 1 :]
     if isinstance(branch, ast.Assert):
         return rest if truth else []
     own, other = (branch.body, branch.orelse) if truth else (branch.orelse, branch.body)

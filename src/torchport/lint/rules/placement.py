@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from torchport.lint.checks import MPS_WORD
-from torchport.lint.module import Function, Module, last_name, parameters, path_of
+from torchport.lint.module import Function, Module, parameters, path_of
 from torchport.lint.rewrite import CannotFix, Rewrite
 from torchport.lint.rule import Site, rule
 from torchport.lint.values import argument, cuda_name, keyword, method, option_name, receiver, targets, unpacks
@@ -91,7 +91,11 @@ def _first_gpu_only(index: object) -> None:
 def _fix_call(call: ast.Call, rewrite: Rewrite) -> None:
     if unpacks(call) or len(call.args) > 1 or keyword(call, "device_id"):
         raise CannotFix("its arguments may not suit `.to()`")
-    if isinstance(receiver(call), ast.Call) and last_name(receiver(call).func).lower().endswith("storage"):
+    module = rewrite.module
+    in_load = module.enclosing(call, ast.Lambda) and re.search(
+        r"load|map_location", module.code(module.statement(call))
+    )
+    if in_load or "storage" in module.code(receiver(call)).lower():
         raise CannotFix("a storage's `.to()` takes other arguments")
     rewrite.rename(call.func, "to")  # type: ignore[arg-type]
     index = argument(call, 0, "device")
@@ -116,7 +120,7 @@ def _index_code(module: Module, index: int | ast.expr | None) -> object:
 def _fix_name(node: Any, use: str, rewrite: Rewrite) -> None:
     module, name = rewrite.module, cuda_name(node)
     assert name is not None
-    index, call = _index_code(module, name.index), module.enclosing(node, ast.Call)
+    index, call = _index_code(module, name.ordinal), module.enclosing(node, ast.Call)
     if option_name(call) and keyword(call, "choices"):
         raise CannotFix("the option has a fixed list of choices")
     is_torch_device = module.callee(call) == "torch.device"

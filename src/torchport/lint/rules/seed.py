@@ -18,11 +18,17 @@ def check(module: Module, call: ast.Call, _config: object) -> Iterator[Site]:
     """Only CUDA's random numbers are seeded."""
     if (name := module.callee(call)) not in _FOR_CUDA or _is_one_of_two(module, call) or knows_mps(module, call):
         return
-    scope = module.scope(call)
-    words = ["manual_seed", *(alias for alias, target in module.aliases.items() if target in _FOR_ALL)]
-    if not any(module.callee(n) in _FOR_ALL and module.scope(n) is scope for n in module.nodes_with(words)):
+    if module.scope(call) not in _scopes_that_seed_all(module):
         message = f"`{name}()` seeds nothing on other devices. `torch.manual_seed()` seeds every device."
         yield Site(call, message, partial(_fix, call))
+
+
+def _scopes_that_seed_all(module: Module) -> set[ast.AST]:
+    if "seeded" not in module.memo:
+        words = ["manual_seed", *(alias for alias, target in module.aliases.items() if target in _FOR_ALL)]
+        calls = (node for node in module.nodes_with(words) if module.callee(node) in _FOR_ALL)
+        module.memo["seeded"] = set(map(module.scope, calls))
+    return module.memo["seeded"]
 
 
 def _is_one_of_two(module: Module, call: ast.Call) -> bool:
