@@ -10,7 +10,7 @@ import textwrap
 import pytest
 import torch
 
-from torchport import standins
+from torchport import integrations, standins
 from torchport.core.errors import NotPortableError
 from torchport.core.runtime import Runtime
 from torchport.core.settings import Settings
@@ -114,7 +114,8 @@ def test_uses_are_counted(run, runtime):
     ]
 
 
-def test_a_triton_kernel_can_be_defined_but_not_launched(run):
+def test_a_triton_kernel_can_be_defined_but_not_launched(run, runtime):
+    integrations.install(runtime)  # which does the same where Triton is installed
     sample = run(
         """
         import triton
