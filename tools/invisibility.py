@@ -41,7 +41,7 @@ def outcomes(folder, label, launcher, arguments, variables):
     options = ["-q", "-c", os.devnull, f"--rootdir={folder}", "-p", "no:cacheprovider", f"--junitxml={results}"]
     environment = {**os.environ, **variables, "PYTHONPATH": str(WORK / "helpers")}
     with open(folder / f"{label}.log", "w") as log:
-        command = [*launcher, "-m", "pytest", *options, *arguments]
+        command = [*launcher, "-m", "pytest", "--continue-on-collection-errors", *options, *arguments]
         subprocess.run(command, cwd=folder, env=environment, stdout=log, stderr=subprocess.STDOUT)
     return {
         f"{case.get('classname')}::{case.get('name')}": next((part.tag for part in case), "passed")
@@ -71,7 +71,7 @@ def main():
             f"{name} {release}: {kept} of the {len(passed)} tests that pass under python pass under torchport",
             flush=True,
         )
-        broken += len(passed) - kept
+        broken += len(passed) - kept if passed else 1
     return int(broken > 0)
 
 

@@ -72,4 +72,4 @@ def _stop_for_rival(name: str) -> None:
 
 
 def _rival_message(name: str) -> str:
-    return f"{name} also patches torch's devices, and the two would corrupt each other. Remove it, or run without torchport."
+    return f"{name} also patches torch's devices, and the two would clash. Remove it, or run without torchport."

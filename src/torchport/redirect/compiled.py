@@ -13,11 +13,11 @@ from typing import Any
 import torch
 
 from torchport.core.callers import PACKAGE_FOLDER
+from torchport.core.devices import CUDA_VERSION
 from torchport.core.internals.redirect import DYNAMO, DYNAMO_POLYFILLS, private
 from torchport.core.wrapping import WrappedBuiltin, wrap
 from torchport.redirect.context import Redirect
 from torchport.redirect.legacy_types import TensorType, shown_type_name
-from torchport.redirect.presence import CUDA_VERSION
 
 Function = Callable[..., Any]
 _SIDE = "_torchport_is_on_device"

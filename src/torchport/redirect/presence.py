@@ -8,10 +8,9 @@ from typing import Any
 
 import torch
 
+from torchport.core.devices import CUDA_VERSION
 from torchport.redirect.context import Redirect
 
-# Old enough for every check of "at least", and what a CUDA program's fast paths commonly ask for.
-CUDA_VERSION = "12.8"
 CUDNN_VERSION = 91000
 
 

@@ -1,4 +1,5 @@
 """Rarer ways to name the GPU."""
+
 import copy
 import io
 import os
@@ -12,16 +13,29 @@ from torch import nn
 
 def case_new_and_like():
     host = torch.ones(2)
-    made = [host.new_zeros(2, device="cuda"), host.new_tensor([1.0, 2.0], device=0), torch.rand_like(host, device="cuda"),
-            torch.as_tensor(np.ones(2, "float32"), device="cuda"), torch.asarray([1.0, 2.0], device="cuda"),
-            host.cuda().new([1, 2]), host.cuda().new(2), host.type_as(host.cuda()), torch.fft.rfftfreq(3, device="cuda"),
-            torch.signal.windows.hann(2, device="cuda"), torch.normal(0.0, 1.0, (2,), device="cuda")]
+    made = [
+        host.new_zeros(2, device="cuda"),
+        host.new_tensor([1.0, 2.0], device=0),
+        torch.rand_like(host, device="cuda"),
+        torch.as_tensor(np.ones(2, "float32"), device="cuda"),
+        torch.asarray([1.0, 2.0], device="cuda"),
+        host.cuda().new([1, 2]),
+        host.cuda().new(2),
+        host.type_as(host.cuda()),
+        torch.fft.rfftfreq(3, device="cuda"),
+        torch.signal.windows.hann(2, device="cuda"),
+        torch.normal(0.0, 1.0, (2,), device="cuda"),
+    ]
     assert all(t.is_cuda for t in made)
 
 
 def case_module_spellings():
     like = torch.ones(1).cuda().half()
-    for net in (nn.Linear(1, 1).to(like), nn.Linear(1, 1).to(device=0, dtype=torch.half), nn.Linear(1, 1).cuda(0).half()):
+    for net in (
+        nn.Linear(1, 1).to(like),
+        nn.Linear(1, 1).to(device=0, dtype=torch.half),
+        nn.Linear(1, 1).cuda(0).half(),
+    ):
         assert net(like).is_cuda and net.weight.is_cuda
     assert nn.Linear(1, 1, device="meta").to_empty(device="cuda").weight.is_cuda
     assert nn.utils.skip_init(nn.Linear, 1, 1, device="cuda").weight.is_cuda
@@ -102,7 +116,9 @@ def case_export_and_fx():
 
     x = torch.zeros(2).cuda()
     assert torch.export.export(Shift(), (x,)).module()(x).tolist() == [2, 2]
-    traced = torch.fx.symbolic_trace(lambda t: t.to("cuda") + torch.ones_like(t).cuda() + torch.zeros(t.shape, device=t.device))
+    traced = torch.fx.symbolic_trace(
+        lambda t: t.to("cuda") + torch.ones_like(t).cuda() + torch.zeros(t.shape, device=t.device)
+    )
     assert traced(x).tolist() == [1, 1]
 
 

@@ -1,4 +1,5 @@
 """Rarer things that training scripts do."""
+
 import contextlib
 import os
 import tempfile
@@ -35,8 +36,18 @@ def case_autocast_output_dtypes():
     x = torch.ones(2, 4, 4, 4).cuda()
     with torch.autocast("cuda"):
         conv = nn.Conv2d(4, 4, 1).cuda()(x)
-        outs = [conv, nn.BatchNorm2d(4).cuda()(conv), F.layer_norm(conv, (4,)), conv.mean(), conv.exp(), torch.cat([conv, conv]),
-                F.gelu(conv), F.max_pool2d(conv, 2), F.cross_entropy(conv, x[:, 0].long()), F.pad(conv, (1, 1, 1, 1), "reflect")]
+        outs = [
+            conv,
+            nn.BatchNorm2d(4).cuda()(conv),
+            F.layer_norm(conv, (4,)),
+            conv.mean(),
+            conv.exp(),
+            torch.cat([conv, conv]),
+            F.gelu(conv),
+            F.max_pool2d(conv, 2),
+            F.cross_entropy(conv, x[:, 0].long()),
+            F.pad(conv, (1, 1, 1, 1), "reflect"),
+        ]
     assert "".join("h" if out.dtype == torch.half else "f" for out in outs) == "hhfhfhhhfh"
 
 

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from torchport.core.ledger import Ledger
 
-CHANGES = st.lists(st.tuples(st.sampled_from("class module dict list".split()), st.sampled_from("abc"), st.integers()))
+KINDS = st.sampled_from(["class", "module", "dict", "list"])
+CHANGES = st.lists(st.tuples(KINDS, st.sampled_from("abc"), st.integers()))
 
 
 @given(CHANGES, CHANGES)
