@@ -59,7 +59,7 @@ class Events:
         # Further parts of the report, by key. The report lists each process's value under that key.
         self.sections: dict[str, Callable[[], Any]] = {}
         # Called on news, so that the launcher has it even if the process is killed.
-        self.changed: Callable[[], None] = lambda: None
+        self.changed: Callable[[], object] = lambda: None
 
     def substitution(self, what: str, replacement: str, grade: Grade) -> Substitution:
         key = what, replacement

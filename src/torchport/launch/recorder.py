@@ -27,7 +27,7 @@ class Recorder:
         wrap(runtime.ledger, os, "_exit", self._flushing_first)  # forked children skip atexit
         if hasattr(os, "register_at_fork"):
             alive = weakref.ref(self)  # a fork handler cannot be removed
-            os.register_at_fork(after_in_child=lambda: (recorder := alive()) and recorder._after_fork())
+            os.register_at_fork(after_in_child=lambda: recorder._after_fork() if (recorder := alive()) else None)
 
     def _begin(self) -> None:
         self._name = f"{time.time_ns():020}-{os.getpid()}"

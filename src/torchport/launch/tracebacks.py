@@ -36,7 +36,8 @@ def install(runtime: Runtime) -> None:
                 warning.filename, warning.lineno = frame.f_code.co_filename, frame.f_lineno
         show(warning)
 
-    if (show := getattr(warnings, "_showwarnmsg", None)) is not None:
+    show: Any = getattr(warnings, "_showwarnmsg", None)
+    if show is not None:
         runtime.ledger.set(warnings, "_showwarnmsg", show_warning)
     runtime.ledger.set(sys, "excepthook", excepthook)
     runtime.ledger.set(threading, "excepthook", thread_excepthook)

@@ -41,7 +41,8 @@ def _allocate_on_the_real_device(redirect: Redirect) -> None:
 
 def _also_for_real_device(redirect: Redirect, register: Function) -> Function:
     """A custom op's Python kernel for CUDA serves the real device, unless the op has or gets one for that."""
-    real_key, borrowed = redirect.real.upper(), {}
+    real_key = redirect.real.upper()
+    borrowed: dict[str, torch.library.Library] = {}
 
     def impl(self: Any, op_name: Any, fn: Function, dispatch_key: str = "", **options: Any) -> None:
         name = op_name if isinstance(op_name, str) else op_name.name()

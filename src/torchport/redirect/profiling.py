@@ -52,7 +52,7 @@ def install(redirect: Redirect) -> None:
     runtime_library = _CudaRuntime(no_trace)
     wrap(redirect.ledger, *private.place("profiler_start"), without_cuda_activity)
     wrap(redirect.ledger, torch.autograd.profiler.profile, "__init__", without_cuda_device)
-    redirect.provide([torch.autograd.profiler.emit_nvtx], __enter__=lambda self: no_trace() or self, __exit__=_ignore)
+    redirect.provide([torch.autograd.profiler.emit_nvtx], __enter__=no_trace, __exit__=_ignore)
     redirect.ledger.set(*private.place("nvtx_backend"), _Ranges(redirect))
     redirect.provide([torch.cuda, torch.cuda.profiler], cudart=lambda: runtime_library, check_error=_check_error)
 

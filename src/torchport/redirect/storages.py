@@ -21,7 +21,7 @@ def install(redirect: Redirect) -> None:
     def construct(cls: type, *args: Any, **kwargs: Any) -> Any:
         if (real := names[kwargs.get("device")]) is None:
             return new(cls, *args, **kwargs)
-        made = new(cls, *args, **{**kwargs, "device": real})
+        made: Any = new(cls, *args, **{**kwargs, "device": real})
         return made if sides is None else sides.mark(made, True)
 
     def moving(to: Function) -> Function:
