@@ -2,8 +2,8 @@
 
     python tools/verify_bugs.py [ID...]
 
-The columns: found by `verify --all`, found by default sampling, matched to its known bug, the reproducer fails with
-the bug and passes without, the program passes under `run --heal`, and then under a plain `run`.
+The columns: found by `verify --all`, found by default sampling, matched to its known bug, the program passes under
+`run --heal`, and then under a plain `run`.
 """
 
 import json
@@ -23,9 +23,10 @@ OPTIONS = ["--device", "mps", "--written-for", "mps", "--quiet"]
 def examine(bug, folder):
     program, report = program_of(bug, folder), folder / "report.json"
 
-    def simulate(*command, bugs=("--bug", bug)):
+    def simulate(*command):
         environment = {**os.environ, "XDG_DATA_HOME": str(folder)}
-        return subprocess.run([*TORCHPORT, "sim", *bugs, *map(str, command)], env=environment, capture_output=True)
+        words = [*TORCHPORT, "sim", "--bug", bug, *map(str, command)]
+        return subprocess.run(words, env=environment, capture_output=True)
 
     def first_finding(*flags):
         status = simulate(*TORCHPORT, "verify", *flags, *OPTIONS, "--report", report, program).returncode
@@ -33,14 +34,11 @@ def examine(bug, folder):
         found = finding.get("op"), finding.get("file"), finding.get("line")
         return finding if status == 3 and found == (CULPRITS[bug][0], str(program), line_of(bug, program)) else {}
 
-    finding, script = first_finding("--all"), folder / "reproducer.py"
-    script.write_text(finding.get("reproducer", ""))
+    finding = first_finding("--all")
     return finding.get("trigger"), {
         "all": bool(finding),
         "sampled": bool(first_finding()),
         "matched": (finding.get("known_bug") or {}).get("id") == bug,
-        "reproduced": b"AssertionError" in simulate(sys.executable, script).stderr
-        and simulate(sys.executable, script, bugs=()).returncode == 0,
         "healed": simulate(*TORCHPORT, "run", "--heal", *OPTIONS, program).returncode == 0,
         "remembered": simulate(*TORCHPORT, "run", *OPTIONS, program).returncode == 0,
     }

@@ -43,7 +43,12 @@ WRONG_RESULTS = {
     "shape": (aten.sin.default, lambda r, *_: r[1:], lambda: rand(9).sin(), "shape"),
     "input": (aten.sin.default, lambda r, x: (x.zero_(), r)[1], lambda: rand(9).sin(), "changed-argument"),
     "order": (aten.topk.default, lambda r, *_: (r[0], r[1].flip(0)), lambda: rand(9).topk(3), "values"),
-    "factors": (aten.linalg_qr.default, lambda r, *_: (-r[0], r[1]), lambda: torch.linalg.qr(rand(4, 4)), "values"),
+    "factors": (
+        aten.linalg_lu_factor_ex.default,
+        lambda r, *_: (-r[0], *r[1:]),
+        lambda: torch.linalg.lu_factor(rand(4, 4)),
+        "values",
+    ),
     "range": (aten.rand.default, lambda r, *_: r + 0.5, lambda: torch.rand(20, device="mps"), "random"),
     "spread": (aten.randn.default, lambda r, *_: r * 2, lambda: torch.randn(9999, device="mps"), "random"),
 }

@@ -7,11 +7,10 @@ from bug_programs import CULPRITS, line_of, program_of
 
 import torchport
 from torchport.sim.bugs import catalog
-from torchport.verify.doctor.bug_probes import probe_for
+from torchport.verify.doctor.bug_probes import SLOW, probe_for
 from torchport.verify.explaining import narrowing
 
 EACH_BUG = [pytest.param(bug, marks=pytest.mark.sim_mps(bugs=[bug])) for bug in catalog()]
-LARGE = ("argsort-dim0-large", "baddbmm-beta0-nan")
 TRIGGERS = {
     "abs-integer-via-float32": "only for int64, not for float32",
     "addcdiv-noncontiguous": "only when `self` is non-contiguous",
@@ -31,7 +30,7 @@ CURES = {
 
 @pytest.mark.parametrize("bug", EACH_BUG)
 def test_a_bug_is_found_healed_and_remembered(bug, tmp_path, later_run, monkeypatch):
-    if bug in LARGE:
+    if bug in SLOW:
         monkeypatch.setattr(narrowing, "MOST_SECONDS", 0)
     program = program_of(bug, tmp_path)
     with torchport.verify(heal=True, quiet=True) as verification:
@@ -46,10 +45,11 @@ def test_a_bug_is_found_healed_and_remembered(bug, tmp_path, later_run, monkeypa
         exec(finding.reproducer, {})
     with later_run() as runtime:
         runpy.run_path(str(program))
+        exec(finding.reproducer, {})
     assert runtime.events.as_json()["substitutions"][0]["what"] == finding.overload
 
 
-@pytest.mark.parametrize("bug", [each for each in EACH_BUG if each.values[0] not in LARGE])
+@pytest.mark.parametrize("bug", [each for each in EACH_BUG if each.values[0] not in SLOW])
 def test_default_sampling_finds_it_with_doctors_probe(bug):
     with torchport.verify(quiet=True) as verification:
         probe_for(bug)("mps")

@@ -66,8 +66,10 @@ UNDECLARED_WRITES = dict.fromkeys((*BATCH_NORMS, "batch_norm_update_stats"), ("r
 # Arguments that are a kernel's own memory: it may change them.
 WORKSPACES = _names("reserve reserveSpace dropout_state workspace")
 
-# Arguments that only make sense as the device's own forward pass left them.
-SAVED_STATE = _names("logsumexp reserve z_state workspace log_alpha")
+# Tensors that must fit the other arguments. With made-up values a kernel could read out of bounds.
+DEPENDENT = _names("""
+    logsumexp reserve z_state workspace log_alpha offsets lengths input_lengths target_lengths pivots LU_pivots
+""")
 
 # How many leading results have a meaning that all backends share. The rest is for the backend's own backward pass.
 SHARED_RESULTS = {

@@ -31,7 +31,8 @@ def ordering(given: dict[str, Any], results: list[Any]) -> list[Any]:
     if given.get("sorted") is False:
         values, order = values.sort(dim)
         chosen = chosen.gather(dim, order)
-    return [values, chosen, inside, indices.sort(dim)[0].diff(dim=dim) != 0]
+    used = torch.zeros(torch.atleast_1d(given["self"]).shape, dtype=torch.bool, device="cpu")
+    return [values, chosen, inside, used.scatter_(dim, indices * inside, True).count_nonzero(dim)]
 
 
 def selection(given: dict[str, Any], results: list[Any]) -> list[Any]:

@@ -7,6 +7,8 @@ from collections.abc import Callable
 import torch
 import torch.nn.functional as F
 
+SLOW = ("argsort-dim0-large", "baddbmm-beta0-nan")  # they go last, in case time runs out
+
 
 def abs_integer_via_float32(device: str) -> None:
     for dtype in (torch.int32, torch.int64):

@@ -17,7 +17,7 @@ from torchport.report.findings import combined
 from torchport.verify.explaining.known_bugs import KNOWN_BUGS
 
 VERSION = 1
-MOST_SECONDS = 55.0
+MOST_SECONDS = 52.0
 MOST_PROBE_SECONDS = 25.0
 MOST_START_SECONDS = 900.0  # a first start may have to compile something
 # Without the working folder on its path, where a file of the user's could stand in for a module.

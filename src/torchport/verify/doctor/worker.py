@@ -60,6 +60,7 @@ def probes(device: str) -> list[Probe]:
         return []
     # On CUDA an index out of range is a loud error, after which the process can compute nothing more.
     bugs = [bug.id for bug in KNOWN_BUGS if device == "mps" or "missing-error" not in bug.signs]
+    bugs.sort(key=lambda bug: bug in bug_probes.SLOW)
     return [
         *(("ability", name, program) for name, program in op_probes.ABILITIES.items()),
         *(("known bug", name, bug_probes.probe_for(name)) for name in bugs),

@@ -61,7 +61,7 @@ class Findings:
     ) -> None:
         op, problem = narrowing.real.op, narrowing.real_problem
         signs = {problem.kind, *(tag.partition(" ")[0] for tag in narrowing.conditions)}
-        bug = known_bugs.match(device.type, op.family, signs)
+        bug = known_bugs.match(device.type, op.family, signs | {"size"} if narrowing.is_large else signs)
         needs_history = not narrowing.repeats or (bug is not None and bug.needs_history)
         if bug is not None and bug.needs_history and narrowing.repeats:
             narrowing.blame_history()
@@ -102,7 +102,7 @@ class Findings:
             notes.append("It holds the program's real inputs.")
         elif narrowing.needs_real_inputs:
             limit = f"up to {reproducer.MOST_REAL_ELEMENTS:,} elements"
-            return f"# This op reads what its forward pass saved. TORCHPORT_REAL_INPUTS=1 writes that down, {limit}.\n"
+            return f"# This op's arguments cannot be made up. TORCHPORT_REAL_INPUTS=1 writes the real ones, {limit}.\n"
         elif self._real_inputs:
             notes.append(f"The values are made up: the real inputs exceed {reproducer.MOST_REAL_ELEMENTS:,} elements.")
         elif narrowing.repeats and not narrowing.is_disguised:

@@ -36,7 +36,7 @@ KNOWN_BUGS = (
          "in-place addcdiv is wrong on transposed tensors, so Adam doesn't update them"),
     _bug("arange-zeros", "pull/78789", "arange", "",
          "arange gives zeros (torch 1.12 nightlies)"),
-    _bug("argsort-dim0-large", "issues/183885", "sort", "size scalar",
+    _bug("argsort-dim0-large", "issues/183885", "sort", "size",
          "sorting along dimension 0 of a very wide tensor gives indices that are out of order"),
     _bug("baddbmm-beta0-nan", "issues/187521", "baddbmm", "non-finite",
          "baddbmm with beta=0 lets NaN from its ignored input through"),

@@ -14,7 +14,8 @@ from torchport.verify.checking.calls import Call
 from torchport.verify.checking.verdicts import Problem
 from torchport.verify.explaining.specimens import Specimen, replay
 
-MOST_SECONDS = 4.0  # spent on making one finding's tensors smaller
+MOST_SECONDS = 3.0  # of processor time, spent on making one finding's tensors smaller
+LARGE = 2**22  # elements, past which each further call takes seconds
 SMALL = 4  # a size that needs no explanation
 _NUMBERS = ("alpha", "beta", "value", "min", "max", "other", "exponent", "dim")
 _SIZE_LISTS = ("size", "normalized_shape", "bias_sizes", "input_sizes", "input_size", "output_size")
@@ -55,10 +56,10 @@ class Narrowing:
             for tag, clause, variant in self._variants():
                 if tag not in self.conditions and self._try(variant) is True:
                     self.conditions[tag] = clause
-        if self.is_disguised:
-            self._shrink()
-        else:
+        if not self.is_disguised:
             self.sample = self._disguise(extreme=False)
+        elif self._validates_sizes:
+            self._shrink()
         return self
 
     @property
@@ -73,7 +74,19 @@ class Narrowing:
 
     @property
     def needs_real_inputs(self) -> bool:
-        return not families.SAVED_STATE.isdisjoint(self.real.arguments)
+        return any(name in families.DEPENDENT for name, _ in _specimens(self.real))
+
+    @property
+    def is_large(self) -> bool:
+        return any(each.values.numel() > LARGE for _, each in _specimens(self.real))
+
+    @property
+    def _validates_sizes(self) -> bool:
+        """Low-level kernels trust their callers, and would run past a tensor that was made smaller."""
+        op = self.real.op
+        has_indices = any(each.values.dtype in (torch.int32, torch.int64) for _, each in _specimens(self.real))
+        checks_indices = op.is_elementwise or (op.is_exact and "backward" not in op.family)
+        return op.namespace == "aten" and op.family not in families.RECURRENT and (checks_indices or not has_indices)
 
     def blame_history(self) -> None:
         """A variation that missed a kernel's cache looked like a condition, but was none."""
@@ -141,16 +154,13 @@ class Narrowing:
             plain = _each(sample, lambda each: each.contiguous().replace(offset=0, tail=0))
             yield "layout", "when an argument is a view of other memory", plain
         yield from self._dtype_variants()
-        for name in _NUMBERS:
+        for name in () if self.is_large else _NUMBERS:
             number = sample.arguments.get(name)
             if isinstance(number, float) and number.is_integer():
                 yield "scalar", f"when `{name}` is a float", sample.replace(**{name: int(number)})
             if type(number) in (int, float) and number != 1 and name not in ("min", "max"):
-                yield (
-                    "scalar",
-                    f"when `{name}` is {number:.3g}, not 1",
-                    sample.replace(**{name: 1.0 if isinstance(number, float) else 1}),
-                )
+                one = 1.0 if isinstance(number, float) else 1
+                yield "scalar", f"when `{name}` is {number:.3g}, not 1", sample.replace(**{name: one})
         if sample.get("non_blocking"):
             yield "non-blocking", "when non_blocking=True", sample.replace(non_blocking=False)
 
@@ -170,7 +180,7 @@ class Narrowing:
             yield "dtype", f"for {names}, not for float32", all_in(torch.float32)
 
     def _shrink(self) -> None:
-        deadline = time.monotonic() + MOST_SECONDS
+        deadline = time.process_time() + MOST_SECONDS
         if isinstance(k := self.sample.arguments.get("k"), int):
             self._bisect(k, 1, lambda sample, _, size: sample.replace(k=size), "`k`", deadline)
         sizes = {size for _, each in _specimens(self.sample) for size in each.values.shape}
@@ -181,7 +191,7 @@ class Narrowing:
         """Find the smallest value that still fails. It is a condition if the one below it was seen to be right."""
         start, failing, below, is_right_below = self.sample, size, least - 1, False
         candidates = iter((least, size - 1, size - 2))  # a size is often just past its threshold
-        while failing - below > 1 and time.monotonic() < deadline:
+        while failing - below > 1 and time.process_time() < deadline:
             middle = next(candidates, (below + failing) // 2)
             outcome = self._try(change(start, size, middle), adopt=True)
             if outcome is False:

@@ -29,10 +29,9 @@ def find_remedy(narrowing: Narrowing) -> Remedy | None:
         candidates += ["contiguous"] * ("views" in only) + ["decomposition"] * cures.has_decomposition(sample)
     if narrowing.kind == "missing-error":
         return Remedy(sample.op.full_name, "cpu")
+    tries = 2 if narrowing.is_disguised and not narrowing.is_large else 1
     for cure in (*candidates, "cpu"):
-        verdicts = [
-            replay(each, cures.METHODS[cure]) for each in (sample, narrowing.sample)[: 1 + narrowing.is_disguised]
-        ]
+        verdicts = [replay(each, cures.METHODS[cure]) for each in (sample, narrowing.sample)[:tries]]
         if all(verdict is not None and verdict.problem is None for verdict in verdicts):
             return Remedy(sample.op.full_name, cure, () if cure in ("blocking", "contiguous") else only)
     return None
