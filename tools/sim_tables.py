@@ -66,13 +66,19 @@ def read_profile(wheel, cpu_fallback):
 
 
 def unfounded_messages(wheels):
-    """Messages whose longest fixed part is in no wheel's library."""
+    """Messages of which no wheel's library holds a telling piece. Long ones are put together as they are raised."""
     messages = json.loads((tables.DATA / "messages.json").read_bytes())["messages"]
-    parts = {key: max(re.split(r"\{\w+\}", text), key=len).strip()[:40].encode() for key, (_, text) in messages.items()}
+    pieces = {key: telling_pieces(text) for key, (_, text) in messages.items()}
     for wheel in wheels:
         binary = wheel.read("torch/lib/libtorch_cpu.dylib")
-        parts = {key: part for key, part in parts.items() if part not in binary}
-    return sorted(parts)
+        pieces = {key: own for key, own in pieces.items() if not any(piece in binary for piece in own)}
+    return sorted(pieces)
+
+
+def telling_pieces(text):
+    parts = [part.strip().encode() for part in re.split(r"\{\w+\}", text)]
+    long_parts = [part for part in parts if len(part) >= 25] or [max(parts, key=len)]
+    return [piece for part in long_parts for piece in (part[:25], part[-25:])]
 
 
 def main():

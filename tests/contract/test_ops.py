@@ -77,6 +77,11 @@ def test_half_precision_ops_that_the_cpu_lacks(function):
     torch.testing.assert_close(actual.cpu().float(), function(host), atol=0.02, rtol=0.02)
 
 
+def test_ldexp_with_an_integer_exponent():
+    data, exponent = torch.ones(2, device="mps"), torch.tensor([1, 3], device="mps")
+    assert data.ldexp(exponent).tolist() == data.ldexp_(exponent).tolist() == [2, 8]
+
+
 def test_registrations():
     registered = set(torch._C._dispatch_get_registrations_for_dispatch_key("MPS"))
     assert {"aten::linear", "aten::_mps_convolution", "aten::_lstm_mps", "aten::add.out"} <= registered

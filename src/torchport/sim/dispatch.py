@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 # A Mac handles these inside code that other builds leave out, so its list of ops does not show them.
 _UNLISTED = {"copy_", "_slow_conv2d_forward"}
+# Where these are not made of differentiable ops, they look up a kernel in a table that has mps only on a Mac.
+_SELF_DISPATCHING = ("ldexp.Tensor", "ldexp_", "ldexp.out")
 _COPIES = {"copy_", "copy_sparse_to_sparse_"}
 _SPARSE_METADATA = {"_indices", "_values", "indices", "values", "_nnz", "sparse_dim", "dense_dim", "is_coalesced"}
 _ROI = ("roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool")
@@ -38,6 +40,9 @@ class Dispatch:
         self._taken = registered_for("MPS")  # by the native essentials, the detours, and torch's own Python code
         table = simulator.table
         self._existing = {*table.native, *table.missing}
+        self._unlisted = _UNLISTED.union(
+            name for name in _SELF_DISPATCHING if private.has_kernel(f"aten::{name}", "CompositeExplicitAutograd")
+        )
         self._policies: dict[tuple[str, bool], Policy] = {}
         self._registrations: dict[tuple[str, bool], ctypes.c_void_p] = {}
         self._chains: dict[str, Chain] = {}
@@ -47,7 +52,7 @@ class Dispatch:
 
     def apply(self, profile: Profile, rules: list[Rule]) -> None:
         """Register what the profile has and no more. A kernel that stays is not touched, nor any override of it."""
-        dense = (profile.native & self._existing | profile.cpu_fallback | _UNLISTED) - self._taken
+        dense = (profile.native & self._existing | profile.cpu_fallback | self._unlisted) - self._taken
         wanted = {(name, False) for name in dense} | {(name, True) for name in profile.sparse_native}
         for key in self._registrations.keys() - wanted:
             self.simulator.native.sim_unregister(self._registrations.pop(key))

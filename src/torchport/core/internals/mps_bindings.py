@@ -10,6 +10,7 @@ private = Internals(
     bindings="torch:_C",
     uses_cxx11_abi="torch._C:_GLIBCXX_USE_CXX11_ABI",
     registered_for="torch._C:_dispatch_get_registrations_for_dispatch_key",
+    has_kernel="torch._C:_dispatch_has_kernel_for_dispatch_key",
     no_dispatch_modes="torch._C:_DisableTorchDispatch",
     no_function_modes="torch._C:DisableTorchFunction",
     no_transforms="torch._C:_DisableFuncTorch",

@@ -79,7 +79,7 @@ class Crossing {
     check_allocatable(host.scalar_type(), host.dim());
     if (host.is_sparse()) return sparse_like(host, c10::DispatchKey::SparseMPS, dense_to_device);
     TORCH_CHECK_NOT_IMPLEMENTED(host.layout() == c10::kStrided && !host.is_quantized() && !host.is_nested(),
-                                "Could not run this operator on the MPS device: it has no tensors of the result's kind.");
+                                "The MPS device has no tensors of the kind that this operator returns.");
     if (host.use_count() > 1 || host.storage().use_count() > 1 || lender(host.storage())) return dense_to_device(host);
     move_memory(host.storage(), host.storage());
     Relabel::as_device(*host.unsafeGetTensorImpl());

@@ -1,4 +1,4 @@
-// The two interfaces through which torch learns that there is an mps device. Work is done at once, so events are clocks.
+// The two interfaces that tell torch about the mps device. Work is done at once, so events are only clocks.
 #pragma once
 #include <ATen/detail/MPSHooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>

@@ -88,7 +88,8 @@ inline void run_on_host(const c10::OperatorHandle& op, const Policy& policy, boo
       if (!tensor.defined()) return tensor;
       if (!tensor.is_mps()) {
         const bool harmless = indices || (!written && (tensor.dim() == 0 || tensor.numel() == 0));
-        if (!harmless && !policy.copies) refuse("mixed_devices", name(), argument.name() + " " + tensor.device().str(), position);
+        if (!harmless && !policy.copies)
+          refuse("mixed_devices", name(), argument.name() + " " + tensor.device().str(), position);
         if (written && policy.copies && computes && (settings.uncomputable_dtypes & dtype_bit(tensor.scalar_type())))
           refuse("download", name(), c10::toString(tensor.scalar_type()));
         if (written) crossing.keep_on_host(tensor);
@@ -146,7 +147,8 @@ struct Detour final : c10::OperatorKernel {
 
   explicit Detour(c10::SafeKernelFunction original) : original(std::move(original)) {}
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
-    if (!(stack->end() - op.schema().arguments().size())->toTensor().is_mps()) return original.callBoxed(op, keys, stack);
+    const at::Tensor& first = (stack->end() - op.schema().arguments().size())->toTensor();
+    if (!first.is_mps()) return original.callBoxed(op, keys, stack);
     NoTorchFunction plain;
     op.redispatchBoxed(kPythonKernels, stack);
   }
