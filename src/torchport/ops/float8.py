@@ -25,6 +25,7 @@ _STORAGE_OPS = Limit(
     "Trying to convert Float8",
     """copy_ fill_.Scalar zero_ _local_scalar_dense cat cat.out index.Tensor index_select gather _index_put_impl_
     flip repeat constant_pad_nd where.self masked_fill_.Scalar equal""".split(),  # noqa: SIM905
+    meets_numbers=True,
 )
 
 

@@ -16,6 +16,7 @@ from torchport.core.runtime import Runtime
 from torchport.ops.first_use import on_first_use
 from torchport.ops.missing import lazy_kernel
 from torchport.ops.registry import Kernels, dispatch_key, registered
+from torchport.ops.schemas import find_op, signature_of, with_numbers_as_tensors
 
 MOST_ISIN_PAIRS = 2**24
 
@@ -26,6 +27,7 @@ class Limit(NamedTuple):
     ops: Iterable[str]
     # Calls that some releases accept and get wrong. They are not offered to the device.
     is_unsafe: Callable[..., Any] | None = None
+    meets_numbers: bool = False  # some of the ops get Python numbers in the place of tensors
 
 
 def _is_uneven(sizes: Iterable[int], counts: Iterable[int]) -> bool:
@@ -104,7 +106,8 @@ def _complex_numbers(device: torch.device) -> Limit:
     """Before macOS 14 the device can hold them, but no kernel takes them."""
     computing = {name.removeprefix("aten::") for name in registered(dispatch_key(device)) if name.startswith("aten::")}
     keeping = ("empty", "set_", "resize_", "view", "as_strided", "_reshape_alias", "unfold")
-    return Limit("complex", "complex types are only", {name for name in computing if not name.startswith(keeping)})
+    ops = {name for name in computing if not name.startswith(keeping)}
+    return Limit("complex", "complex types are only", ops, meets_numbers=True)
 
 
 def guard(runtime: Runtime, kernels: Kernels, *limits: Limit, even_composites: bool = False) -> None:
@@ -114,11 +117,15 @@ def guard(runtime: Runtime, kernels: Kernels, *limits: Limit, even_composites: b
         for name in (f"aten::{op}" for op in limit.ops):
             if even_composites or name in native:
                 substitute = lazy_kernel(runtime, name, limit.case)
-                kernels.put_in_front(name, key, functools.partial(_guarded, limit, substitute))
+                kernels.put_in_front(name, key, functools.partial(_guarded, name, limit, substitute))
 
 
-def _guarded(limit: Limit, substitute: Callable[..., Any], present: Callable[..., Any]) -> Callable[..., Any]:
+def _guarded(
+    name: str, limit: Limit, substitute: Callable[..., Any], present: Callable[..., Any]
+) -> Callable[..., Any]:
     refusal, is_unsafe = limit.refusal, limit.is_unsafe
+    if limit.meets_numbers:
+        present = _taking_numbers(name, present)
 
     def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         if is_unsafe is None or not is_unsafe(*args, **kwargs):
@@ -130,3 +137,14 @@ def _guarded(limit: Limit, substitute: Callable[..., Any], present: Callable[...
         return substitute(*args, **kwargs)
 
     return kernel
+
+
+def _taking_numbers(name: str, present: Callable[..., Any]) -> Callable[..., Any]:
+    """A Python kernel gets the 2 of `x * 2` as a number, which the kernel behind it does not take."""
+    signature = signature_of(find_op(name))
+
+    def call(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        named = with_numbers_as_tensors(signature, signature.bind(args, kwargs))
+        return present(keys, *[named.pop(each) for each in signature.arguments[: len(args)]], **named)
+
+    return call

@@ -10,7 +10,6 @@ import torch
 
 from torchport.core.internals.ops import private, register_kernel
 from torchport.core.ledger import Ledger
-from torchport.ops.schemas import find_op, signature_of, with_numbers_as_tensors
 
 
 def registered(*keys: str) -> set[str]:
@@ -40,10 +39,7 @@ class Kernels:
 
     def put_in_front(self, name: str, key: str, make: Callable[[Any], Callable[..., Any]]) -> None:
         """Register `make(present)`. Both it and the present kernel take the dispatch key set first."""
-        present = torch.library.get_kernel(name, key).call_boxed
-        if private.takes_numbers_as_tensors(name.partition("::")[2].partition(".")[0]):
-            present = _taking_numbers(name, present)
-        self.replace(name, key, make(present), with_keyset=True)
+        self.replace(name, key, make(torch.library.get_kernel(name, key).call_boxed), with_keyset=True)
 
     def replace(self, name: str, key: str, kernel: Callable[..., Any], *, with_keyset: bool = False) -> None:
         with warnings.catch_warnings():
@@ -53,14 +49,3 @@ class Kernels:
     def close(self) -> None:
         while self._libraries:
             self._destroy(self._libraries.popitem()[1])
-
-
-def _taking_numbers(name: str, present: Callable[..., Any]) -> Callable[..., Any]:
-    """A Python kernel gets the 2 of `x * 2` as a number, which the kernel behind it does not take."""
-    signature = signature_of(find_op(name))
-
-    def call(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-        named = with_numbers_as_tensors(signature, signature.bind(args, kwargs))
-        return present(keys, *[named.pop(each) for each in signature.arguments[: len(args)]], **named)
-
-    return call

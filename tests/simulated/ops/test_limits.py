@@ -98,7 +98,9 @@ def test_isin_of_large_sets_needs_little_memory(round_trips):
 @mac(torch="2.4", macos="13.6")
 def test_complex_numbers_before_macos_14(runtime):
     assert_as_on_cpu(lambda x: torch.fft.irfft(torch.fft.rfft(x) * 2.5j), leaf(8))
-    assert_as_on_cpu(lambda x: (x * 1e-8, x + 1), torch.full([2], 6e4, dtype=torch.float16), tolerance=0)
+    assert_as_on_cpu(
+        lambda x: (x * 1e-8, x + 1, x.copysign(-2.0)), torch.full([2], 6e4, dtype=torch.float16), tolerance=0
+    )
     assert torch.randn(3, dtype=torch.complex64, device="mps").abs().is_mps
 
 
