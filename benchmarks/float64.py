@@ -65,6 +65,8 @@ def single_precision():
         "a 0-d host double was made": lambda: torch.tensor(1, dtype=torch.float64),
     }
     print(f"{'float32':28}" + "".join(f"{name:>12}" for name in works))
+    noise = [ratio(partial(seconds, *work), partial(seconds, *work)) for work in works.values()]
+    print(f"{'control: nothing installed':28}" + "".join(f"{each:12.2f}" for each in noise))
     for history, prepare in histories.items():
         row = [
             ratio(partial(supported, partial(seconds, *work), prepare), partial(seconds, *work))

@@ -13,7 +13,7 @@ _COMPLEX_OF = {torch.float32: torch.complex64, torch.float64: torch.complex128}
 
 def describe(tensor: HostBacked) -> str:
     host = tensor.torchport_host
-    suffixes = [f"device='{tensor.torchport_support.device}'"]
+    suffixes = [f"device='{tensor.torchport_support.runtime.written_for}:0'"]
     if host.layout != torch.strided:
         return private.add_suffixes(repr(host)[:-1], suffixes + _autograd_suffixes(tensor), len(_PREFIX), False)
     if host.numel() == 0 and host.dim() != 1:
