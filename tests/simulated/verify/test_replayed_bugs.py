@@ -12,7 +12,7 @@ from torchport.verify.explaining import narrowing
 
 EACH_BUG = [pytest.param(bug, marks=pytest.mark.sim_mps(bugs=[bug])) for bug in catalog()]
 TRIGGERS = {
-    "abs-integer-via-float32": "only for int64, not for float32",
+    "abs-integer-via-float32": "only for int64 (float32 is right)",
     "addcdiv-noncontiguous": "only when `self` is non-contiguous",
     "batchnorm-sliced-input": "only when `input` has a storage offset",
     "cast-reinterprets-bits": "only when dtypes are mixed (float32 with int32)",
@@ -49,8 +49,18 @@ def test_a_bug_is_found_healed_and_remembered(bug, tmp_path, later_run, monkeypa
     assert runtime.events.as_json()["substitutions"][0]["what"] == finding.overload
 
 
+@pytest.mark.parametrize("bug", EACH_BUG)
+def test_default_sampling_names_the_op_and_line(bug, tmp_path, monkeypatch):
+    if bug in SLOW:
+        monkeypatch.setattr(narrowing.Narrowing, "run", lambda self: self)  # tested above, and slow
+    program = program_of(bug, tmp_path)
+    with pytest.raises(AssertionError), torchport.verify(quiet=True) as verification:
+        runpy.run_path(str(program))
+    assert (verification.findings[0].op, verification.findings[0].line) == (CULPRITS[bug][0], line_of(bug, program))
+
+
 @pytest.mark.parametrize("bug", [each for each in EACH_BUG if each.values[0] not in SLOW])
-def test_default_sampling_finds_it_with_doctors_probe(bug):
+def test_doctors_probe_meets_the_trigger(bug):
     with torchport.verify(quiet=True) as verification:
         probe_for(bug)("mps")
     assert verification.findings[0].known_bug["id"] == bug

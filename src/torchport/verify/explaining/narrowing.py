@@ -177,15 +177,18 @@ class Narrowing:
         if len(dtypes) > 1:
             yield "mixed", f"when dtypes are mixed ({names})", all_in(dtypes[0])
         if dtypes and dtypes != [torch.float32] and "mixed" not in self.conditions:
-            yield "dtype", f"for {names}, not for float32", all_in(torch.float32)
+            yield "dtype", f"for {names} (float32 is right)", all_in(torch.float32)
 
     def _shrink(self) -> None:
         deadline = time.process_time() + MOST_SECONDS
         if isinstance(k := self.sample.arguments.get("k"), int):
             self._bisect(k, 1, lambda sample, _, size: sample.replace(k=size), "`k`", deadline)
-        sizes = {size for _, each in _specimens(self.sample) for size in each.values.shape}
+        sizes: dict[int, str] = {}
+        for name, specimen in _specimens(self.sample):
+            for dimension, size in enumerate(specimen.values.shape):
+                sizes.setdefault(size, f"dimension {dimension} of `{name}`")
         for size in sorted((size for size in sizes if size > SMALL), reverse=True):
-            self._bisect(size, SMALL, _resized, f"the size that was {size:,}", deadline)
+            self._bisect(size, SMALL, _resized, sizes[size], deadline)
 
     def _bisect(self, size: int, least: int, change: Callable[..., Call], subject: str, deadline: float) -> None:
         """Find the smallest value that still fails. It is a condition if the one below it was seen to be right."""
@@ -198,7 +201,8 @@ class Narrowing:
                 failing = middle
             else:
                 below, is_right_below = middle, outcome is True
-        if is_right_below and failing > 2 * SMALL:
+        # A small draw passes because it is too small to judge.
+        if is_right_below and failing > 2 * SMALL and not self.real.is_random:
             bound = f"at least {failing:,}" if failing - below == 1 else f"above {below:,}"
             self.conditions[f"size {size}"] = f"when {subject} is {bound}"
 
