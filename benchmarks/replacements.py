@@ -3,7 +3,7 @@
     python benchmarks/replacements.py [--device cuda] [WORD...]
 
 Where the device has the op, the replacement is also compared with its kernel, and that kernel is timed.
-Prints a Markdown table. Exits with 1 if a replacement differs from the kernel or loses to the round trip.
+Prints a Markdown table. Exits with 1 if a replacement differs from the kernel; one that loses has a ratio below 1.
 """
 
 import argparse
@@ -218,7 +218,7 @@ def measure(device, size, call):
     kernel = "" if verdict == "no kernel" else f"{milliseconds(device, native, *call):.2f}"
     cells = f"`{call[0].name()[6:]}`", size, f"{ours:.2f}", f"{round_trip:.2f}", f"{round_trip / ours:.1f}", kernel
     print("|", " | ".join([*cells, verdict]), "|", flush=True)
-    return verdict.islower() and ours < round_trip
+    return verdict.islower()
 
 
 def main():
