@@ -5,7 +5,6 @@ Queries and placements become ops of our own, whose kernels are the eager behavi
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -100,10 +99,10 @@ def _is_observed(node: Any) -> bool:
 
 
 def _hears_truth(redirect: Redirect, node: Any) -> bool:
-    source = node.sourceRange()
+    source = str(node).partition(" # ")[2]  # a node prints its file and line as a comment
     modules = (sys.modules.get(name) for name in redirect.runtime.truthful)
     files = (getattr(module, "__file__", None) for module in modules)
-    return any(file.removesuffix("__init__.py") in source.partition(os.linesep)[0] for file in files if file)
+    return any(source.startswith(file.removesuffix("__init__.py")) for file in files if file)
 
 
 def _replace(graph: Any, node: Any) -> None:

@@ -90,3 +90,12 @@ def test_scripted_autocast_block_still_compiles(target):
             return x @ x
 
     assert torch.jit.script(product)(torch.ones(1, 1).cuda()).item() == 1
+
+
+def test_torchs_own_scripted_code_hears_the_truth(on_mps):
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    encoder, x = nn.TransformerEncoder(layer, 1).cuda().eval(), torch.randn(2, 3, 8).cuda()
+    padding = torch.tensor([[False, False, True], [False] * 3]).cuda()
+    with torch.no_grad():
+        scripted, eager = (net(x, src_key_padding_mask=padding) for net in (torch.jit.script(encoder), encoder))
+    torch.testing.assert_close(scripted[~padding], eager[~padding])
