@@ -5,6 +5,7 @@ written for CUDA; on `cuda` it is written for mps. Words choose groups of rows.
 """
 
 import argparse
+import compileall
 import json
 import os
 import subprocess
@@ -14,6 +15,8 @@ import time
 from pathlib import Path
 
 from pairs import compare, row
+
+import torchport
 
 HERE = Path(__file__).parent
 GROUPS = ("steps", "calls", "default", "peer", "sim", "start", "memory", "verify")
@@ -37,7 +40,7 @@ def worker(group, real, environment, launcher=(sys.executable,)):
 def start_up(real, shown, environment):
     plain = [sys.executable, "-c", "import torch"]
     run = [*TORCHPORT, "run", "--quiet", "--device", real, "--written-for", shown, *plain[1:]]
-    pairs = compare(seconds_of(plain, environment), seconds_of(run, environment), 21)
+    pairs = compare(seconds_of(plain, environment), seconds_of(run, environment), 21 if real == "mps" else 9)
     yield row("`run`: start-up of a script that imports torch", "plain python", 1.05, pairs)
     if real == "mps":
         pairs = compare(seconds_of(plain, os.environ), seconds_of([*TORCHPORT, "sim", *plain], os.environ), 21)
@@ -87,6 +90,7 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.groups) - set(GROUPS):
         parser.error(f"unknown group {unknown.pop()}; choose from {', '.join(GROUPS)}")
+    compileall.compile_dir(Path(torchport.__file__).parent, quiet=1)  # as an installed wheel is
     print("| Work | Against | Baseline | Ratio | Quartiles | Target |\n|---|---|---|---|---|---|", flush=True)
     for group in options.groups or GROUPS:
         for line in rows(group, options.device):

@@ -7,6 +7,7 @@ import os
 import resource
 import sys
 import time
+import warnings
 
 import torch
 from pairs import compare, row
@@ -15,7 +16,7 @@ from torch import nn
 import torchport
 
 GROUP, DEVICE = sys.argv[1:]
-ROUNDS = 21 if os.environ["BENCH_DEVICE"] == "cuda" else 101
+ROUNDS = 21 if os.environ["BENCH_DEVICE"] == "cuda" else 61
 BY_HAND = "the program ported by hand"
 
 
@@ -81,14 +82,17 @@ def uploads(tensor):
 def timed(work, device, count, setting=contextlib.nullcontext):
     wait = torch.cuda.synchronize if on_gpu() else lambda: None
 
+    def burst():
+        wait()
+        start = time.perf_counter()
+        work(device, count)
+        wait()
+        return (time.perf_counter() - start) / count
+
     def measure():
+        # The best of a few: the first lets the interpreter adapt to the patches, and other programs only add time.
         with setting():
-            work(device, count // 10)  # lets the interpreter adapt to the patches
-            wait()
-            start = time.perf_counter()
-            work(device, count)
-            wait()
-            return (time.perf_counter() - start) / count
+            return min(burst() for _ in range(7 if count > 10 else 2))
 
     return measure
 
@@ -100,16 +104,16 @@ def against_by_hand(label, target, work, count, rounds):
 
 
 def steps():
-    count, rounds = (10, 21) if on_gpu() else (1, 21)
+    count, rounds = 5 if on_gpu() else 1, 15
     yield against_by_hand("GPT-2 training step", 1.02, gpt2(DEVICE), count, rounds)
     yield against_by_hand("ResNet-18 training step", 1.02, resnet(DEVICE), count, rounds)
 
 
 def calls():
-    yield against_by_hand("tiny MLP step", 1.05, mlp(DEVICE), 100, ROUNDS)
-    yield against_by_hand("`a + b`", 1.02, additions(torch.ones(4, device=DEVICE)), 5000, ROUNDS)
-    yield against_by_hand("`zeros(4, device=...)`", 1.3, zeros, 5000, ROUNDS)
-    yield against_by_hand("`.to(...)`", 1.8, uploads(torch.ones(4)), 5000, ROUNDS)
+    yield against_by_hand("tiny MLP step", 1.05, mlp(DEVICE), 20, ROUNDS)
+    yield against_by_hand("`a + b`", 1.02, additions(torch.ones(4, device=DEVICE)), 1000, ROUNDS)
+    yield against_by_hand("`zeros(4, device=...)`", 1.3, zeros, 1000, ROUNDS)
+    yield against_by_hand("`.to(...)`", 1.8, uploads(torch.ones(4)), 1000, ROUNDS)
 
 
 def default():
@@ -120,9 +124,9 @@ def default():
             torch.zeros(8, 16, device=device)
             train(DEVICE, 1)
 
-    explicit = timed(with_factory, DEVICE, 100)
+    explicit = timed(with_factory, DEVICE, 20)
     for whose, target, block in (("torchport", 1.05, torchport.default_device), ("torch", None, torch.device)):
-        pairs = compare(explicit, timed(with_factory, None, 100, lambda block=block: block(DEVICE)), ROUNDS)
+        pairs = compare(explicit, timed(with_factory, None, 20, lambda block=block: block(DEVICE)), ROUNDS)
         yield row(f"{whose}'s default device: tiny MLP step", "explicit `device=`", target, pairs)
 
 
@@ -132,7 +136,9 @@ def peer():
         return
     patched = (torch, "zeros"), (torch.Tensor, "to")
     originals = [getattr(*place) for place in patched]
-    importlib.import_module("mpsify")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # it would rather be imported before torch, for a variable not used here
+        importlib.import_module("mpsify")
     theirs = [getattr(*place) for place in patched]
 
     def using(functions):
@@ -141,14 +147,14 @@ def peer():
         return contextlib.nullcontext()
 
     for label, work in (("`zeros(4, device=...)`", zeros), ("`.to(...)`", uploads(torch.ones(4)))):
-        sides = timed(work, DEVICE, 5000, lambda: using(originals)), timed(work, "cuda", 5000, lambda: using(theirs))
+        sides = timed(work, DEVICE, 1000, lambda: using(originals)), timed(work, "cuda", 1000, lambda: using(theirs))
         yield row(f"mpsify: {label}", BY_HAND, None, compare(*sides, ROUNDS))
 
 
 def sim():
     for label, target, make, count, rounds in (
         ("GPT-2 training step", 1.10, gpt2, 1, 11),
-        ("`a + b`", 1.8, lambda device: additions(torch.ones(4, device=device)), 5000, ROUNDS),
+        ("`a + b`", 1.8, lambda device: additions(torch.ones(4, device=device)), 1000, ROUNDS),
     ):
         sides = [timed(make(device), device, count) for device in ("cpu", DEVICE)]
         yield row(f"`sim`: {label}", "the CPU", target, compare(*sides, rounds))

@@ -6,9 +6,13 @@ from typing import NoReturn
 from torchport.core.errors import UsageError
 
 
+def _formatter(prog: str) -> argparse.HelpFormatter:
+    return argparse.HelpFormatter(prog, width=100)  # asking for the terminal's width imports shutil, on every run
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, description: str, usage: str | None = None) -> None:
-        super().__init__(f"torchport {command}", usage, description, allow_abbrev=False)
+        super().__init__(f"torchport {command}", usage, description, formatter_class=_formatter, allow_abbrev=False)
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See `{self.prog} --help`.")

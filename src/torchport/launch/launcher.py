@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 from collections.abc import MutableMapping
 
@@ -43,6 +44,7 @@ def run_program(command: list[str], settings: Settings, environment: dict[str, s
             close_run(spool.records(), settings)
     finally:
         remove_spool()
+    gc.freeze()  # this process is about to end, and its last collection would only delay that
     if found_wrong and settings.verify != "off":
         return WRONG_RESULT_STATUS
     return status if status >= 0 else die_of(-status)

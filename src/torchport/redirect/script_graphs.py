@@ -75,7 +75,7 @@ def adapt_graph(redirect: Redirect, graph: Any) -> None:
         if kind in _PLACEMENTS and "cuda" in redirect.names.foreign:
             _replace(graph, node)
         elif kind in _QUERIES:
-            if redirect.runtime.translates and _is_observed(node) and not _hears_truth(redirect, node):
+            if redirect.runtime.translates and _is_observed(node) and not _hears_truth(redirect, graph):
                 _replace(graph, node)
         elif _places(node):
             _translate_inputs(redirect, graph, node)
@@ -98,8 +98,9 @@ def _is_observed(node: Any) -> bool:
     return node.kind() != "prim::device" or not all(_places(use.user) for use in node.output().uses())
 
 
-def _hears_truth(redirect: Redirect, node: Any) -> bool:
-    source = str(node).partition(" # ")[2]  # a node prints its file and line as a comment
+def _hears_truth(redirect: Redirect, graph: Any) -> bool:
+    """A graph is one function's. Not every node knows its source, so the first that does speaks for all."""
+    source = next(filter(None, (node.sourceRange() for node in _nodes(graph))), "").partition('File "')[2]
     modules = (sys.modules.get(name) for name in redirect.runtime.truthful)
     files = (getattr(module, "__file__", None) for module in modules)
     return any(source.startswith(file.removesuffix("__init__.py")) for file in files if file)
