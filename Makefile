@@ -34,9 +34,19 @@ cases: .venv/.dev
 	$(BIN)/python -m pip install -q accelerate skorch pandas psutil sentencepiece
 	$(RUN_CASES) tests/cases/programs -- torchport run --device sim
 	$(RUN_CASES) tests/cases/programs -- torchport run --device cpu
+	$(RUN_CASES) tests/cases/programs -- torchport sim --torch 2.4 torchport run --device mps
 	$(RUN_CASES) tests/cases/written_for_mps -- torchport run --device sim
 	$(RUN_CASES) tests/cases/reports_mps -- torchport run --device sim --written-for mps
 	$(RUN_CASES) tests/cases/more_programs -- torchport run --device sim
+
+sweeps: .venv/.dev
+	$(BIN)/torchport sim $(BIN)/python tools/sim_opinfo.py
+	$(BIN)/python tools/sim_exits.py
+	$(BIN)/python tools/opinfo_run.py --samples 4
+	$(BIN)/python tools/opinfo_run.py --dtype float64 --modes run
+	$(BIN)/python tools/verify_bugs.py
+	$(BIN)/torchport sim $(BIN)/python tools/verify_mutations.py
+	$(BIN)/python tools/check_fixed_packages.py build/fixed-packages
 
 bench: .venv/.dev
 	$(BIN)/python -m pip install -q --no-deps --upgrade --target build/peers mpsify==0.2.0

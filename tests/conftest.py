@@ -1,6 +1,7 @@
 """Shared fixtures. tests/plain runs in an ordinary process, tests/simulated under `torchport sim`."""
 
 import os
+import signal
 import subprocess
 import sys
 
@@ -11,6 +12,8 @@ from torchport.launch.environment import BOOT_FOLDER
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# A shell starts background jobs with Ctrl-C ignored, and the processes that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

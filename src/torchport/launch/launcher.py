@@ -41,7 +41,9 @@ def run_program(command: list[str], settings: Settings, environment: dict[str, s
         status = supervise(command, environment, abandoned=remove_spool)
         found_wrong = spool is not None and spool.has(FOUND_WRONG)
         if spool is not None:
-            close_run(spool.records(), settings)
+            records = spool.records()
+            # A program that failed before torchport could start has said why itself.
+            close_run(records, settings if records or status == 0 else settings._replace(quiet=True))
     finally:
         remove_spool()
     gc.freeze()  # this process is about to end, and its last collection would only delay that

@@ -22,9 +22,7 @@ def supervise(command: list[str], environment: Mapping[str, str], abandoned: Cal
     """
     if not hasattr(os, "fork"):
         raise UsageError("this command needs Linux or macOS. Put `import torchport.auto` in the program instead.")
-    numbers = [
-        getattr(signal, name) for name in _PASSED_ON if signal.getsignal(getattr(signal, name)) != signal.SIG_IGN
-    ]
+    numbers = [getattr(signal, name) for name in _PASSED_ON]  # one that we ignore, the program starts out ignoring
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     try:
         python_ignores = (signal.SIGPIPE, signal.SIGXFSZ)

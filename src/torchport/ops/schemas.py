@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from torchport.core.internals.ops import schema_of
+from torchport.core.internals.dispatch import schema_of
 
 Op = Any  # an overload, such as torch.ops.aten.add.Tensor
 

@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 
-from torchport.core.internals.redirect import private, schema_of
+from torchport.core.internals.dispatch import schema_of
+from torchport.core.internals.redirect import private
 from torchport.redirect.context import Redirect
 from torchport.redirect.sides import Sides
 

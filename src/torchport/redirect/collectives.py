@@ -9,7 +9,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from torchport.core.internals.redirect import private, schema_of
+from torchport.core.internals.dispatch import schema_of
+from torchport.core.internals.redirect import private
 from torchport.redirect.context import Redirect
 
 _RECEIVES = ("recv_", "recv_any_source_")

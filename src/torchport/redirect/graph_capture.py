@@ -12,7 +12,8 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from torchport.core.errors import not_portable
-from torchport.core.internals.redirect import private, schema_of
+from torchport.core.internals.dispatch import schema_of
+from torchport.core.internals.redirect import private
 from torchport.redirect.context import Redirect
 
 _WOULD_WAIT = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}

@@ -54,6 +54,13 @@ def test_bad_settings_file(cli, tmp_path, content, words):
     assert_refused(cli("run", *STARTS), words)
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")
+def test_absent_device_under_a_command_is_one_message(cli):
+    done = cli("run", "--device", "cuda", "python", "-c", "import torch; print('started')")
+    assert_refused(done, "no cuda device")
+    assert len(done.stderr.splitlines()) == 1
+
+
 def test_flag_beats_variable_beats_file(tmp_path, monkeypatch):
     text = "\ufeff[tool.torchport]\r\ndevice = 'mps'\r\nwritten-for = 'mps'\r\nfloat64 = 'error'\r\n"
     (tmp_path / "pyproject.toml").write_bytes(text.encode())

@@ -42,20 +42,12 @@ private = Internals(
     jvp="torch._functorch.eager_transforms:_jvp_with_argnums",
     before_ddp_forward="torch.nn.parallel:DistributedDataParallel._pre_forward",
     call_backend="torch._dynamo.output_graph:OutputGraph.call_user_compiler",
-    set_frame_strategy="torch._C._dynamo.eval_frame:set_code_exec_strategy",
-    FrameStrategy="torch._C._dynamo.eval_frame:_FrameExecStrategy",
-    FrameAction="torch._C._dynamo.eval_frame:_FrameAction",
 )
 
 COMPILER_MODULE = "torch._dynamo.output_graph"
 FUNCTION_TRANSFORMS = ("vmap", "grad", "vjp", "jvp")
 PARAMETER_MARK = "_is_param"  # makes a tensor subclass an instance of nn.Parameter
 HOOK_TABLES = ("_backward_hooks", "_post_accumulate_grad_hooks")
-
-
-def run_kernel(op: Any, key: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Call the C++ kernel that `op` has under one dispatch key."""
-    return op._op_dk(key, *args, **kwargs)
 
 
 def is_infrastructure(mode: Any) -> bool:
@@ -66,15 +58,3 @@ def is_infrastructure(mode: Any) -> bool:
 def bytes_of(typed_storage: Any) -> Any:
     """The untyped storage, without the deprecation warning of the public way."""
     return typed_storage._untyped_storage
-
-
-def never_compile(function: Any) -> Any:
-    """Keep torch.compile out of a function and all that it calls, without importing the compiler."""
-    skip = private.FrameAction.SKIP
-    private.set_frame_strategy(function.__code__, private.FrameStrategy(skip, skip))
-    return function
-
-
-def plain_mode_base() -> Any:
-    """A base for dispatch modes that, unlike torch's own, does not import the compiler on first use."""
-    return type("PlainMode", (private.DispatchMode,), {"_should_skip_dynamo": classmethod(lambda cls: False)})

@@ -21,10 +21,6 @@ private = Internals(
 )
 
 
-def schema_of(op: Any) -> Any:
-    return op._schema
-
-
 def version_of(tensor: Any) -> int:
     return int(tensor._version)
 

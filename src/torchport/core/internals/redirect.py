@@ -102,10 +102,6 @@ def torch_default_device() -> Any:
     )
 
 
-def schema_of(op: Any) -> Any:
-    return op._schema
-
-
 def compiled_part(script_module: Any) -> Any:
     return script_module._c
 

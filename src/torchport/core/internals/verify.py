@@ -44,9 +44,5 @@ MODE_KEEPERS = (
 )
 
 
-def schema_of(op: Any) -> Any:
-    return op._schema
-
-
 def node_number(node: Any) -> int:
     return int(node._sequence_nr())

@@ -11,7 +11,8 @@ from typing import Any
 import torch
 
 from torchport.core.errors import not_portable
-from torchport.core.internals.float64 import HOOK_TABLES, PARAMETER_MARK, never_compile, private
+from torchport.core.internals.dispatch import never_compile
+from torchport.core.internals.float64 import HOOK_TABLES, PARAMETER_MARK, private
 from torchport.core.runtime import Runtime
 from torchport.ops.float64.tensor import OWN_ATTRIBUTES, HostBacked, backed_class
 

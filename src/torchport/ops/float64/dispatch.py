@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from torchport.core.errors import not_portable
-from torchport.core.internals.float64 import private, run_kernel
+from torchport.core.internals.dispatch import run_kernel
+from torchport.core.internals.float64 import private
 from torchport.core.twins import host_twin
 from torchport.ops.float64.host_call import HostCall
 from torchport.ops.float64.refusal import HOST, SINGLE_OF, is_refusal

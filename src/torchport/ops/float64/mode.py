@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from torchport.core.internals.float64 import is_infrastructure, never_compile, plain_mode_base, private
+from torchport.core.internals.dispatch import never_compile, plain_mode_base
+from torchport.core.internals.float64 import is_infrastructure, private
 from torchport.ops.float64.dispatch import Dispatcher
 
 

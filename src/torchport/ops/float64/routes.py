@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from torchport.core.internals.float64 import private, run_kernel
+from torchport.core.internals.dispatch import run_kernel
+from torchport.core.internals.float64 import private
 from torchport.ops.float64.randomness import host_following
 from torchport.ops.float64.refusal import HOST
 from torchport.ops.float64.tensor import HostBacked

@@ -13,7 +13,8 @@ from typing import Any
 
 import torch
 
-from torchport.core.internals.float64 import never_compile, private
+from torchport.core.internals.dispatch import never_compile
+from torchport.core.internals.float64 import private
 from torchport.core.runtime import Runtime
 from torchport.core.wrapping import wrap
 from torchport.ops.float64 import assignment, native_callers, saving

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from torchport.core.errors import not_portable
-from torchport.core.internals.float64 import never_compile, private
+from torchport.core.internals.dispatch import never_compile
+from torchport.core.internals.float64 import private
 
 if TYPE_CHECKING:
     from torchport.ops.float64.support import Support

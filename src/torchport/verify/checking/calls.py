@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchport.core.internals.verify import private, schema_of
+from torchport.core.internals.dispatch import schema_of
+from torchport.core.internals.verify import private
 from torchport.verify.checking import families
 
 HOST = torch.device("cpu")

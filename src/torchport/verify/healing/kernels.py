@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from torchport.core.internals.float64 import never_compile
+from torchport.core.internals.dispatch import never_compile
 from torchport.core.internals.verify import private
 from torchport.core.runtime import Runtime
 from torchport.core.wrapping import wrap

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from torchport.core.internals.float64 import never_compile, plain_mode_base, run_kernel
+from torchport.core.internals.dispatch import never_compile, plain_mode_base, run_kernel
 from torchport.core.internals.verify import private
 from torchport.core.ledger import Ledger
 from torchport.core.wrapping import wrap

@@ -19,7 +19,7 @@ from typing import Any
 import torch
 
 from torchport.core.callers import package_of
-from torchport.core.internals.float64 import never_compile
+from torchport.core.internals.dispatch import never_compile
 from torchport.core.internals.verify import MODE_KEEPERS, private
 from torchport.core.ledger import Ledger
 from torchport.core.wrapping import wrap
