@@ -97,6 +97,12 @@ def _replay_in_activation_checkpoints(redirect: Redirect) -> None:
         *private.place("checkpoint_device_module"),
         lambda find: lambda device="cuda": as_started(find(device)) if device in ("cuda", "mps") else find(device),
     )
+    if redirect.real == "cpu":  # torch finds no device among the arguments, and would save only the host's state
+        wrap(
+            redirect.ledger,
+            *private.place("checkpoint_device_type"),
+            lambda infer: lambda *args: redirect.shown if (found := infer(*args)) == "cpu" else found,
+        )
     redirect.provide(
         [torch.utils.checkpoint],
         get_device_states=lambda *args: ([0], [generator().get_state()]),

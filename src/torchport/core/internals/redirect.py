@@ -28,6 +28,7 @@ private = Internals(
     Generator="torch._C:Generator",
     functional_builtins="torch:_VF",
     mps_generator="torch.mps:_get_default_mps_generator",
+    checkpoint_device_type="torch.utils.checkpoint:_infer_device_type",
     checkpoint_device_module="torch.utils.checkpoint:_get_device_module",
     # data loading
     loader_start="torch.utils.data.dataloader:_BaseDataLoaderIter.__init__",
