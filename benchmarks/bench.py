@@ -62,7 +62,7 @@ def memory(real, shown, environment):
 def verification(device):
     import verify_cost
 
-    sizes = {"steps": 1000, "batch": 4, "length": 256} if device == "cuda" else {"steps": 120, "batch": 1, "length": 64}
+    sizes = {"steps": 700, "batch": 4, "length": 256} if device == "cuda" else {"steps": 80, "batch": 1, "length": 32}
     options = argparse.Namespace(device=device, clock="wall", **sizes)
     with tempfile.TemporaryDirectory() as folder:
         sides = [lambda c=c: verify_cost.measure(c, options, Path(folder, "r.json"))[1] for c in ("run", "verify")]

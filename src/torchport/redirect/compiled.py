@@ -124,12 +124,14 @@ class _Tracing:
         return call
 
     def is_of_legacy_type(self, tensor: Any, wanted: Any) -> bool | None:
-        """True if `isinstance` holds through one of our typed classes. Dynamo itself answers the rest."""
+        """What `isinstance` gives, if our typed classes decide it. Dynamo itself answers the rest."""
         if not isinstance(tensor, private.TensorVariable) or not wanted.is_python_constant():
             return None
         types = wanted.as_python_constant()
-        ours = [each for each in (types if isinstance(types, tuple) else (types,)) if isinstance(each, TensorType)]
-        return (any(each.dtype == tensor.dtype for each in ours) and self.is_on_device(tensor)) or None
+        types = types if isinstance(types, tuple) else (types,)
+        ours = [each for each in types if isinstance(each, TensorType)]
+        holds = any(each.dtype == tensor.dtype for each in ours) and self.is_on_device(tensor)
+        return holds if holds or len(ours) == len(types) > 0 else None
 
     def reading_module(self, read_attribute: Function) -> Function:
         version = CUDA_VERSION if self.redirect.shown == "cuda" else None

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
+from torchport.core.callers import package_of
 
-def facade_of(original: type, make: Callable[..., Any], *also: type) -> Any:
+
+def facade_of(original: type, make: Callable[..., Any], *also: type, module: str = "torch") -> Any:
     """A subclass of `original` whose call gives `make(...)`, or a plain `original` when that is None."""
     metaclass: Any = type(original)
+
+    def relatives() -> tuple[type, ...]:
+        """torch's own code would hand whatever passes the check to C++."""
+        return (original,) if package_of(sys._getframe(2)) == "torch" else (original, *also)
 
     class FacadeType(metaclass):
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:
@@ -18,10 +25,10 @@ def facade_of(original: type, make: Callable[..., Any], *also: type) -> Any:
             return original(*args, **kwargs) if made is None else made
 
         def __instancecheck__(cls, instance: object) -> bool:
-            return isinstance(instance, (original, *also)) if cls is facade else super().__instancecheck__(instance)
+            return isinstance(instance, relatives()) if cls is facade else super().__instancecheck__(instance)
 
         def __subclasscheck__(cls, subclass: type) -> bool:
-            return issubclass(subclass, (original, *also)) if cls is facade else super().__subclasscheck__(subclass)
+            return issubclass(subclass, relatives()) if cls is facade else super().__subclasscheck__(subclass)
 
         def __eq__(cls, other: object) -> bool:
             return other is cls or (cls is facade and other is original)
@@ -29,5 +36,5 @@ def facade_of(original: type, make: Callable[..., Any], *also: type) -> Any:
         def __hash__(cls) -> int:
             return hash(original) if cls.__bases__ == (original,) else id(cls)
 
-    facade = FacadeType(original.__name__, (original,), {"__module__": "torch", "__doc__": original.__doc__})
+    facade = FacadeType(original.__name__, (original,), {"__module__": module, "__doc__": original.__doc__})
     return facade

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from torchport.core.devices import device_count
 from torchport.core.internals.redirect import private
 from torchport.core.wrapping import wrap
 from torchport.redirect.context import Redirect
@@ -23,8 +25,8 @@ def install(redirect: Redirect) -> None:
 
 def _allocate_on_the_real_device(redirect: Redirect) -> None:
     """Every factory ends in one of these two, also when called through `torch.ops` or from C++."""
-    if private.has_kernel("aten::empty_strided", "CUDA"):
-        return  # a CUDA build asks the driver before it gets this far
+    if device_count("cuda"):
+        return  # torch's own code may be using that GPU
     library = torch.library.Library("aten", "IMPL")
     redirect.ledger.defer(lambda: private.destroy_library(library))
 
@@ -36,7 +38,9 @@ def _allocate_on_the_real_device(redirect: Redirect) -> None:
         return allocate
 
     for op in (torch.ops.aten.empty.memory_format, torch.ops.aten.empty_strided.default):
-        library.impl(op, allocating(op), "CUDA")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+            library.impl(op, allocating(op), "CUDA", allow_override=True)
 
 
 def _also_for_real_device(redirect: Redirect, register: Function) -> Function:

@@ -43,7 +43,7 @@ def install(redirect: Redirect) -> None:
     redirect.provide([torch.cuda, torch.cuda.streams], Stream=stream_class, Event=event_class)
     redirect.provide(
         [torch.cuda],
-        StreamContext=StreamContext,
+        StreamContext=facade_of(torch.cuda.StreamContext, StreamContext, StreamContext, module="torch.cuda"),
         stream=lambda stream: StreamContext(stream),
         set_stream=lambda stream: stream_class.make_current(stream),
         current_stream=lambda device=None: stream_class.current(device),

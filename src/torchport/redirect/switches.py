@@ -22,6 +22,9 @@ def install(redirect: Redirect) -> None:
     redirect.provide(
         [torch.backends.cuda],
         preferred_linalg_library=_preference(private.LinalgBackend),
+        can_use_flash_attention=lambda params, debug=False: False,
+        can_use_efficient_attention=lambda params, debug=False: False,
+        can_use_cudnn_attention=lambda params, debug=False: False,
         preferred_blas_library=_preference(private.BlasBackend),
     )
     owner, name = private.place("capturable_devices")

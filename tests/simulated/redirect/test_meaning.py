@@ -4,6 +4,7 @@ import copy
 import io
 import pickle
 import re
+import sys
 import types
 from pathlib import Path
 
@@ -110,7 +111,8 @@ def test_recomputation_draws_the_same_noise(target, reentrant):
 
 
 def test_autocast_rules_are_those_of_torchs_header():
-    header = (Path(torch.__file__).parent / "include/ATen/autocast_mode.h").read_text()
+    places = (Path(root, "include/ATen/autocast_mode.h") for root in (torch.__path__[0], sys.prefix))  # pip, conda
+    header = next(place for place in places if place.exists()).read_text()
     listed = re.findall(r"^ +_\((\w+)(?:, (\w+))?\)", header[header.index("#define AT_FORALL_LOWER") :], re.MULTILINE)
     names = {".".join(filter(None, parts)) for parts in listed if "dimname" not in parts[1].lower()}
     ours = " ".join([autocast_policy.LOWER_PRECISION, autocast_policy.FLOAT32, autocast_policy.WIDEST]).split()

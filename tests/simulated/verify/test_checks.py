@@ -46,7 +46,7 @@ WRONG_RESULTS = {
     "factors": (
         aten.linalg_lu_factor_ex.default,
         lambda r, *_: (-r[0], *r[1:]),
-        lambda: torch.linalg.lu_factor(rand(4, 4)),
+        lambda: torch.linalg.lu_factor_ex(rand(4, 4)),
         "values",
     ),
     "range": (aten.rand.default, lambda r, *_: r + 0.5, lambda: torch.rand(20, device="mps"), "random"),

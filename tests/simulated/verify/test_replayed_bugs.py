@@ -69,7 +69,8 @@ def test_doctors_probe_meets_the_trigger(bug):
 @pytest.mark.sim_mps(bugs=["arange-zeros", "cast-reinterprets-bits"])
 def test_a_sentiment_pipeline_gives_the_cpus_score(tmp_path, later_run):
     import torch
-    import transformers
+
+    transformers = pytest.importorskip("transformers")
 
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "fine", "dull", "film"]
     tokenizer = transformers.BertTokenizer(vocab={word: number for number, word in enumerate(words)})
