@@ -15,6 +15,7 @@ from torchport.redirect.context import Redirect
 from torchport.redirect.factories import find_factories
 
 Function = Callable[..., Any]
+_NOTHING = object()
 _OUT_OF_MEMORY = ("MPS backend out of memory", "Invalid buffer size", "can't allocate memory")
 
 
@@ -79,17 +80,18 @@ def _placing_to(redirect: Redirect, original: Function) -> Function:
             kwargs["device"] = real
         return (real, *args[1:]) if args else args
 
-    def to(self: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
+    def to(self: torch.Tensor, first: Any = _NOTHING, /, *rest: Any, **kwargs: Any) -> Any:
+        args = None
         try:
-            if kwargs or len(args) != 1 or not placed.count:
-                args = translate(args, kwargs)
+            if rest or kwargs or first is _NOTHING or not placed.count:
+                args = translate(() if first is _NOTHING else (first, *rest), kwargs)
                 return original(self, *args, **kwargs)
-            if (real := names[args[0]]) is None:  # the common call, with nothing to build
-                return original(self, args[0])
-            placed.count += 1
-            args = (real,)
-            return original(self, real)
+            if (real := names[first]) is not None:  # the common call, with nothing to build
+                placed.count += 1
+                first = real
+            return original(self, first)
         except Exception as error:
+            args = (first,) if args is None else args
             if (result := recover(error, original, (self, *args), kwargs)) is NotImplemented:
                 raise
             return result

@@ -50,24 +50,36 @@ def cache_folder() -> Path:
 
 
 def ensure_built() -> Build:
+    """The build in the user's cache or, if that cannot be written, in a private temporary folder."""
     folder = cache_folder()
-    library = folder / f"mps-{_fingerprint()}.so"
     try:
-        _make_private(folder)
-        if build := _finished(library):
-            return build
-        with open(folder / "lock", "a") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                say("waiting for another process to compile the simulated Mac ...")
-                fcntl.flock(lock, fcntl.LOCK_EX)
-            return _finished(library) or _build(library)
+        return _built_in(folder)
     except OSError as error:
-        raise UsageError(
-            f"cannot write the simulator's cache in {folder}: {error.strerror or error}. "
-            "Set XDG_CACHE_HOME to a writable folder with free space."
-        ) from None
+        problem = f"cannot write the simulator's cache in {folder}: {error.strerror or error}"
+    advice = "Set XDG_CACHE_HOME to a writable folder with free space."
+    try:
+        spare = Path(tempfile.gettempdir(), f"torchport-sim-{os.geteuid()}")
+        if not spare.is_symlink():  # in a shared folder, anyone could have planted one
+            build = _built_in(spare)
+            say(f"{problem}, so {spare} is used. {advice}")
+            return build
+    except OSError:
+        pass
+    raise UsageError(f"{problem}. {advice}")
+
+
+def _built_in(folder: Path) -> Build:
+    library = folder / f"mps-{_fingerprint()}.so"
+    _make_private(folder)
+    if build := _finished(library):
+        return build
+    with open(folder / "lock", "a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            say("waiting for another process to compile the simulated Mac ...")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        return _finished(library) or _build(library)
 
 
 def _fingerprint() -> str:

@@ -5,6 +5,7 @@ import os
 import signal
 import stat
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -25,6 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 def compiler(tmp_path, monkeypatch):
     """Sets the script that runs as the compiler, with $out as its output file. Each run adds a line to `runs`."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache with spaces"))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
 
     def use(body):
         script = tmp_path / "compiler"
@@ -132,8 +134,17 @@ def test_no_compiler(compiler, monkeypatch, tmp_path):
         build.ensure_built()
 
 
-def test_an_unwritable_cache(monkeypatch, tmp_path):
+def test_an_unwritable_cache_costs_only_the_cache(compiler, monkeypatch, tmp_path, capsys):
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    library = build.ensure_built().library
+    assert library.parent.parent == tmp_path and stat.S_IMODE(library.parent.stat().st_mode) == 0o700
+    assert "cannot write the simulator's cache" in capsys.readouterr().err
+
+
+def test_no_writable_folder_at_all(monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "file"))
     with pytest.raises(UsageError, match="cannot write the simulator's cache.*Set XDG_CACHE_HOME"):
         build.ensure_built()
