@@ -33,6 +33,8 @@ class Runtime:
         self.ledger = Ledger()
         self.events = Events()
         self.recoverers: list[Recoverer] = []
+        # Each is shown the plain tensors of its dtype that `.to` returns. A wrapper of its own would slow every call.
+        self.dtype_watchers: dict[torch.dtype, Callable[[torch.Tensor], None]] = {}
         # Modules, with their submodules, that are told the real device rather than the one written for.
         self.truthful = ModuleSet({"torch", "torchport", "triton", *settings.truthful})
         # A module's globals -> the lines of it that are told the real device although the rest is not.

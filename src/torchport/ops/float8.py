@@ -60,16 +60,9 @@ class Float8:
 
         return cast
 
-    def noticing(self, original: Function) -> Function:
-        plain = torch.Tensor
-
-        def place(*args: Any, **kwargs: Any) -> Any:
-            placed = original(*args, **kwargs)
-            if type(placed) is plain and placed.dtype in _FLOAT8 and not placed.is_cpu:
-                self.start_guarding()
-            return placed
-
-        return place
+    def notice(self, placed: torch.Tensor) -> None:
+        if not placed.is_cpu:
+            self.start_guarding()
 
 
 def install(runtime: Runtime) -> None:
@@ -77,5 +70,5 @@ def install(runtime: Runtime) -> None:
     runtime.ledger.insert(runtime.recoverers, 0, float8.recover)
     for name in _CASTS:
         wrap(runtime.ledger, torch.Tensor, name, float8.retrying)
-    for name in ("to", "cuda"):
-        wrap(runtime.ledger, torch.Tensor, name, float8.noticing)
+    for dtype in _FLOAT8:
+        runtime.ledger.set_item(runtime.dtype_watchers, dtype, float8.notice)

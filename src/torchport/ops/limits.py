@@ -59,7 +59,6 @@ LIMITS = (
     ),
     Limit("3D or long", "not supported", ("_mps_convolution_transpose", "mps_convolution_transpose_backward")),
     Limit("dropout", "does not support dropout", ("_scaled_dot_product_attention_math_for_mps",)),
-    Limit("integers", "linear for non-float", ("linear",)),  # hot, but every release has this limit
     Limit("border or bicubic", "MPS: Unsupported", ("grid_sampler_2d", "grid_sampler_3d")),
     Limit("int64", "does not support torch.long", ("index_reduce", "index_reduce_", "index_reduce.out")),
     Limit("int64", "requires macOS", ("scatter_reduce.two", "scatter_reduce_.two", "scatter_reduce.two_out")),
@@ -70,6 +69,7 @@ LIMITS = (
     # The device's kernel has compared every element with every test element in one buffer.
     Limit("large", "Invalid buffer size", ("isin.Tensor_Tensor", "isin.Tensor_Tensor_out"), _isin_is_large),
 )
+INTEGER_LINEAR = Limit("integers", "linear for non-float", ("linear",))
 LONG_CONVOLUTIONS = Limit("long", "> 65536 not supported", ("_mps_convolution", "mps_convolution_backward"))
 INTEGER_PRODUCTS = (
     Limit("integers", "for non-float inputs", ("mm", "mm.out", "bmm", "bmm.out")),
@@ -89,6 +89,8 @@ def install(runtime: Runtime) -> None:
             guard(runtime, kernels, _complex_numbers(runtime.device))
 
     guard(runtime, kernels, *LIMITS)
+    if runtime.written_for != "cuda":  # the op is hot, and CUDA refuses integers too
+        guard(runtime, kernels, INTEGER_LINEAR)
     guard(runtime, kernels, Limit("out=", "only supports CPU", ("mode.values",)), even_composites=True)
     on_first_use(runtime, guard_hot_ops)
 

@@ -68,6 +68,7 @@ def _placing_to(redirect: Redirect, original: Function) -> Function:
     names, recover, placed = redirect.names, redirect.runtime.recover, placement_counter(redirect)
     # CUDA stages a pageable source before a non-blocking upload returns. Metal reads it later, freed or not.
     must_block = redirect.real == "mps"
+    plain, watchers = torch.Tensor, redirect.runtime.dtype_watchers
 
     def translate(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         if (real := names[args[0] if args else kwargs.get("device")]) is None:
@@ -85,11 +86,15 @@ def _placing_to(redirect: Redirect, original: Function) -> Function:
         try:
             if rest or kwargs or first is _NOTHING or not placed.count:
                 args = translate(() if first is _NOTHING else (first, *rest), kwargs)
-                return original(self, *args, **kwargs)
-            if (real := names[first]) is not None:  # the common call, with nothing to build
-                placed.count += 1
-                first = real
-            return original(self, first)
+                moved = original(self, *args, **kwargs)
+            else:  # the common call, with nothing to build
+                if (real := names[first]) is not None:
+                    placed.count += 1
+                    first = real
+                moved = original(self, first)
+            if type(moved) is plain and moved.dtype in watchers:
+                watchers[moved.dtype](moved)
+            return moved
         except Exception as error:
             args = (first,) if args is None else args
             if (result := recover(error, original, (self, *args), kwargs)) is NotImplemented:
