@@ -106,7 +106,7 @@ def against_by_hand(label, target, work, count, rounds):
 def steps():
     count, rounds = (5, 41) if on_gpu() else (1, 15)
     yield against_by_hand("GPT-2 training step", 1.02, gpt2(DEVICE), count, rounds)
-    yield against_by_hand("ResNet-18 training step", 1.02, resnet(DEVICE), count, rounds)
+    yield against_by_hand("ResNet-18 training step", 1.02, resnet(DEVICE), count, 41)
 
 
 def calls():
