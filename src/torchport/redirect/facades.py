@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -23,6 +24,10 @@ def facade_of(original: type, make: Callable[..., Any], *also: type, module: str
                 return super().__call__(*args, **kwargs)
             made = make(*args, **kwargs)
             return original(*args, **kwargs) if made is None else made
+
+        @property
+        def __signature__(cls) -> inspect.Signature | None:
+            return inspect.signature(make) if cls is facade else None
 
         def __instancecheck__(cls, instance: object) -> bool:
             return isinstance(instance, relatives()) if cls is facade else super().__instancecheck__(instance)
