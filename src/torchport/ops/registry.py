@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,7 @@ import torch
 
 from torchport.core.internals.ops import private, register_kernel
 from torchport.core.ledger import Ledger
+from torchport.core.overriding import overriding_kernels
 
 
 def registered(*keys: str) -> set[str]:
@@ -42,8 +42,7 @@ class Kernels:
         self.replace(name, key, make(torch.library.get_kernel(name, key).call_boxed), with_keyset=True)
 
     def replace(self, name: str, key: str, kernel: Callable[..., Any], *, with_keyset: bool = False) -> None:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        with overriding_kernels():
             self.add(name, key, kernel, with_keyset=with_keyset)
 
     def close(self) -> None:

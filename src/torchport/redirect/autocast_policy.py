@@ -5,7 +5,6 @@ A CUDA program relies on them: without them `sum` and `pow` overflow in float16,
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +12,7 @@ import torch
 
 from torchport.core.internals.dispatch import schema_of
 from torchport.core.internals.redirect import private
+from torchport.core.overriding import overriding_kernels
 from torchport.redirect.context import Redirect
 from torchport.redirect.sides import Sides
 
@@ -67,8 +67,7 @@ def _op(name: str) -> Any:
 
 
 def _override(library: torch.library.Library, op: Any, key: str, kernel: Callable[..., Any]) -> None:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+    with overriding_kernels():
         library.impl(op, kernel, key, with_keyset=True, allow_override=True)
 
 

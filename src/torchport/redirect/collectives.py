@@ -12,6 +12,7 @@ import torch.distributed as dist
 from torchport.core.internals.dispatch import schema_of
 from torchport.core.internals.redirect import private
 from torchport.redirect.context import Redirect
+from torchport.redirect.trees import tensors_in
 
 _RECEIVES = ("recv_", "recv_any_source_")
 
@@ -39,12 +40,12 @@ def _through_host(redirect: Redirect, name: str) -> Any:
             return result
         work = dist.Work.unbox(result[-1] if isinstance(result, tuple) else result)
         done: Any = torch.futures.Future()
-        outputs = _tensors(args[0])  # every collective writes its first argument
+        outputs = tensors_in(args[0])  # every collective writes its first argument
 
         def finish() -> None:
             work.wait()
             with torch.inference_mode():
-                for output, on_host in zip(outputs, _tensors(host_args[0]), strict=True):
+                for output, on_host in zip(outputs, tensors_in(host_args[0]), strict=True):
                     output.copy_(on_host)
             done.set_result(outputs)
 
@@ -57,10 +58,6 @@ def _through_host(redirect: Redirect, name: str) -> Any:
         return (args[0], finished) if isinstance(result, tuple) else finished
 
     return kernel
-
-
-def _tensors(tree: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in private.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
 def _reporting_to(done: Any, finish: Any) -> None:

@@ -15,12 +15,9 @@ from torchport.core.errors import not_portable
 from torchport.core.internals.dispatch import schema_of
 from torchport.core.internals.redirect import private
 from torchport.redirect.context import Redirect
+from torchport.redirect.trees import tensors_in
 
 _WOULD_WAIT = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
-
-
-def _tensors(tree: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in private.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
 class Capture(private.DispatchMode):  # type: ignore[name-defined]
@@ -46,14 +43,14 @@ class Capture(private.DispatchMode):  # type: ignore[name-defined]
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        inputs = _tensors((args, kwargs))
+        inputs = tensors_in((args, kwargs))
         on_device = any(map(self._redirect.is_on_device, inputs))
         if op.is_view or torch.Tag.inplace_view in op.tags or (inputs and not on_device and "device" not in kwargs):
             return op(*args, **kwargs)  # as on CUDA, views and host work happen once, now
         written = self._written(op, args, kwargs)
         saved = [(tensor.data, tensor.clone()) for tensor in written]
         result = op(*args, **kwargs)
-        outputs = _tensors(result)
+        outputs = tensors_in(result)
         if not on_device and not any(map(self._redirect.is_on_device, outputs)):
             return result
         if _WOULD_WAIT.intersection(op.tags) and not _is_integer_indexing(op, args):
@@ -75,7 +72,7 @@ class Capture(private.DispatchMode):  # type: ignore[name-defined]
     def _written(op: Any, args: Any, kwargs: Any) -> list[torch.Tensor]:
         arguments = schema_of(op).arguments
         values = {**dict(zip((argument.name for argument in arguments), args, strict=False)), **kwargs}
-        return _tensors(
+        return tensors_in(
             [
                 values.get(argument.name)
                 for argument in arguments
@@ -87,7 +84,7 @@ class Capture(private.DispatchMode):  # type: ignore[name-defined]
     def replay(self) -> None:
         with torch.inference_mode(), torch.autocast(self._redirect.real, enabled=False):
             for op, args, kwargs, targets in self._steps:
-                for target, value in zip(targets, _tensors(self._run(op, args, kwargs)), strict=True):
+                for target, value in zip(targets, tensors_in(self._run(op, args, kwargs)), strict=True):
                     if target is not None:
                         target.copy_(value)
 
@@ -101,7 +98,7 @@ class Capture(private.DispatchMode):  # type: ignore[name-defined]
 
 
 def _is_integer_indexing(op: Any, args: Any) -> bool:
-    return op is torch.ops.aten.index.Tensor and all(index.dtype != torch.bool for index in _tensors(args[1]))
+    return op is torch.ops.aten.index.Tensor and all(index.dtype != torch.bool for index in tensors_in(args[1]))
 
 
 def _require_capturable(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:

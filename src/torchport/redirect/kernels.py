@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,7 @@ import torch
 
 from torchport.core.devices import device_count
 from torchport.core.internals.redirect import private
+from torchport.core.overriding import overriding_kernels
 from torchport.core.wrapping import wrap
 from torchport.redirect.context import Redirect
 
@@ -38,8 +38,7 @@ def _allocate_on_the_real_device(redirect: Redirect) -> None:
         return allocate
 
     for op in (torch.ops.aten.empty.memory_format, torch.ops.aten.empty_strided.default):
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        with overriding_kernels():
             library.impl(op, allocating(op), "CUDA", allow_override=True)
 
 
