@@ -80,8 +80,13 @@ struct Hooks final : at::MPSHooksInterface {
     std::lock_guard lock(event_pool.mutex);
     event_pool.events.erase(id);
   }
+#if SIM_TORCH_AT_LEAST(16)  // these take a stream
+  void recordEvent(uint32_t id, int64_t) const override { event_pool[id].record(); }
+  void waitForEvent(uint32_t, int64_t) const override {}
+#else
   void recordEvent(uint32_t id) const override { event_pool[id].record(); }
   void waitForEvent(uint32_t) const override {}
+#endif
   void synchronizeEvent(uint32_t) const override {}
   bool queryEvent(uint32_t id) const override { return event_pool[id].recorded.has_value(); }
   double elapsedTimeOfEvents(uint32_t start, uint32_t end) const override {
