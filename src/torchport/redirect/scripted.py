@@ -66,7 +66,9 @@ def install(redirect: Redirect) -> None:
     ledger = redirect.ledger
     wrap(ledger, *private.place("script_function"), compiling_function)
     wrap(ledger, *private.place("script_methods"), lambda create: lambda *args: adapt_module(create(*args)))
-    wrap(ledger, torch.jit, "load", loading)
+    wrap(ledger, *private.place("load_script"), loading)
+    if "load" in vars(torch.jit):  # up to torch 2.15
+        ledger.set(torch.jit, "load", private.current("load_script"))
     for owner in (private.CompiledModule, torch.jit.ScriptFunction):
         wrap(ledger, owner, "save_to_buffer", saving_to_buffer)
         redirect.provide(

@@ -85,6 +85,7 @@ private = Internals(
     # TorchScript
     script_function="torch._C:_jit_script_compile",
     script_methods="torch.jit._recursive:create_script_module_impl",
+    load_script="torch.jit._serialization:load",
     CompiledModule="torch._C:ScriptModule",
     method_names="torch._C:ScriptModule._method_names",
     get_method="torch._C:ScriptModule._get_method",
