@@ -1,12 +1,14 @@
-"""Acting on a module as soon as it has been imported, without importing it ourselves."""
+"""Acting on a module as soon as it has been imported, without importing it ourselves, and finding who imports."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
+
+from torchport.core.callers import package_of
 
 
 class ImportWatcher:
@@ -49,3 +51,20 @@ class _Notifier:
         self._loader.exec_module(module)
         for action in list(self._actions()):
             action(sys.modules.get(module.__name__, module))
+
+
+def importer_of(frame: FrameType | None) -> tuple[FrameType | None, int]:
+    """The frame whose import this is (None for a mere `find_spec`), and how many imports it has under way."""
+    depth = 0
+    while frame is not None:
+        function, package = frame.f_code.co_name, package_of(frame)
+        if package in ("importlib", "_frozen_importlib"):
+            if function == "find_spec":
+                return None, 0
+            depth += function == "_find_and_load"
+        elif depth:
+            return (None if function == "importorskip" or package == "pkgutil" else frame), depth
+        elif function not in ("find_spec", "_ask_the_others", "<genexpr>"):  # other finders pass questions on
+            return None, 0
+        frame = frame.f_back
+    return None, 0

@@ -29,6 +29,11 @@ def moved(module: str, names: str) -> dict[str, str]:
     return {name: f"{module}:{name}" for name in names.split()}
 
 
+def renamed(module: str, **names: str) -> dict[str, str]:
+    """Records for names that `module` has under another name."""
+    return {old: f"{module}:{new}" for old, new in names.items()}
+
+
 def resolve(source: str) -> Any:
     """The value now, so that a later patch of the source is honoured."""
     module, _, path = source.partition(":")
@@ -39,5 +44,7 @@ def resolve(source: str) -> Any:
 
 
 def count_use(events: Events, name: str, source: str) -> None:
-    replacement = "torchport's version" if source.startswith(".") else source.replace(":", ".")
+    """Put one use of a removed name in the summary."""
+    is_ours = source.startswith(".") or source == name
+    replacement = "torchport's version" if is_ours else source.replace(":", ".")
     events.substitution(f"removed {name}", replacement.removeprefix("builtins."), "same").hit()

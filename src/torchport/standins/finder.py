@@ -14,6 +14,7 @@ from typing import Any
 
 from torchport.core.callers import package_of
 from torchport.core.errors import NotPortableError, not_portable
+from torchport.core.imports import importer_of
 from torchport.core.runtime import Runtime
 from torchport.standins.catalog import ADVICE, CATALOG, UNPORTABLE
 
@@ -42,7 +43,7 @@ class StandInFinder:
             return None
         if submodule and not self._supplied(package):
             return None  # a part that the real package lacks
-        importer, depth = _importer(sys._getframe(1))
+        importer, depth = importer_of(sys._getframe(1))
         if importer is None or self._a_later_finder_has(name, path):
             return None
         try:
@@ -80,7 +81,7 @@ class StandInFinder:
         return any(finder.find_spec(name, path) for finder in later if hasattr(finder, "find_spec"))
 
     def _check(self, name: str, importer: FrameType) -> None:
-        from torchport.standins.probes import IMPORT_ERRORS, is_guarded
+        from torchport.core.probes import IMPORT_ERRORS, is_guarded
 
         package = name.partition(".")[0]
         if package_of(importer) == "torch" or is_guarded(importer, IMPORT_ERRORS):
@@ -121,20 +122,3 @@ class StandInFinder:
 def _uncovered(name: str) -> NotPortableError:
     package = name.partition(".")[0]
     return not_portable(f"{package} needs CUDA, and its stand-in does not cover {name}", ADVICE[package])
-
-
-def _importer(frame: FrameType | None) -> tuple[FrameType | None, int]:
-    """The frame whose import this is (None for a mere `find_spec`), and how many imports it has under way."""
-    depth = 0
-    while frame is not None:
-        function, package = frame.f_code.co_name, package_of(frame)
-        if package in ("importlib", "_frozen_importlib"):
-            if function == "find_spec":
-                return None, 0
-            depth += function == "_find_and_load"
-        elif depth:
-            return (None if function == "importorskip" or package == "pkgutil" else frame), depth
-        elif function not in ("find_spec", "_ask_the_others", "<genexpr>"):  # other finders pass questions on
-            return None, 0
-        frame = frame.f_back
-    return None, 0

@@ -1,5 +1,6 @@
-"""Runs at the start of every Python process under torchport, and only waits for torch to be imported.
+"""Runs at the start of every Python process under torchport, and waits for torch to be imported.
 
+Under `run` it also waits for a removed name that needs no torch, such as `np.float`.
 It may run in another environment than torchport's own, so it imports nothing but `os` and `sys` until then.
 """
 
@@ -10,24 +11,91 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _PACKAGE = os.path.dirname(os.path.dirname(_FOLDER))
 # A hook may supply these when they are absent, and a program may ask for them before it imports torch.
 _SUPPLIED = ("flash_attn", "xformers", "apex", "pynvml", "triton", "cupy")
+_RUN_HOOK = "torchport.launch.child:start"
+_OLDEST_PYTHON = (3, 10)
+
+
+class _RemovedNames:
+    """Loads the part of torchport that needs no torch, at the first sign that the program wants it."""
+
+    def __init__(self, hooks: list[str]) -> None:
+        self._run = os.environ.get("_TORCHPORT_RUN", "")
+        self._waiting = bool(self._run) and _RUN_HOOK in hooks and sys.version_info >= _OLDEST_PYTHON
+        self._numpy: Any = None
+        self._numpy_names: dict[str, Any] = {}
+        self._started: Any = None
+
+    @property
+    def waiting(self) -> bool:
+        return self._waiting and "torch" not in sys.modules
+
+    def watch_numpy(self, numpy: Any) -> None:
+        if not self.waiting or self._numpy is not None or not {"__getattr__", "__all__"} <= vars(numpy).keys():
+            return
+        look_up = numpy.__getattr__
+
+        def __getattr__(name: str) -> Any:
+            if name.startswith("_") and name != "__all__":
+                return look_up(name)
+            if name not in vars(numpy).get("__future_scalars__", ()):  # for those numpy warns before it refuses
+                try:
+                    return look_up(name)
+                except AttributeError:
+                    pass
+            self.start()
+            return getattr(numpy, name)
+
+        # Without `__all__`, `from numpy import *` comes here too.
+        self._numpy, self._numpy_names = numpy, {"__getattr__": look_up, "__all__": vars(numpy).pop("__all__")}
+        numpy.__getattr__ = __getattr__
+
+    def start(self) -> None:
+        wanted = self._waiting
+        self._stop_waiting()
+        if wanted:
+            _load_torchport()
+            from torchport.launch.hooks import BeforeTorch
+
+            self._started = BeforeTorch(self._run)
+
+    def stop(self) -> None:
+        self._stop_waiting()
+        if self._started is not None:
+            self._started.stop()
+
+    def _stop_waiting(self) -> None:
+        self._waiting = False
+        if self._numpy is not None:
+            vars(self._numpy).update(self._numpy_names)
+            self._numpy = None
 
 
 class _TorchWatcher:
     def __init__(self, hooks: list[str]) -> None:
         self.hooks = hooks
+        self.removed_names = _RemovedNames(hooks)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name in ("numpy", "pkg_resources") and self.removed_names.waiting:
+            spec = self._ask_the_others(name, path, target)
+            if name == "numpy" and spec is not None and hasattr(spec.loader, "exec_module"):
+                spec.loader = _Loader(spec.loader, self.removed_names.watch_numpy)
+            elif name == "pkg_resources" and spec is None:
+                self.removed_names.start()
+                return self._ask_the_others(name, path, target)
+            return spec
         if not self.hooks or (name != "torch" and name not in _SUPPLIED):
             return None
         spec = self._ask_the_others(name, path, target)
         if name == "torch" and spec is not None:
-            spec.loader = _Loader(spec.loader, self)
+            spec.loader = _Loader(spec.loader, lambda torch: self.run_hooks())
         elif spec is None and "torch" not in sys.modules and self._ask_the_others("torch", None, None):
             __import__("torch")
             return self._ask_the_others(name, path, target)
@@ -41,6 +109,7 @@ class _TorchWatcher:
     def run_hooks(self) -> None:
         hooks, self.hooks = self.hooks, []
         if hooks:
+            self.removed_names.stop()
             _load_torchport()
             from torchport.launch.hooks import run_hooks
 
@@ -48,8 +117,8 @@ class _TorchWatcher:
 
 
 class _Loader:
-    def __init__(self, loader: Any, watcher: _TorchWatcher) -> None:
-        self._loader, self._watcher = loader, watcher
+    def __init__(self, loader: Any, then: Callable[[Any], None]) -> None:
+        self._loader, self._then = loader, then
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
@@ -57,7 +126,7 @@ class _Loader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        self._watcher.run_hooks()
+        self._then(module)
 
 
 def _load_torchport() -> None:
@@ -78,6 +147,8 @@ def _start() -> None:
         sys.meta_path.insert(0, watcher)
         if "torch" in sys.modules:
             watcher.run_hooks()
+        elif "LOCAL_RANK" in os.environ and any(word.startswith("--local-rank=") for word in getattr(sys, "argv", ())):
+            watcher.removed_names.start()
     this_module = sys.modules.pop("sitecustomize")
     try:
         __import__("sitecustomize")  # the one that this file hides, if any
@@ -89,4 +160,5 @@ def _start() -> None:
 
 
 if __name__ == "sitecustomize":
+    __name__ = "torchport.launch.boot.sitecustomize"  # frames are told from the program's by their module's name
     _start()
