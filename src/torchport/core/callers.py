@@ -9,6 +9,7 @@ from types import FrameType
 
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_NOT_THE_PROGRAM = ("<frozen ", "<eval_with_key", PACKAGE_FOLDER)  # our sitecustomize is in no package
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 
 
@@ -47,7 +48,7 @@ def user_frame(frame: FrameType | None = None) -> FrameType | None:
     frame, library = frame or sys._getframe(1), None
     while frame is not None:
         file = frame.f_code.co_filename
-        if package_of(frame) not in ("torch", "torchport") and not file.startswith(("<frozen ", "<eval_with_key")):
+        if package_of(frame) not in ("torch", "torchport") and not file.startswith(_NOT_THE_PROGRAM):
             if any(part in file for part in _INSTALLED):
                 library = library or frame
             elif not file.startswith(_STANDARD_LIBRARY):

@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     import torch
 
 ACCELERATORS = ("cuda", "mps", "xpu")  # in order of preference
-CUDA_VERSION = "12.8"  # what a program that is shown CUDA on another device is told
 
 
 def device_count(kind: str) -> int:

@@ -1,6 +1,7 @@
 """torchport's exceptions. A message says what happened, where, and the next step."""
 
 from torchport.core.callers import user_line
+from torchport.core.releases import how_to_get_a_supported_torch
 
 
 class TorchportError(RuntimeError):
@@ -20,7 +21,18 @@ class NotPortableError(TorchportError, NotImplementedError):
 
 
 class MissingInternalError(TorchportError):
-    """This torch release lacks a private name that one feature relies on."""
+    """This torch release lacks a name that one feature relies on."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(problem)
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"{self.problem}, which torchport needs here. {how_to_get_a_supported_torch()}"
+
+
+class LostFeatureError(TorchportError):
+    """A feature that results depend on could not be installed."""
 
 
 def not_portable(problem: str, next_step: str) -> NotPortableError:

@@ -10,7 +10,8 @@ _ABSENT = object()
 
 
 class Ledger:
-    def __init__(self) -> None:
+    def __init__(self, on_absent: Callable[[str], None] = lambda name: None) -> None:
+        self._on_absent = on_absent
         self._undo: list[Callable[[], object]] = []
         # (original, replacement) by the original's id, for the functions and classes replaced in modules.
         self.replaced: dict[int, tuple[Any, Any]] = {}
@@ -21,6 +22,11 @@ class Ledger:
     def defer(self, undo: Callable[[], object]) -> None:
         """Call `undo` when the ledger is rolled back past this point. It keeps `undo`'s objects alive."""
         self._undo.append(undo)
+
+    def skip(self, owner: Any, name: str) -> None:
+        """Record that a patch was not made, because `owner` has no such name."""
+        path = owner.__name__ if isinstance(owner, ModuleType) else f"{owner.__module__}.{owner.__qualname__}"
+        self._on_absent(f"{path}.{name}")
 
     def set(self, owner: Any, name: str, value: Any) -> None:
         """Set an attribute. One that was inherited or absent is deleted again on undo."""

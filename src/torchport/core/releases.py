@@ -24,7 +24,7 @@ def untested_notice(version: str) -> str | None:
     """The line that a torch newer than any tested gets."""
     if release_of(version) <= NEWEST_TESTED_TORCH:
         return None
-    return f"torch {version} is newer than {release_name(NEWEST_TESTED_TORCH)}, the newest that torchport was tested on."
+    return f"torch {version} is newer than {release_name(NEWEST_TESTED_TORCH)}, the newest release that was tested."
 
 
 def how_to_get_a_supported_torch() -> str:

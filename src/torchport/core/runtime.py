@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import sys
-import warnings
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from torchport.core.callers import ModuleSet
-from torchport.core.errors import MissingInternalError
+from torchport.core.errors import MissingInternalError, TorchportError
 from torchport.core.events import Events
+from torchport.core.features import Feature, describe_failure, stop_where_required
 from torchport.core.imports import ImportWatcher
 from torchport.core.ledger import Ledger
 from torchport.core.settings import Settings
@@ -30,7 +30,7 @@ class Runtime:
         self.settings = settings
         self.device = device  # the real one, without an index
         self.written_for = written_for  # "cuda" or "mps"
-        self.ledger = Ledger()
+        self.ledger = Ledger(on_absent=self._report_absent)
         self.events = Events()
         self.recoverers: list[Recoverer] = []
         # Each is shown the plain tensors of its dtype that `.to` returns. A wrapper of its own would slow every call.
@@ -57,14 +57,21 @@ class Runtime:
         return caller.f_lineno in lines if lines else False
 
     @contextlib.contextmanager
-    def feature(self, name: str) -> Iterator[None]:
-        """Install one feature. If torch lacks a private name that it needs, only that feature is off."""
+    def feature(self, name: str, required: bool = False, required_by: tuple[str, ...] = ()) -> Iterator[None]:
+        """Install one `Feature`. If that fails, it alone is rolled back, and reported as off."""
         before = len(self.ledger)
         try:
             yield
-        except MissingInternalError as error:
+        except Exception as error:
+            if isinstance(error, TorchportError) and not isinstance(error, MissingInternalError):
+                raise
             self.ledger.undo(keep=before)
-            warnings.warn(f"torchport: {name} is off: {error}", RuntimeWarning, stacklevel=3)
+            reason = describe_failure(error)
+            self.events.substitution(name, f"off: {reason}", "differs").hit()
+            stop_where_required(self.ledger, Feature(name, required, required_by), reason)
+
+    def _report_absent(self, name: str) -> None:
+        self.events.substitution(f"support for {name}", "off: this release has no such name", "differs").hit()
 
     def on_import(self, name: str, action: Callable[[ModuleType], None]) -> None:
         """Call `action`, as a feature of its own, once the named module is imported (or now, if it is)."""

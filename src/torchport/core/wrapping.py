@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import BuiltinFunctionType, MethodDescriptorType
 from typing import Any
 
-from torchport.core.internals.wrapping import private
+from torchport.core.internals.wrapping import script_builtins
 from torchport.core.ledger import Ledger
 
 # CPython's own descriptor that binds any callable. A `__get__` in Python would cost a frame on every call.
@@ -47,7 +47,13 @@ class WrappedBuiltin:
 
 
 def wrap(ledger: Ledger, owner: Any, name: str, make: Callable[[Any], Callable[..., Any]]) -> None:
-    """Replace the function or method `owner.name` with `make(original)`, keeping its name, docs and signature."""
+    """Replace the function or method `owner.name` with `make(original)`, keeping its name, docs and signature.
+
+    A public name that has gone is skipped: no program can call it. Without a private one, the feature is lost.
+    """
+    if not name.startswith("_") and not hasattr(owner, name):
+        ledger.skip(owner, name)
+        return
     original = getattr(owner, name)
     wrapper: Any = functools.wraps(original)(make(original))
     is_method = isinstance(owner, type)
@@ -57,7 +63,7 @@ def wrap(ledger: Ledger, owner: Any, name: str, make: Callable[[Any], Callable[.
         vars(wrapper).update(__wrapped__=original, __doc__=original.__doc__, __name__=name)
         if not is_method:
             vars(wrapper).update(__module__=owner.__name__, __qualname__=name)
-    builtins = private.script_builtins()  # TorchScript knows its builtins by identity
+    builtins = script_builtins()  # TorchScript knows its builtins by identity
     if id(original) in builtins:
         ledger.set_item(builtins, id(wrapper), builtins[id(original)])
     ledger.set(owner, name, _as_method(wrapper) if is_method and isinstance(wrapper, WrappedBuiltin) else wrapper)

@@ -42,6 +42,9 @@ _TOLD_THE_TRUTH = (
     "transformers.integrations.moe",
     "transformers.quantizers",
     "transformers.utils.kernel_config",
+    # These compare their own CUDA version with torch's as they load.
+    "torchaudio._extension",
+    "torchvision.extension",
 )
 
 

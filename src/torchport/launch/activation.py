@@ -2,52 +2,52 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
 
 import torch
 
-from torchport import integrations, ops, redirect, standins
 from torchport.core.devices import resolve_device
 from torchport.core.errors import UsageError
+from torchport.core.features import Feature, describe_failure, lost
 from torchport.core.messages import say
+from torchport.core.releases import OLDEST_TORCH, release_name, release_of, untested_notice
 from torchport.core.runtime import Runtime
 from torchport.core.settings import Settings
-from torchport.launch import subprocesses, tracebacks
 from torchport.launch.recorder import Recorder
 from torchport.launch.spool import Spool
-from torchport.ops import float64
 from torchport.report.terminal import start_line
-from torchport.verify import install as install_verify
 
-OLDEST_TORCH = (2, 9)
 RIVALS = ("mpsify", "TorchDevice", "torchada", "torch_npu.contrib.transfer_to_npu")
+# Each module has `install(runtime)`. It is imported inside its feature, since an import can meet a gone name too.
+_FEATURES = {
+    "redirect": Feature("device translation", required=True),
+    "ops": Feature("filling in the device's gaps", required=True),
+    "ops.float64": Feature("float64"),
+    "standins": Feature("standing in for CUDA-only packages"),
+    "removed": Feature("names that torch and numpy have removed"),
+    "integrations": Feature("library support"),
+    "verify": Feature("verification and remembered cures", required=True),
+    "launch.subprocesses": Feature("following subprocesses"),
+    "launch.tracebacks": Feature("tidying tracebacks"),
+}
 
 
-def activate(settings: Settings, spool: Spool | None, *, for_whole_process: bool = False) -> Recorder:
-    """Install everything, or nothing. `for_whole_process` allows the one change that cannot be undone."""
-    if tuple(int(part) for part in torch.__version__.split(".")[:2]) < OLDEST_TORCH:
-        raise UsageError(
-            f"torch {torch.__version__} is too old. Upgrade to {OLDEST_TORCH[0]}.{OLDEST_TORCH[1]} or later."
-        )
-    _refuse_rivals()
-    runtime = Runtime(settings, resolve_device(settings.device), settings.written_for)
+def activate(settings: Settings, spool: Spool | None) -> Recorder:
+    """Install everything that this torch allows. If a required feature is lost, nothing stays installed."""
+    if release_of(torch.__version__) < OLDEST_TORCH:
+        raise UsageError(f"torch {torch.__version__} is too old. Upgrade to {release_name(OLDEST_TORCH)} or later.")
+    try:
+        _refuse_rivals()
+        runtime = Runtime(settings, resolve_device(settings.device), settings.written_for)
+    except AttributeError as error:
+        raise lost("finding the device", describe_failure(error)) from error
     try:
         runtime.ledger.set(Runtime, "active", runtime)
         recorder = Recorder(runtime, spool)
-        with runtime.feature("device translation"):
-            redirect.install(runtime, for_whole_process=for_whole_process)
-        parts = {
-            "filling in missing ops": ops.install,
-            "float64 support": float64.install,
-            "standing in for CUDA-only packages": standins.install,
-            "library support": integrations.install,
-            "verification": install_verify,
-            "following subprocesses": subprocesses.install,
-            "tidying tracebacks": tracebacks.install,
-        }
-        for name, install in parts.items():
-            with runtime.feature(name):
-                install(runtime)
+        for module, feature in _FEATURES.items():
+            with runtime.feature(*feature):
+                importlib.import_module(f"torchport.{module}").install(runtime)
         for rival in RIVALS:
             runtime.on_import(rival, lambda module: _stop_for_rival(module.__name__))
     except BaseException:
@@ -55,6 +55,8 @@ def activate(settings: Settings, spool: Spool | None, *, for_whole_process: bool
         raise
     if not settings.quiet and (spool is None or spool.claim("started")):
         say(start_line(runtime.device.type, settings))
+        if notice := untested_notice(torch.__version__):
+            say(notice)
     recorder.flush()
     return recorder
 

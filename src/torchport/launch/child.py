@@ -15,4 +15,4 @@ def start() -> None:
         return
     run = json.loads(os.environ[RUN_VARIABLE])
     settings = Settings(**{**run["settings"], "truthful": tuple(run["settings"]["truthful"])})
-    activate(settings, Spool(run["spool"]) if run["spool"] else None, for_whole_process=True)
+    activate(settings, Spool(run["spool"]) if run["spool"] else None)

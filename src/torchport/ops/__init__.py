@@ -1,37 +1,31 @@
 """Filling the real device's gaps: missing ops, limits inside kernels, sparse layouts and dtypes."""
 
+import importlib
+
+from torchport.core.features import Feature
 from torchport.core.runtime import Runtime
+
+# Each module has `install(runtime)`.
+_FEATURES = {
+    # First, so that it guards only the device's own kernels. Some of them are wrong rather than refuse.
+    "limits": Feature("working round limits inside kernels", required=True),
+    "missing": Feature("running the ops that the device lacks"),
+    "sparse": Feature("running the sparse ops that the device lacks"),
+    "fallbacks": Feature("counting the device's own CPU fallbacks"),
+    "python_limits": Feature("working round limits in torch's Python code"),
+    "recurrent": Feature("LSTM projections"),
+    "transformer": Feature("zeroing an encoder's padded positions", required=True),
+    "float8": Feature("float8 weights"),
+    "parking": Feature("compressed sparse and quantized tensors"),
+    "sharing": Feature("sending device tensors to other processes"),
+}
+_ON_EVERY_ACCELERATOR = ("missing", "sparse")
 
 
 def install(runtime: Runtime) -> None:
     if runtime.device.type == "cpu":
         return
-    from torchport.ops import (
-        fallbacks,
-        float8,
-        limits,
-        missing,
-        parking,
-        python_limits,
-        recurrent,
-        sharing,
-        sparse,
-        transformer,
-    )
-
-    features = {"running the ops that the device lacks": missing, "running the sparse ops that it lacks": sparse}
-    if runtime.device.type == "mps":
-        features = {
-            "working round limits inside kernels": limits,  # first, so that it guards only the device's own kernels
-            **features,
-            "counting the device's own CPU fallbacks": fallbacks,
-            "working round limits in torch's Python code": python_limits,
-            "LSTM projections": recurrent,
-            "zeroing an encoder's padded positions": transformer,
-            "float8 weights": float8,
-            "compressed sparse and quantized tensors": parking,
-            "sending device tensors to other processes": sharing,
-        }
-    for name, feature in features.items():
-        with runtime.feature(name):
-            feature.install(runtime)
+    for module, feature in _FEATURES.items():
+        if runtime.device.type == "mps" or module in _ON_EVERY_ACCELERATOR:
+            with runtime.feature(*feature):
+                importlib.import_module(f"{__name__}.{module}").install(runtime)

@@ -4,45 +4,49 @@ from __future__ import annotations
 
 import importlib
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from torchport.core.runtime import Runtime
+from torchport.core.features import Feature
+from torchport.core.runtime import Runtime
 
-# Module -> the feature's name in a warning. Each has `install(redirect)` and decides itself whether it is needed.
+# Each module has `install(redirect)` and decides itself whether it is needed.
 _FEATURES = {
-    "placement": "placement on a named device",
-    "default_context": "torch's default device",
-    "kernels": "CUDA kernels written in Python",
-    "view": "showing tensors on the written-for device",
-    "presence": "showing the written-for device as present",
-    "cuda_device": "the torch.cuda device functions",
-    "mps_device": "the torch.mps functions",
-    "unsupported": "refusing CUDA-only functions",
-    "memory": "memory statistics",
-    "pinned": "pinned memory",
-    "streams": "streams and events",
-    "graphs": "CUDA graphs",
-    "rng": "the device's random stream",
-    "accelerator": "torch.accelerator",
-    "amp": "mixed precision",
-    "legacy_types": "legacy tensor types",
-    "storages": "storages on a named device",
-    "checkpoints": "portable checkpoints",
-    "samplers": "shuffling under a default device",
-    "switches": "attention and optimizer switches",
-    "profiling": "the profiler and NVTX",
-    "distributed": "nccl over gloo",
-    "data_parallel": "DataParallel",
-    "ddp": "DistributedDataParallel and SyncBatchNorm",
-    "compiled": "device queries under torch.compile",
-    "scripted": "devices in TorchScript",
+    "placement": Feature("placement on a named device", required=True),
+    "numbered_devices": Feature("torch.device with a number"),
+    "default_context": Feature("torch's default device"),
+    "kernels": Feature("CUDA kernels written in Python"),
+    "view": Feature("showing tensors on the written-for device", required=True),
+    "presence": Feature("showing the written-for device as present", required=True),
+    "cuda_device": Feature("the torch.cuda device functions"),
+    "mps_device": Feature("the torch.mps functions"),
+    "unsupported": Feature("refusing CUDA-only functions"),
+    "memory": Feature("memory statistics"),
+    "pinned": Feature("pinned memory"),
+    "streams": Feature("streams and events"),
+    "graphs": Feature("CUDA graphs"),
+    "rng": Feature("the device's random stream", required=True),
+    "activation_checkpoints": Feature(
+        "replaying random numbers in activation checkpoints",
+        required_by=("torch.utils.checkpoint:checkpoint", "torch.utils.checkpoint:CheckpointFunction.apply"),
+    ),
+    "accelerator": Feature("torch.accelerator"),
+    "amp": Feature("mixed precision", required=True),
+    "legacy_types": Feature("legacy tensor types"),
+    "storages": Feature("storages on a named device", required=True),
+    "checkpoints": Feature("portable checkpoints"),
+    "samplers": Feature("shuffling under a default device"),
+    "switches": Feature("attention and optimizer switches"),
+    "profiling": Feature("the profiler and NVTX"),
+    "distributed": Feature("nccl over gloo"),
+    "data_parallel": Feature("DataParallel"),
+    "ddp": Feature("DistributedDataParallel and SyncBatchNorm"),
+    "compiled": Feature("running the graphs that Inductor cannot build"),
+    "scripted": Feature("devices in TorchScript"),
 }
 
 
-def install(runtime: Runtime, *, for_whole_process: bool = False) -> None:
+def install(runtime: Runtime) -> None:
     from torchport.redirect.context import Redirect
 
-    redirect = Redirect(runtime, for_whole_process)
+    redirect = Redirect(runtime)
     for module, feature in _FEATURES.items():
-        with runtime.feature(feature):
+        with runtime.feature(*feature):
             importlib.import_module(f"{__name__}.{module}").install(redirect)

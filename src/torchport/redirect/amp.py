@@ -7,6 +7,7 @@ by any name and from eager, compiled or scripted code, is answered by torch itse
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -50,14 +51,17 @@ def install(redirect: Redirect) -> None:
 
     wrap(ledger, torch.autocast, "__init__", starting)
     wrap(ledger, torch.amp.GradScaler, "__init__", scaling)
-    wrap(ledger, *private.place("amp_cast"), casting)
+    with redirect.runtime.feature(
+        "casting the inputs of custom_fwd", required_by=("torch.amp:custom_fwd", "torch.amp.autocast_mode:custom_fwd")
+    ):
+        wrap(ledger, *private.place("amp_cast"), casting)
 
 
 class _Mirror:
     def __init__(self, redirect: Redirect) -> None:
         self._redirect = redirect
         self._set_enabled, self._set_dtype = torch.set_autocast_enabled, torch.set_autocast_dtype
-        self._has_policy = False
+        self._has_policy, self._installing = False, threading.Lock()
         # Device type -> the other types whose flags follow its own.
         self._followers = {kind: {redirect.real, redirect.shown} - {kind} for kind in redirect.names.foreign}
         if redirect.real != "cpu":  # activation checkpointing re-enters a block under the real name
@@ -72,11 +76,12 @@ class _Mirror:
         else:
             redirect.note(f"{kind} autocast", f"{redirect.real} autocast", "same")
         if kind == "cuda" and not self._has_policy:
-            from torchport.redirect import autocast_policy
+            with self._installing, redirect.runtime.feature("CUDA's autocast rules", required=True):
+                from torchport.redirect import autocast_policy
 
-            self._has_policy = True
-            with redirect.runtime.feature("CUDA's autocast rules"):
-                autocast_policy.install(redirect)
+                if not self._has_policy:
+                    autocast_policy.install(redirect)
+                self._has_policy = True
 
     def entering(self, enter: Function) -> Function:
         def enter_both(block: Any) -> Any:

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 
 from torchport.core.callers import PACKAGE_FOLDER
-from torchport.core.devices import CUDA_VERSION
-from torchport.core.internals.redirect import DYNAMO, DYNAMO_POLYFILLS, private
+from torchport.core.cuda_version import shown_cuda_version
+from torchport.core.internals.redirect import DYNAMO, DYNAMO_POLYFILLS, TRACING_NAMES, private
 from torchport.core.wrapping import WrappedBuiltin, wrap
 from torchport.redirect.context import Redirect
 from torchport.redirect.legacy_types import TensorType, shown_type_name
@@ -24,9 +24,19 @@ _SIDE = "_torchport_is_on_device"
 
 
 def install(redirect: Redirect) -> None:
-    redirect.runtime.on_import(DYNAMO, lambda module: _Tracing(redirect).install())
+    redirect.runtime.on_import(DYNAMO, lambda module: _cover_tracing(redirect))
     if redirect.real == "mps":
         wrap(redirect.ledger, *private.place("inductor_compile"), lambda compile: _or_eager(redirect, compile))
+
+
+def _cover_tracing(redirect: Redirect) -> None:
+    """Optimizers import the compiler too, so its loss must not stop a program. Nothing is compiled instead."""
+    with redirect.runtime.feature("torch.compile"):
+        _Tracing(redirect).install()
+        return
+    with redirect.runtime.feature("running compiled functions eagerly", required=True):
+        stance = torch.compiler.set_stance("force_eager")
+        redirect.ledger.defer(lambda: stance.__exit__(None, None, None))
 
 
 def _or_eager(redirect: Redirect, compile_graph: Function) -> Function:
@@ -67,6 +77,8 @@ class _Tracing:
 
     def install(self) -> None:
         ledger = self.redirect.ledger
+        for alias in TRACING_NAMES:  # a name that has gone must show now, not in the middle of a trace
+            private.place(alias)
         wrap(ledger, *private.place("traced_call"), self.calling)
         wrap(ledger, *private.place("skips_frame"), _skipping_ours)
         if self.redirect.runtime.translates:
@@ -134,7 +146,7 @@ class _Tracing:
         return holds if holds or len(ours) == len(types) > 0 else None
 
     def reading_module(self, read_attribute: Function) -> Function:
-        version = CUDA_VERSION if self.redirect.shown == "cuda" else None
+        version = shown_cuda_version() if self.redirect.shown == "cuda" else None
 
         def read(module: Any, tracer: Any, name: str) -> Any:
             if module.value is not torch.version or name != "cuda":

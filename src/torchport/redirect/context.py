@@ -14,14 +14,15 @@ from torchport.core.runtime import Runtime
 from torchport.core.wrapping import wrap
 from torchport.redirect.hardware import hardware_for
 from torchport.redirect.names import DeviceNames
+from torchport.redirect.newer_names import is_expected
 from torchport.redirect.sides import Sides
 
 
 class Redirect:
     active: Redirect | None = None  # for scripted code, which outlives the run that compiled it
 
-    def __init__(self, runtime: Runtime, for_whole_process: bool) -> None:
-        self.runtime, self.ledger, self.for_whole_process = runtime, runtime.ledger, for_whole_process
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime, self.ledger = runtime, runtime.ledger
         self.real, self.shown = runtime.device.type, runtime.written_for
         self.ledger.set(Redirect, "active", self)
         self.names = DeviceNames(runtime)
@@ -58,7 +59,7 @@ class Redirect:
                     setattr(answer, cache_method, getattr(truth, cache_method))
             return answer
 
-        if having := [owner for owner in owners if hasattr(owner, name)]:
+        if having := self._owners_of(name, owners):
             truth = getattr(having[0], name)
             wrap(self.ledger, having[0], name, per_caller)
             self.queries[id(getattr(having[0], name))] = for_program, truth
@@ -69,13 +70,20 @@ class Redirect:
         """Replace each name, for every caller, in those of `owners` that have it in this torch release."""
         owners = list(owners)
         for name, replacement in replacements.items():
-            if having := [owner for owner in owners if hasattr(owner, name)]:
+            if having := self._owners_of(name, owners):
                 original = getattr(having[0], name)
                 if callable(replacement) and not isinstance(replacement, type):
                     replacement = _named_like(original, replacement)
                 for owner in having:
                     self.ledger.set(owner, name, replacement)
                 self.stand_ins.add(id(having[0] if name == "__init__" else replacement))
+
+    def _owners_of(self, name: str, owners: Iterable[Any]) -> list[Any]:
+        owners = list(owners)
+        having = [owner for owner in owners if hasattr(owner, name)]
+        if not having and is_expected(name, torch.__version__):
+            self.ledger.skip(owners[0], name)
+        return having
 
 
 def _named_like(original: Any, replacement: Callable[..., Any]) -> Callable[..., Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from torchport.core.internals.redirect import private, torch_default_device
+from torchport.core.internals.redirect import torch_default_device
 from torchport.core.wrapping import wrap
 from torchport.redirect import pinned
 from torchport.redirect.context import Redirect
@@ -34,18 +34,6 @@ def install(redirect: Redirect) -> None:
     wrap(redirect.ledger, torch.Tensor, "type_as", placer.to)
     for name in _COPIES:
         wrap(redirect.ledger, torch.Tensor, name, placer.copying)
-    if redirect.for_whole_process and private.compiled_accelerator() is None:
-        _give_integers_a_meaning(redirect)
-
-
-def _give_integers_a_meaning(redirect: Redirect) -> None:
-    """`torch.device(0)` raises in C++ on a build with no accelerator, unless the spare backend has a name.
-
-    Naming it cannot be undone, so `enable` does not. torch's Python code is still told that there is none.
-    """
-    private.name_spare_backend(private.spare_backend_name())
-    redirect.ledger.set(*private.place("compiled_accelerator"), lambda: None)
-    redirect.ledger.set(*private.place("accelerator_or_cpu"), lambda *_: torch.device("cpu"))
 
 
 class _Placer:

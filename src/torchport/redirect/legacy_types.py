@@ -80,6 +80,8 @@ def install(redirect: Redirect) -> None:
     redirect.ledger.defer(_forget_default_type)
     if "cuda" in kinds:
         for prefix, dtype in DTYPES.items():
+            if dtype == torch.bool:  # torch has no such sparse class
+                continue
             facts = {"dtype": dtype, "layout": torch.sparse_coo, "is_cuda": True, "is_sparse": True}
             names = {"__module__": "torch.cuda.sparse", "kind": "cuda", "holds": staticmethod(holder("cuda"))}
             redirect.provide(

@@ -54,8 +54,6 @@ class DeviceNames(dict[Any, "torch.device | None"]):
             device = torch.device(spec)
         except RuntimeError:
             return None  # torch will name the mistake itself
-        if device.type == "privateuseone" and self.real.type == "cpu":  # `torch.device(0)`; see placement.py
-            device = torch.device(self.shown_type, device.index)
         if device.type not in self.foreign:
             return None
         self.check_index(device.type, device.index)

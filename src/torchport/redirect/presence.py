@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from torchport.core.devices import CUDA_VERSION
+from torchport.core.cuda_version import shown_cuda_version
 from torchport.redirect.context import Redirect
 
 CUDNN_VERSION = 91000
@@ -38,7 +38,7 @@ def _answer_for_cuda(redirect: Redirect, present: bool) -> None:
     cudnn = getattr(torch.backends.cudnn, "m", torch.backends.cudnn)  # the module behind torch's property proxy
     answer([cudnn], "is_available", lambda: present)
     answer([cudnn], "version", lambda: CUDNN_VERSION if present else None)
-    _show_version(redirect, CUDA_VERSION if present else None)
+    _show_version(redirect, present)
 
 
 def _answer_for_mps(redirect: Redirect, present: bool) -> None:
@@ -49,18 +49,20 @@ def _answer_for_mps(redirect: Redirect, present: bool) -> None:
     answer([torch.mps], "device_count", lambda: int(present))
 
 
-def _show_version(redirect: Redirect, version: str | None) -> None:
+def _show_version(redirect: Redirect, present: bool) -> None:
     hears_truth = redirect.runtime.hears_truth
+    assigned: dict[str, Any] = {}
 
     class Version(ModuleType):
         @property
         def cuda(self) -> Any:
-            return vars(self)["cuda"] if hears_truth(sys._getframe(1)) else version
+            if hears_truth(sys._getframe(1)):
+                return vars(self)["cuda"]
+            return assigned.get("cuda", shown_cuda_version() if present else None)
 
         @cuda.setter
         def cuda(self, value: Any) -> None:
-            nonlocal version
-            version = value
+            assigned["cuda"] = value
 
     torch.version.__class__ = Version
     redirect.ledger.defer(lambda: setattr(torch.version, "__class__", ModuleType))

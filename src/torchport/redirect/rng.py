@@ -8,9 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-import torch.utils.checkpoint
 
-from torchport.core.internals.redirect import as_started, private
+from torchport.core.internals.redirect import private
 from torchport.core.wrapping import wrap
 from torchport.redirect.context import Redirect
 from torchport.redirect.facades import facade_of
@@ -46,7 +45,6 @@ def install(redirect: Redirect) -> None:
             set_rng_state_all=lambda new_states: set_rng_state(list(new_states)[names.shown().index]),
             default_generators=_DefaultGenerators(redirect),
         )
-        _replay_in_activation_checkpoints(redirect)
     wrap(redirect.ledger, torch.random, "fork_rng", lambda fork_rng: _forking(redirect, fork_rng))
     _cover_generator(redirect)
     if redirect.real == "cpu":
@@ -85,29 +83,6 @@ def _forking(redirect: Redirect, fork_rng: Callable[..., Any]) -> Callable[..., 
         return fork_rng(devices, *args, **kwargs)
 
     return fork
-
-
-def _replay_in_activation_checkpoints(redirect: Redirect) -> None:
-    """Without this, torch recomputes dropout on mps with another mask, and the gradients are silently wrong."""
-    if redirect.real == "xpu":
-        return
-    generator = redirect.hardware.generator
-    wrap(
-        redirect.ledger,
-        *private.place("checkpoint_device_module"),
-        lambda find: lambda device="cuda": as_started(find(device)) if device in ("cuda", "mps") else find(device),
-    )
-    if redirect.real == "cpu":  # torch finds no device among the arguments, and would save only the host's state
-        wrap(
-            redirect.ledger,
-            *private.place("checkpoint_device_type"),
-            lambda infer: lambda *args: redirect.shown if (found := infer(*args)) == "cpu" else found,
-        )
-    redirect.provide(
-        [torch.utils.checkpoint],
-        get_device_states=lambda *args: ([0], [generator().get_state()]),
-        set_device_states=lambda devices, states, device_type=None: [generator().set_state(each) for each in states],
-    )
 
 
 def _cover_generator(redirect: Redirect) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from torchport.core.internals import wrapping
 from torchport.core.internals.redirect import compiled_part, private
 from torchport.core.wrapping import wrap
 from torchport.redirect.context import Redirect
@@ -64,6 +65,7 @@ def install(redirect: Redirect) -> None:
         write_atomically(f, self.save_to_buffer(**kwargs))
 
     ledger = redirect.ledger
+    wrapping.private.place("script_builtins")  # without it, scripted code cannot call a wrapped function
     wrap(ledger, *private.place("script_function"), compiling_function)
     wrap(ledger, *private.place("script_methods"), lambda create: lambda *args: adapt_module(create(*args)))
     wrap(ledger, *private.place("load_script"), loading)

@@ -46,8 +46,9 @@ def install(redirect: Redirect) -> None:
         wrap(ledger, torch.Tensor, "__deepcopy__", _keeping_views)
         wrap(ledger, Storage, "resize_", lambda resize: _resizing(redirect, resize))
     if redirect.runtime.translates:
-        for owner in (Storage, torch.TypedStorage):
-            _show_device(redirect, owner)
+        for name in ("UntypedStorage", "TypedStorage"):
+            with redirect.runtime.feature(f"showing torch.{name} on the written-for device"):
+                _show_device(redirect, getattr(torch, name))
 
 
 def _keeping_views(deepcopy: Function) -> Function:

@@ -21,10 +21,10 @@ def install(redirect: Redirect) -> None:
     for kind in (redirect.shown, redirect.real):
         truth = getattr(base, f"is_{kind}")
         ledger.set(torch.Tensor, f"is_{kind}", property(_flag_getter(redirect, kind, truth.__get__), doc=truth.__doc__))
-    get_device, index = torch.Tensor.get_device, redirect.names.shown().index
+    index = redirect.names.shown().index
 
     def shown_index(tensor: torch.Tensor) -> int:
-        return index if redirect.is_on_device(tensor) else get_device(tensor)
+        return index if redirect.is_on_device(tensor) else base.get_device(tensor)
 
     redirect.answer_per_caller([torch.Tensor], "get_device", shown_index)
     redirect.answer_per_caller([torch], "get_device", shown_index)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
+from torchport.core.releases import untested_notice
+
 MOST_FINDINGS = 10
 MOST_UNCHECKED = 6
 _STAGES = {
@@ -107,6 +109,8 @@ def doctor_facts(report: dict[str, Any]) -> list[tuple[str, str]]:
         ("lacks", ", ".join(each["name"] for each in report["lacks"]) or "nothing that was tried"),
         ("missing ops", f"{len(missing)} overloads" + " (`torchport run` fills them in)" * bool(missing)),
     ]
+    if notice := untested_notice(machine["torch"]):
+        rows.insert(2, ("untested", notice))
     for label, probes in (("known bugs", report["known_bugs"]), ("common ops", report["common_ops"])):
         counts = Counter(each["status"] for each in probes)
         if probes:

@@ -25,7 +25,9 @@ def measure() -> Figures:
     """The figures that this process gets from `torch.cuda`."""
     import torch
 
-    from torchport.core.devices import CUDA_VERSION
+    from torchport.core.cuda_version import shown_cuda_version
 
     free, total = torch.cuda.mem_get_info()
-    return Figures(torch.cuda.get_device_name(), total, free, torch.cuda.memory_reserved(), os.getpid(), CUDA_VERSION)
+    return Figures(
+        torch.cuda.get_device_name(), total, free, torch.cuda.memory_reserved(), os.getpid(), shown_cuda_version()
+    )

@@ -18,16 +18,13 @@ def install(runtime: Runtime) -> None:
     if (settings.verify == "off" or settings.heal) and store.may_exist():
         from torchport.verify.healing import kernels
 
-        with runtime.feature("the use of remembered cures"):
-            kernels.install(runtime)
+        kernels.install(runtime)
     if settings.verify != "off" or settings.heal:
-        runtime.events.sections["verification"] = lambda: {"blind_spots": ["everything: this torch is not supported"]}
-        with runtime.feature("verification"):
-            from torchport.verify.verifier import Verifier
+        from torchport.verify.verifier import Verifier
 
-            verifier = Verifier(runtime.events, check_all=settings.verify == "all", heal=settings.heal)
-            verifier.start(runtime.ledger)
-            runtime.events.sections["verification"] = verifier.summary
+        verifier = Verifier(runtime.events, check_all=settings.verify == "all", heal=settings.heal)
+        verifier.start(runtime.ledger)
+        runtime.events.sections["verification"] = verifier.summary
 
 
 class _CallablePackage(ModuleType):

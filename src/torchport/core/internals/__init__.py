@@ -1,7 +1,7 @@
 """Every private torch name that torchport uses, one file an area.
 
 Nothing outside this package spells one. A name that a torch release lacks raises `MissingInternalError`,
-which `Runtime.feature` turns into a warning that switches off just that feature.
+which costs only the feature that needs the name; see `Runtime.feature`.
 """
 
 from __future__ import annotations
@@ -34,18 +34,28 @@ class Internals:
 
     def place(self, alias: str) -> tuple[Any, str]:
         """The owner and the attribute's name, for patching."""
-        for path in self.paths[alias].split():
-            module, _, attributes = path.partition(":")
-            *parents, name = attributes.split(".")
-            try:
-                owner = importlib.import_module(module)
-                for parent in parents:
-                    owner = getattr(owner, parent)
-                getattr(owner, name)
-            except (ImportError, AttributeError):
-                continue
-            return owner, name
-        import torch
+        paths = self.paths[alias].split()
+        for path in paths:
+            if (found := locate(path)) is not None:
+                return found
+        raise missing_name(paths[0].replace(":", "."))
 
-        wanted = self.paths[alias].split()[0].replace(":", ".")
-        raise MissingInternalError(f"torch {torch.__version__} has no {wanted}. Upgrade torchport, or use torch 2.13.")
+
+def locate(path: str) -> tuple[Any, str] | None:
+    """The owner and the attribute's name for "module:attribute.path", if this release has it."""
+    module, _, attributes = path.partition(":")
+    *parents, name = attributes.split(".")
+    try:
+        owner = importlib.import_module(module)
+        for parent in parents:
+            owner = getattr(owner, parent)
+        getattr(owner, name)
+    except (ImportError, AttributeError):
+        return None
+    return owner, name
+
+
+def missing_name(name: str) -> MissingInternalError:
+    import torch
+
+    return MissingInternalError(f"torch {torch.__version__} has no {name}")

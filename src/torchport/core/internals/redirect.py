@@ -14,10 +14,6 @@ private = Internals(
     has_kernel="torch._C:_dispatch_has_kernel_for_dispatch_key",
     parse_to="torch._C._nn:_parse_to",
     without_torch_function="torch._C:DisableTorchFunction",
-    compiled_accelerator="torch._C:_accelerator_getAccelerator",
-    accelerator_or_cpu="torch._C:_get_accelerator",
-    name_spare_backend="torch._C:_rename_privateuse1_backend",
-    spare_backend_name="torch._C:_get_privateuse1_backend_name",
     # mixed precision
     amp_cast="torch.amp.autocast_mode:_cast",
     destroy_library="torch.library:Library._destroy",
@@ -30,6 +26,8 @@ private = Internals(
     mps_generator="torch.mps:_get_default_mps_generator",
     checkpoint_device_type="torch.utils.checkpoint:_infer_device_type",
     checkpoint_device_module="torch.utils.checkpoint:_get_device_module",
+    checkpoint_get_states="torch.utils.checkpoint:get_device_states",
+    checkpoint_set_states="torch.utils.checkpoint:set_device_states",
     # data loading
     loader_start="torch.utils.data.dataloader:_BaseDataLoaderIter.__init__",
     loader_next="torch.utils.data.dataloader:_BaseDataLoaderIter.__next__",
@@ -91,6 +89,16 @@ private = Internals(
     get_method="torch._C:ScriptModule._get_method",
 )
 
+TRACING_NAMES = (
+    "TensorVariable",
+    "VariableTracker",
+    "ConstantVariable",
+    "InGraphFunction",
+    "AttrSource",
+    "GuardBuilder",
+    "install_guard",
+    "graph_break",
+)
 DYNAMO = "torch._dynamo"
 DYNAMO_POLYFILLS = "torch._dynamo.polyfills"
 

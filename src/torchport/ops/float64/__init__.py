@@ -8,5 +8,4 @@ def install(runtime: Runtime) -> None:
         return
     from torchport.ops.float64.entrances import Entrances
 
-    with runtime.feature("float64"):
-        Entrances(runtime).install()
+    Entrances(runtime).install()

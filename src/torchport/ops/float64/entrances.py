@@ -62,9 +62,11 @@ class Entrances:
     def support(self) -> Support:
         with self._lock:
             if self._support is None:
-                from torchport.ops.float64.support import Support
+                with self.runtime.feature("computing in float64", required=True):
+                    from torchport.ops.float64.support import Support
 
-                self._support = Support(self.runtime)
+                    self._support = Support(self.runtime)
+            assert self._support is not None
             return self._support
 
     def recover(self, error: Exception, call: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
