@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from types import CodeType, FrameType
 
 from torchport.core.callers import package_of
+from torchport.core.internals.removed import COMPILER_PACKAGE
 
 _CALLS = ("PRECALL", "CALL", "CALL_FUNCTION")  # by Python release
 _STAR_IMPORTS = ("IMPORT_STAR", "CALL_INTRINSIC_1")
@@ -25,10 +26,12 @@ def asking_frame() -> FrameType:
 
 def is_probing(frame: FrameType) -> bool:
     """Whether `frame` is ready for the name to be missing. Such code has a modern path, and must keep taking it."""
+    # dynamo checks its answers again from C++, where a probe cannot be told from a use, and stops if they differ.
+    if str(frame.f_globals.get("__name__")).startswith(COMPILER_PACKAGE):
+        return False
     if _calls_a_probe(frame.f_code, frame.f_lasti):
         return True
-    # torch's compilers catch the error only to raise it in the program that they read.
-    if "AttributeError" not in frame.f_code.co_names or package_of(frame) == "torch":
+    if "AttributeError" not in frame.f_code.co_names or package_of(frame) == "torch":  # which reads others' code
         return False
     from torchport.core.probes import handles_by_name
 

@@ -28,8 +28,7 @@ class _RemovedNames:
     def __init__(self, hooks: list[str]) -> None:
         self._run = os.environ.get("_TORCHPORT_RUN", "")
         self._waiting = bool(self._run) and _RUN_HOOK in hooks and sys.version_info >= _OLDEST_PYTHON
-        self._numpy: Any = None
-        self._numpy_names: dict[str, Any] = {}
+        self._replaced: list[tuple[Any, str, Any]] = []  # a module, a name and its own value
         self._started: Any = None
 
     @property
@@ -37,24 +36,30 @@ class _RemovedNames:
         return self._waiting and "torch" not in sys.modules
 
     def watch_numpy(self, numpy: Any) -> None:
-        if not self.waiting or self._numpy is not None or not {"__getattr__", "__all__"} <= vars(numpy).keys():
+        if self.waiting and not self._replaced and {"__getattr__", "__all__", "lib"} <= vars(numpy).keys():
+            self._watch_misses(numpy)
+            self._watch_misses(numpy.lib)
+            # Without `__all__`, `from numpy import *` is a miss too.
+            self._replaced.append((numpy, "__all__", vars(numpy).pop("__all__")))
+
+    def _watch_misses(self, module: Any) -> None:
+        look_up = vars(module).get("__getattr__")
+        if look_up is None:
             return
-        look_up = numpy.__getattr__
 
         def __getattr__(name: str) -> Any:
             if name.startswith("_") and name != "__all__":
                 return look_up(name)
-            if name not in vars(numpy).get("__future_scalars__", ()):  # for those numpy warns before it refuses
+            if name not in vars(module).get("__future_scalars__", ()):  # for those numpy warns before it refuses
                 try:
                     return look_up(name)
                 except AttributeError:
                     pass
             self.start()
-            return getattr(numpy, name)
+            return getattr(module, name)
 
-        # Without `__all__`, `from numpy import *` comes here too.
-        self._numpy, self._numpy_names = numpy, {"__getattr__": look_up, "__all__": vars(numpy).pop("__all__")}
-        numpy.__getattr__ = __getattr__
+        self._replaced.append((module, "__getattr__", look_up))
+        module.__getattr__ = __getattr__
 
     def start(self) -> None:
         wanted = self._waiting
@@ -72,9 +77,8 @@ class _RemovedNames:
 
     def _stop_waiting(self) -> None:
         self._waiting = False
-        if self._numpy is not None:
-            vars(self._numpy).update(self._numpy_names)
-            self._numpy = None
+        while self._replaced:
+            setattr(*self._replaced.pop())
 
 
 class _TorchWatcher:
@@ -83,11 +87,11 @@ class _TorchWatcher:
         self.removed_names = _RemovedNames(hooks)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name in ("numpy", "pkg_resources") and self.removed_names.waiting:
+        if (name in ("numpy", "pkg_resources") or name.startswith("numpy.lib.")) and self.removed_names.waiting:
             spec = self._ask_the_others(name, path, target)
             if name == "numpy" and spec is not None and hasattr(spec.loader, "exec_module"):
                 spec.loader = _Loader(spec.loader, self.removed_names.watch_numpy)
-            elif name == "pkg_resources" and spec is None:
+            elif name != "numpy" and spec is None:
                 self.removed_names.start()
                 return self._ask_the_others(name, path, target)
             return spec
