@@ -99,6 +99,24 @@ def test_events_time_work(event):
     assert end.query() and start.elapsed_time(end) > 0
 
 
+@pytest.mark.skipif(torch.__version__ < "2.15", reason="torch.mps has streams from torch 2.15 on")
+def test_streams():
+    side, default = torch.mps.Stream(), torch.mps.default_stream()
+    assert isinstance(side, torch.Stream) and side.device.type == "mps" and default.stream_id == 0
+    assert len({0, side.stream_id, torch.mps.Stream().stream_id}) == 3
+    data = torch.ones(2, device="mps", requires_grad=True)
+    torch.mps.synchronize()
+    with torch.mps.stream(side):
+        assert torch.mps.current_stream() == torch.accelerator.current_stream() == side
+        total = (data * 3).sum()
+        data.record_stream(side)
+    side.synchronize()
+    total.backward()
+    assert torch.mps.current_stream() == default and data.grad.tolist() == [3, 3]
+    with pytest.raises(RuntimeError, match="stream_id=33 not found"):
+        torch.mps.Stream(stream_id=33)
+
+
 def test_memory_is_counted():
     before = torch.mps.current_allocated_memory()
     tensor = torch.ones(1 << 20, device="mps")

@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 
 
@@ -25,6 +26,9 @@ def train_step(layer, data, device):
     return [*outputs, data.grad, *(parameter.grad for parameter in layer.parameters())]
 
 
+IS_EFFICIENT = torch.__version__ >= "2.16"
+EFFICIENT = "_scaled_dot_product_efficient_attention"
+TRAINING_ATTENTION = {EFFICIENT, f"{EFFICIENT}_backward"} if IS_EFFICIENT else {"bmm"}
 LSTM_OPS = {"_lstm_mps", "lstm_mps_backward"}
 LAYERS = {
     "linear": (lambda: nn.Linear(4, 3), (2, 5, 4), {"linear", "linear_backward"}),
@@ -35,7 +39,7 @@ LAYERS = {
     "lstm": (lambda: nn.LSTM(3, 4, bias=False), (5, 2, 3), LSTM_OPS),
     "deep lstm": (lambda: nn.LSTM(3, 4, 2, batch_first=True, bidirectional=True), (2, 5, 3), LSTM_OPS),
     "batch norm": (lambda: nn.BatchNorm2d(2), (3, 2, 4, 4), {"native_batch_norm"}),
-    "transformer": (lambda: nn.TransformerEncoderLayer(8, 2, 8, dropout=0), (3, 2, 8), {"bmm", "linear"}),
+    "transformer": (lambda: nn.TransformerEncoderLayer(8, 2, 8, dropout=0), (3, 2, 8), {*TRAINING_ATTENTION, "linear"}),
 }
 
 
@@ -55,9 +59,47 @@ def test_fused_kernels_run_when_no_gradient_is_needed():
     weight = data[0, 0, 0].clone()
     with Record() as record:
         actual = F.scaled_dot_product_attention(data, data, data, is_causal=True), F.rms_norm(data, [8], weight)
-    assert record.names == ["_scaled_dot_product_attention_math_for_mps", "_fused_rms_norm"]
+    assert record.names == [
+        EFFICIENT if IS_EFFICIENT else "_scaled_dot_product_attention_math_for_mps",
+        "_fused_rms_norm",
+    ]
     expected = F.scaled_dot_product_attention(host, host, host, is_causal=True), F.rms_norm(host, [8], weight.cpu())
     torch.testing.assert_close(actual, expected, check_device=False, atol=1e-4, rtol=1e-4)
+
+
+ATTENTION_CASES = {  # the shapes of the query, the key and value, and the mask
+    "plain": ((2, 2, 3, 8), (2, 2, 5, 8), None, {"scale": 0.2}),
+    "causal": ((2, 2, 3, 8), (2, 2, 5, 8), None, {"is_causal": True}),
+    "learnt mask": ((2, 2, 3, 8), (2, 2, 5, 8), (3, 5), {}),
+    "grouped heads": ((2, 4, 3, 8), (2, 2, 5, 8), None, {"enable_gqa": True}),
+    "broadcast": ((2, 4, 3, 8), (1, 1, 5, 8), (2, 1, 1, 5), {}),
+    "no batch": ((2, 3, 8), (2, 5, 8), None, {}),
+    "no heads": ((3, 8), (5, 8), None, {}),
+    "two batches": ((2, 3, 2, 3, 8), (2, 3, 2, 5, 8), None, {}),
+}
+
+
+@pytest.mark.parametrize("name", ATTENTION_CASES)
+def test_attention_and_its_gradients_match_the_cpu(name):
+    query, key, mask, options = ATTENTION_CASES[name]
+    hosts = [torch.randn(shape) for shape in (query, key, key, mask) if shape]
+
+    def results(device):
+        operands = [host.to(device, copy=True).requires_grad_() for host in hosts]
+        output = F.scaled_dot_product_attention(*operands, **options)
+        return [output, *torch.autograd.grad(output.sin().sum(), operands)]
+
+    torch.testing.assert_close(results("mps"), results("cpu"), check_device=False, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.skipif(not IS_EFFICIENT, reason="no choice of attention kernels before torch 2.16")
+@pytest.mark.filterwarnings("ignore:MPS does not implement FLASH_ATTENTION")
+@pytest.mark.parametrize("backend", [SDPBackend.MATH, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION])
+def test_the_attention_backend_can_be_chosen(backend):
+    data = torch.ones(1, 1, 2, 8, device="mps")
+    with sdpa_kernel(backend), Record() as record:
+        F.scaled_dot_product_attention(data, data, data)
+    assert (EFFICIENT in record.names) == (backend != SDPBackend.MATH)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +127,7 @@ def test_ldexp_with_an_integer_exponent():
 def test_registrations():
     registered = set(torch._C._dispatch_get_registrations_for_dispatch_key("MPS"))
     assert {"aten::linear", "aten::_mps_convolution", "aten::_lstm_mps", "aten::add.out"} <= registered
-    assert not {"aten::mode", "aten::take", "aten::convolution", "aten::rms_norm", "aten::clone"} & registered
+    assert not {"aten::mode", "aten::ormqr", "aten::convolution", "aten::rms_norm", "aten::clone"} & registered
     assert torch._C._dispatch_has_computed_kernel_for_dispatch_key("aten::mode", "MPS")  # the fallback that raises
 
 
@@ -134,7 +176,10 @@ def test_vmap():
 @pytest.mark.parametrize(
     "transform",
     [
-        torch.jit.script,
+        pytest.param(
+            lambda function: torch.jit.script(function),
+            marks=pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="torch 2.16 has no TorchScript"),
+        ),
         lambda function: torch.compile(function, backend="eager"),
         lambda function: torch.compile(function, backend="aot_eager"),
         torch.compile,

@@ -10,6 +10,8 @@ import torch
 from torchport.core.errors import not_portable
 from torchport.core.internals import mps_bindings
 from torchport.core.internals.mps_bindings import private
+from torchport.core.releases import release_of
+from torchport.sim import streams
 
 if TYPE_CHECKING:
     from torchport.sim.simulator import Simulator
@@ -25,6 +27,13 @@ def install(simulator: Simulator) -> None:
         setattr(private.bindings, name, lambda: False)
     for name in mps_bindings.METAL_ONLY:
         setattr(private.bindings, name, _needs_metal)
+    installed = release_of(torch.__version__)
+    if installed >= (2, 15):
+        streams.install()
+        setattr(private.bindings, mps_bindings.WAIT_FOR_BUFFERS, lambda addresses: False)  # nothing is ever pending
+    if installed >= (2, 16):
+        setattr(private.bindings, mps_bindings.SLEEP, lambda cycles: None)
+        setattr(private.bindings, mps_bindings.HAS_PERFORMANCE_PRIMITIVES, lambda: simulator.profile.macos >= (26, 2))
     _allow_storages()
     _compile_without_metal()
     forget_answers()

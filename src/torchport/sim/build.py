@@ -19,8 +19,9 @@ from torchport.core.errors import UsageError
 from torchport.core.files import write_atomically
 from torchport.core.internals.mps_bindings import private
 from torchport.core.messages import say
+from torchport.core.releases import how_to_get_a_supported_torch, release_of
 from torchport.sim import tables
-from torchport.sim.options import version
+from torchport.sim.options import TORCH_PROFILES
 
 SOURCES = Path(__file__).with_name("native")
 TORCH_FOLDER = Path(torch.__file__).parent
@@ -173,7 +174,7 @@ def _flags() -> list[str]:
     return [
         *("-O1", "-std=c++20", "-shared", "-fPIC", "-fvisibility=hidden", "-pipe", "-pthread", "-w", "-s", "-DNDEBUG"),
         f"-D_GLIBCXX_USE_CXX11_ABI={int(private.uses_cxx11_abi)}",
-        f"-DSIM_TORCH_VERSION={'{}{:03}'.format(*version(torch.__version__))}",
+        f"-DSIM_TORCH_VERSION={'{}{:03}'.format(*release_of(torch.__version__))}",
         f"-I{_headers()}",
         str(SOURCES / "sim.cpp"),
         *(f"-L{TORCH_FOLDER / 'lib'}", "-lc10", "-ltorch_cpu"),
@@ -197,7 +198,13 @@ def _compile(command: list[str], scratch: str) -> None:
         if full in output:
             raise OSError(full)
     lines = [line for line in output.splitlines() if "error" in line] or output.splitlines()
+    advice = "It needs C++20 (g++ 11 or later); set CXX to choose a compiler."
+    if release_of(torch.__version__) > release_of(TORCH_PROFILES[-1]):
+        advice = (
+            f"The simulator knows releases up to {TORCH_PROFILES[-1]}, and this one's C++ interface has probably "
+            f"changed. {how_to_get_a_supported_torch()}"
+        )
     raise UsageError(
-        f"{command[0]} could not compile the simulated Mac for torch {torch.__version__}. It needs C++20 (g++ 11 or "
-        "later); set CXX to choose a compiler. It said:\n" + "\n".join(line[:300] for line in lines[:8])
+        f"{command[0]} could not compile the simulated Mac for torch {torch.__version__}. {advice} The compiler said:\n"
+        + "\n".join(line[:300] for line in lines[:8])
     )

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from torchport.core.errors import UsageError
+from torchport.core.releases import how_to_get_a_supported_torch
 
 ANSWER_BYTES = 2048
 PYTHON_KERNELS = "VE"  # see kPythonKernels in native/kernels.h
@@ -38,6 +39,7 @@ class Settings(ctypes.Structure):
         ("unallocatable_dtypes", c_int64),
         ("uncomputable_dtypes", c_int64),
         ("falls_back_to_cpu", c_int64),
+        ("chooses_attention", c_int64),
         ("explain", Explain),
     )
 
@@ -55,7 +57,7 @@ def _check(problem: bytes | None, *_: object) -> None:
     if problem is not None:
         raise UsageError(
             f"the simulated Mac does not fit torch {torch.__version__}: {problem.decode()}. "
-            "Upgrade torchport, or use torch 2.13."
+            + how_to_get_a_supported_torch()
         )
 
 

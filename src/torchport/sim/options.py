@@ -8,14 +8,14 @@ from collections.abc import Iterable, Mapping, MutableMapping
 from typing import NamedTuple
 
 from torchport.core.errors import UsageError
+from torchport.core.releases import OLDEST_TORCH, Release, release_of
+from torchport.sim import tables
 
 VARIABLE = "_TORCHPORT_SIM"
-TORCH_PROFILES = ("2.4", "2.6", "2.9", "2.11", "2.13", "2.14")
+TORCH_PROFILES = tuple(tables.profiles())
 OLDEST_MACOS = (13, 0)
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 _MOST_MEMORY = 1 << 50
-
-Version = tuple[int, int]
 
 
 class Options(NamedTuple):
@@ -47,18 +47,22 @@ class Options(NamedTuple):
             self.memory if memory is None else _size(str(memory)),
             tuple(sorted({*self.bugs, *_bugs(bugs)})),
         )
-        if version(options.macos) < (14, 0) and (options.torch is None or version(options.torch) >= (2, 9)):
-            raise UsageError(
-                f"torch 2.9 and later do not run on macOS {options.macos}. Add --torch 2.6 or --torch 2.4, "
-                "or choose macOS 14 or later."
-            )
+        # The installed release is not known here, so `Profile.choose` checks again.
+        check_macos(release_of(options.torch) if options.torch else OLDEST_TORCH, options.macos)
         return options
 
 
-def version(text: str) -> Version:
-    """(2, 13) for "2.13.0+cpu", and (14, 0) for "14"."""
-    major, minor = [*re.findall(r"\d+", text), "0"][:2]
-    return int(major), int(minor)
+def check_macos(torch: Release, macos: str) -> None:
+    """Raise `UsageError` if that torch does not support that macOS."""
+    if release_of(macos) < (14, 0) and torch >= (2, 9):
+        raise UsageError(
+            f"torch 2.9 and later do not run on macOS {macos}. Add --torch 2.6 or --torch 2.4, "
+            "or choose macOS 14 or later."
+        )
+    if release_of(macos) < (15, 0) and torch >= (2, 15):
+        raise UsageError(
+            f"torch 2.15 and later do not support mps on macOS {macos}. Add --torch 2.14, or choose macOS 15 or later."
+        )
 
 
 def _is_version(text: str) -> bool:
@@ -66,16 +70,16 @@ def _is_version(text: str) -> bool:
 
 
 def _profile(text: str) -> str:
-    name = "{}.{}".format(*version(text)) if _is_version(text) else None
+    name = "{}.{}".format(*release_of(text)) if _is_version(text) else None
     if name not in TORCH_PROFILES:
         raise UsageError(f"there is no profile for torch {text!r}. Choose from {', '.join(TORCH_PROFILES)}.")
     return name
 
 
 def _macos(text: str) -> str:
-    if not _is_version(text) or version(text) < OLDEST_MACOS:
+    if not _is_version(text) or release_of(text) < OLDEST_MACOS:
         raise UsageError(f"cannot simulate macOS {text!r}. Give a version from 13.0 on, such as 14.4.")
-    return "{}.{}".format(*version(text))
+    return "{}.{}".format(*release_of(text))
 
 
 def _size(text: str) -> int:

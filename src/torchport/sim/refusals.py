@@ -20,6 +20,19 @@ if TYPE_CHECKING:
 _MATRIX_PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "addbmm", "addmv", "addr")
 _INDEXING = ("index", "_index_put_impl_")
 _CHECKED_AS_ELEMENTWISE = ("cat", "stack", "where", "equal", "masked_fill_", "gather", "scatter", "scatter_add")
+# The wheels of torch 2.15 and 2.16 have Metal kernels of these for float8_e4m3fn.
+_TAKE_FLOAT8 = (
+    "copy",
+    "cat",
+    "constant_pad_nd",
+    "eq",
+    "ne",
+    "eye",
+    "gather",
+    "scatter",
+    "_scaled_mm_v2",
+    "_scaled_grouped_mm_v2",
+)
 
 
 @functools.cache
@@ -54,13 +67,18 @@ class Explainer:
     def allocation(self, op: str, dtype: str, _: int) -> Exception:
         return refusal("bf16_macos" if dtype == "BFloat16" else "float64")
 
-    def dtype(self, op: str, dtype: str, _: int) -> Exception:
+    def dtype(self, op: str, dtype: str, _: int) -> Exception | None:
+        family = op.removeprefix("aten::").partition(".")[0].rstrip("_")
+        if dtype == "Float8_e4m3fn" and family in _TAKE_FLOAT8 and self.simulator.profile.torch >= (2, 15):
+            return None
         if dtype in ("ComplexFloat", "ComplexHalf"):
             return refusal("fft_macos" if "_fft_" in op else "complex_macos")
         return refusal("float64_in_kernel") if dtype == "Double" else refusal("unsupported_dtype", dtype=dtype)
 
-    def download(self, op: str, dtype: str, number: int) -> Exception:
+    def download(self, op: str, dtype: str, number: int) -> Exception | None:
         """torch 2.14 writes nothing and says nothing (pytorch/pytorch#197715). No Mac gives the right result."""
+        if self.simulator.profile.torch >= (2, 15):
+            return None if dtype == "Float8_e4m3fn" else refusal("undefined_type", dtype=dtype)
         is_allocation_text = dtype in ("Double", "ComplexDouble") and self.simulator.profile.torch >= (2, 13)
         return refusal("float64") if is_allocation_text else self.dtype(op, dtype, number)
 

@@ -12,13 +12,14 @@ from typing import Any, ClassVar
 import torch
 
 from torchport.core.errors import UsageError
+from torchport.core.releases import OLDEST_TORCH, release_of
 from torchport.sim import bindings, bugs, build, kernels, library, without_cuda
 from torchport.sim.dispatch import Dispatch
-from torchport.sim.options import Options, version
+from torchport.sim.kernels.efficient_attention import EFFICIENT_ATTENTION
+from torchport.sim.options import Options
 from torchport.sim.profile import Profile
 from torchport.sim.refusals import Explainer
 
-OLDEST_TORCH = (2, 9)
 _SMALLEST_BUFFER_LIMIT = 16 << 30  # so that a small --memory gives "out of memory", not "invalid buffer size"
 _WIDE = (torch.float64, torch.complex128)
 _FLOAT8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz)
@@ -69,9 +70,9 @@ class Simulator:
         self.configure(options)
 
     def configure(self, options: Options) -> None:
+        self.profile = Profile.choose(options, self.table, torch.__version__, torch.version.git_version)
         self.options = options
         self.history: dict[Any, Any] = {}
-        self.profile = Profile.choose(options, self.table, torch.__version__, torch.version.git_version)
         settings, is_old = self.settings, self.profile.macos < (14, 0)
         settings.macos_major, settings.macos_minor = self.profile.macos
         settings.recommended_bytes = options.memory
@@ -81,6 +82,7 @@ class Simulator:
         settings.uncomputable_dtypes = library.dtype_mask(
             *_WIDE, *_FLOAT8, *[torch.complex64, torch.complex32] * is_old
         )
+        settings.chooses_attention = EFFICIENT_ATTENTION in self.profile.native
         self.dispatch.apply(self.profile, [*kernels.LIMITS, *bugs.rules(options.bugs), *kernels.IMPLEMENTATIONS])
         bindings.forget_answers()
 
@@ -109,7 +111,7 @@ def _too_late(what: str) -> UsageError:
 
 
 def _check_torch(is_late: bool) -> None:
-    if version(torch.__version__) < OLDEST_TORCH:
+    if release_of(torch.__version__) < OLDEST_TORCH:
         raise UsageError(
             f"the simulated Mac needs torch 2.9 or later, and {sys.executable} has {torch.__version__}. "
             "Upgrade torch; --torch 2.4 and --torch 2.6 give it the gaps of older releases."

@@ -172,6 +172,13 @@ def test_the_release_decides_what_mps_lacks():
     assert [codes(refusal, release) for release in ("2.9", "2.13")] == [[], ["TP015"]]
 
 
+@pytest.mark.parametrize(
+    "call, lacks, has", [("torch.take(x, i)", "2.14", "2.15"), ("torch.linalg.eig(x)", "2.15", "2.16")]
+)
+def test_ops_that_recent_releases_gained(call, lacks, has):
+    assert (codes(call, lacks), codes(call, has)) == (["TP014"], [])
+
+
 def test_every_rule_has_samples_and_a_docs_entry():
     page = (pathlib.Path(__file__).parents[3] / "docs" / "rules.md").read_text()
     assert re.findall(r"^## (TP\d+) (\S+)$", page, re.MULTILINE) == [(rule.code, rule.name) for rule in RULES]

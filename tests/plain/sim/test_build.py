@@ -124,6 +124,13 @@ def test_a_failed_compilation_is_explained(compiler, body, text):
     assert cached() == ["lock"]
 
 
+def test_a_failed_compilation_for_an_unknown_release_names_the_way_out(compiler, monkeypatch):
+    compiler("echo 'x.h:1: error: marked override, but does not override'; exit 1")
+    monkeypatch.setattr(build.torch, "__version__", "3.2.0")
+    with pytest.raises(UsageError, match=r"knows releases up to 2\.\d+.*pip install 'torch==(.|\n)*does not override"):
+        build.ensure_built()
+
+
 def test_no_compiler(compiler, monkeypatch, tmp_path):
     monkeypatch.setenv("CXX", "no-such-compiler")
     with pytest.raises(UsageError, match="CXX names 'no-such-compiler'"):

@@ -23,6 +23,7 @@ def complaints(result):
         (["--torch", "2.5", "true"], "Choose from 2.4, 2.6"),
         (["--macos", "sonoma", "true"], "cannot simulate macOS 'sonoma'"),
         (["--macos", "13.6", "true"], "Add --torch 2.6"),
+        (["--torch", "2.15", "--macos", "14.6", "true"], "Add --torch 2.14"),
         (["--memory", "0", "true"], "not a memory size"),
         (["--memory", "lots", "true"], "not a memory size"),
         (["--bug", "arange-zero", "true"], "Did you mean arange-zeros?"),
@@ -86,7 +87,7 @@ loss.backward()
 
 @linux_only
 def test_options_reach_a_grandchild_which_exits_quietly_after_backward(cli):
-    options = "--bug", "arange-zeros", "--memory", "1KB", "--macos", "14"
+    options = "--bug", "arange-zeros", "--memory", "1KB", "--torch", "2.14", "--macos", "14"
     result = cli("sim", *options, "sh", "-c", 'python -c "$0"; exit $?', PROGRAM)
     assert (result.returncode, complaints(result)) == (0, [])
     assert result.stdout == "tensor([0, 0], device='mps:0') 1024 False\n"

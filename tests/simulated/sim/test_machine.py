@@ -49,6 +49,7 @@ def test_the_memory_fraction_moves_the_limit():
     assert torch.mps.driver_allocated_memory() == torch.mps.current_allocated_memory()
 
 
+@pytest.mark.sim_mps(torch="2.13")
 def test_a_download_cannot_cast_to_float64():
     with pytest.raises(TypeError, match="doesn't support float64"):
         torch.ones(1, device="mps").to("cpu", torch.float64)
@@ -57,6 +58,24 @@ def test_a_download_cannot_cast_to_float64():
 def test_float8_can_be_stored():
     weights = torch.tensor([0.5, 2]).to(torch.float8_e5m2)
     assert weights.to("mps").clone().cpu().float().tolist() == [0.5, 2]
+
+
+@pytest.mark.sim_mps(torch="2.15")
+def test_one_kind_of_float8_has_some_kernels():
+    weights = torch.tensor([0.5, 2], device="mps").to(torch.float8_e4m3fn)
+    assert torch.cat([weights, weights]).to("cpu", torch.float32).tolist() == [0.5, 2, 0.5, 2]
+    with pytest.raises(TypeError, match="Float8_e4m3fn"):
+        weights.mul(weights)
+    with pytest.raises(TypeError, match="Float8_e5m2"):
+        weights.to(torch.float8_e5m2)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="mps has the op from torch 2.16 on")
+def test_scaled_grouped_products_say_that_they_need_a_mac():
+    matrices = torch.ones(2, 16, 16, device="mps").to(torch.float8_e4m3fn)
+    scale = torch.ones(2, 16, device="mps"), F.ScalingType.RowWise
+    with pytest.raises(TorchportError, match="lacks scaled_grouped_mm"):
+        F.scaled_grouped_mm(matrices, matrices.mT, *scale, *scale)
 
 
 def test_training_gives_the_cpus_bits():

@@ -23,12 +23,24 @@ private = Internals(
     set_default_tensor_type="torch._C:_set_default_tensor_type",
     nvtx="torch.cuda.nvtx:_nvtx",
     is_capturing="torch.cuda.graphs:_cuda_isCurrentStreamCapturing",
+    is_math_attention_on="torch._C:_get_math_sdp_enabled",
+    is_flash_attention_on="torch._C:_get_flash_sdp_enabled",
+    is_efficient_attention_on="torch._C:_get_mem_efficient_sdp_enabled",
+    attention_priorities="torch._C:_get_sdp_priority_order",
+    current_stream="torch._C:_accelerator_getStream",
+    set_stream="torch._C:_accelerator_setStream",
     has_nccl="torch.distributed.distributed_c10d:_NCCL_AVAILABLE",
 )
 
 HAS_MPS = "_has_mps"
 CHIP_NAME = "_mps_get_name"
 CORE_COUNT = "_mps_get_core_count"
+STREAM_BASE = "_MPSStreamBase"
+CURRENT_STREAM = "_mps_getCurrentStream"
+SET_STREAM = "_mps_setStream"
+WAIT_FOR_BUFFERS = "_mps_allocator_waitForEvents"
+SLEEP = "_mps_sleep"
+HAS_PERFORMANCE_PRIMITIVES = "_mps_has_mpp"
 CAPTURE_QUERIES = ("_mps_isCaptureEnabled", "_mps_isCapturing")
 METAL_ONLY = (
     "_mps_compileShader",

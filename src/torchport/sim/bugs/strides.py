@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchport.sim.kernels.attention import ATTENTION
+from torchport.sim.kernels.efficient_attention import EFFICIENT_ATTENTION, is_training
 from torchport.sim.rules import Call, rule
 
 aten = torch.ops.aten
@@ -81,9 +82,9 @@ def linear_noncontiguous_weight(call: Call) -> Tensor:
     return call.proceed() if call.weight.is_contiguous() else call.proceed(weight=_read_as_contiguous(call.weight))
 
 
-@rule(ATTENTION)
+@rule(f"{ATTENTION} {EFFICIENT_ATTENTION}")
 def sdpa_permuted_qkv(call: Call) -> Any:
-    if call.query.dim() != 4 or call.query.size(0) < 2 or call.query.size(3) < 64:
+    if is_training(call) or call.query.dim() != 4 or call.query.size(0) < 2 or call.query.size(3) < 64:
         return call.proceed()
     operands = {name: call.arguments[name] for name in ("query", "key", "value")}
     misread = {

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchport.sim.kernels.attention import ATTENTION, additive_mask
+from torchport.sim.kernels.efficient_attention import EFFICIENT_ATTENTION, is_training
 from torchport.sim.rules import Call, rule
 
 aten = torch.ops.aten
@@ -53,12 +54,13 @@ def pad_5d_large_frame(call: Call) -> Tensor:
     return result
 
 
-@rule(ATTENTION)
+@rule(f"{ATTENTION} {EFFICIENT_ATTENTION}")
 def sdpa_fully_masked_row(call: Call) -> Any:
-    output, weights = call.proceed()
-    if (mask := additive_mask(call.attn_mask, output.dtype)) is not None:
+    output, *others = call.proceed()
+    mask = additive_mask(call.arguments.get("attn_mask", call.arguments.get("attn_bias")), output.dtype)
+    if mask is not None and not is_training(call):
         output.masked_fill_(mask.isneginf().all(-1, keepdim=True), float("nan"))
-    return output, weights
+    return output, *others
 
 
 @rule("topk topk.values")

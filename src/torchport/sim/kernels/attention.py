@@ -1,4 +1,4 @@
-"""The attention kernel that a Mac uses when no gradient is needed."""
+"""The attention kernel that a Mac uses up to torch 2.15, when no gradient is needed."""
 
 from __future__ import annotations
 

@@ -92,7 +92,8 @@ def _attention(
 ) -> Tensor:
     _check_attention_inputs(query, key, value, mask)
     mask = additive_mask(mask, query.dtype)
-    if _needs_grad(query, key, value, mask) or (dropout > 0 and simulator.profile.torch < (2, 13)):
+    refuses_dropout = (2, 13) <= simulator.profile.torch < (2, 16)
+    if _needs_grad(query, key, value, mask) or (dropout > 0 and not refuses_dropout):
         composite = aten._scaled_dot_product_attention_math.default
         return composite(query, key, value, mask, dropout, is_causal, scale=scale, enable_gqa=enable_gqa)[0]
     fused = aten._scaled_dot_product_attention_math_for_mps.default

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from torchport.sim.kernels.attention import ATTENTION
+from torchport.sim.kernels.efficient_attention import EFFICIENT_ATTENTION
 from torchport.sim.refusals import refusal
 from torchport.sim.rules import Call, rule
 
@@ -20,7 +21,9 @@ def _family(call: Call) -> str:
     return call.chain.name.partition(".")[0]
 
 
-@rule("_adaptive_avg_pool2d adaptive_avg_pool2d.out _adaptive_avg_pool2d_backward")
+@rule(
+    "_adaptive_avg_pool2d adaptive_avg_pool2d.out _adaptive_avg_pool2d_backward", when=lambda mac: mac.torch < (2, 16)
+)
 def adaptive_pooling_needs_divisible_sizes(call: Call) -> Any:
     before = call.self.shape[-2:]
     after = call.output_size if "output_size" in call.arguments else call.grad_output.shape[-2:]
@@ -53,7 +56,7 @@ def transposed_convolution_in_3d(call: Call) -> Any:
     return call.proceed()
 
 
-@rule(ATTENTION, when=lambda mac: mac.torch >= (2, 13))
+@rule(f"{ATTENTION} {EFFICIENT_ATTENTION} {EFFICIENT_ATTENTION}_backward", when=lambda mac: mac.torch >= (2, 13))
 def attention_dropout(call: Call) -> Any:
     if call.dropout_p > 0:
         raise refusal("sdpa_dropout")
@@ -65,6 +68,20 @@ def lstm_projections(call: Call) -> Any:
     hidden, state = call.hx
     if hidden.size(2) != state.size(2):
         raise refusal("lstm_projections")
+    return call.proceed()
+
+
+@rule("_lstm_mps", when=lambda mac: mac.torch >= (2, 16))
+def lstm_dtypes(call: Call) -> Any:
+    if not call.input.is_floating_point():
+        raise refusal("lstm_dtype", dtype=call.input.type().removeprefix("torch.").removesuffix("Tensor"))
+    return call.proceed()
+
+
+@rule("logspace.out", dtypes=INTEGERS)
+def integer_logspace(call: Call) -> Any:
+    if call.out.dtype in INTEGERS:
+        raise refusal("logspace_integer")
     return call.proceed()
 
 
@@ -129,11 +146,18 @@ def grid_sample_modes(call: Call) -> Any:
     return call.proceed()
 
 
+@rule("grid_sampler_3d", when=lambda mac: mac.torch >= (2, 14))
+def bicubic_grid_sample_in_3d(call: Call) -> Any:
+    if call.interpolation_mode == _BICUBIC:
+        raise refusal("grid_sample_3d_bicubic")
+    return call.proceed()
+
+
 @rule("_fft_r2c _fft_r2c.out _fft_c2r _fft_c2r.out _fft_c2c _fft_c2c.out")
 def fourier_transforms(call: Call) -> Any:
     if call.profile.macos < (14, 0):
         raise refusal("fft_macos")
-    if call.profile.torch >= (2, 14) and len(call.dim) > 4:
+    if (2, 14) <= call.profile.torch < (2, 16) and len(call.dim) > 4:
         raise refusal("fft_dims", n=len(call.dim))
     return call.proceed()
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from typing import NoReturn
+
 import torch
 from torch import Tensor
 
+from torchport.core.errors import not_portable
 from torchport.sim.rules import Call, rule
 
 aten = torch.ops.aten
@@ -39,3 +42,13 @@ def int4_product(call: Call) -> Tensor:
     levels = aten.stack([pairs >> 4, pairs & 15], 2).view(pairs.size(0), -1, call.qGroupSize).float() - 8
     scales, zeros = call.qScaleAndZeros.float().transpose(0, 1).split(1, 2)
     return (call.self.float() @ (levels * scales + zeros).flatten(1).t()).to(call.self.dtype)
+
+
+@rule("record_stream")
+def record_stream(call: Call) -> None:
+    """Work is done at once, so no stream can still be using the memory."""
+
+
+@rule("_scaled_grouped_mm_v2 _scaled_grouped_mm_v2.out")
+def scaled_grouped_product(call: Call) -> NoReturn:
+    raise not_portable("the simulated Mac lacks scaled_grouped_mm, which a Mac has", "Test this part on a real Mac.")

@@ -95,9 +95,14 @@ struct Hooks final : at::MPSHooksInterface {
 };
 static_assert(sizeof(Hooks) == sizeof(at::MPSHooksInterface));
 
-// Like a Mac's, it leaves out querying and synchronizing streams.
+// Like a Mac's, it leaves out synchronizing streams. Before torch 2.15 every stream is the default one, number 0.
 struct Guard final : c10::impl::DeviceGuardImplInterface {
-  static c10::Stream only_stream() { return c10::Stream(c10::Stream::DEFAULT, kDevice); }
+  static constexpr uint32_t kPoolSize = 32;
+  static inline std::atomic<uint32_t> streams_taken = 0;
+  static inline thread_local c10::StreamId current_stream = 0;
+  static c10::Stream stream(c10::StreamId id) {
+    return c10::Stream(c10::Stream::UNSAFE, kDevice, SIM_TORCH_AT_LEAST(15) ? id : 0);
+  }
 
   c10::DeviceType type() const override { return c10::kMPS; }
   c10::DeviceIndex deviceCount() const noexcept override { return 1; }
@@ -109,10 +114,15 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   void uncheckedSetDevice(c10::Device) const noexcept override {}
   void synchronizeDevice(c10::DeviceIndex) const override {}
 
-  c10::Stream getStream(c10::Device) const override { return only_stream(); }
-  c10::Stream getDefaultStream(c10::Device) const override { return only_stream(); }
-  c10::Stream getNewStream(c10::Device, int) const override { return only_stream(); }
-  c10::Stream exchangeStream(c10::Stream) const override { return only_stream(); }
+  c10::Stream getStream(c10::Device) const override { return stream(current_stream); }
+  c10::Stream getDefaultStream(c10::Device) const override { return stream(0); }
+  c10::Stream getNewStream(c10::Device, int) const override { return stream(1 + streams_taken++ % kPoolSize); }
+  c10::Stream exchangeStream(c10::Stream next) const override {
+    return stream(std::exchange(current_stream, next.id()));
+  }
+#if SIM_TORCH_AT_LEAST(16)
+  bool queryStream(const c10::Stream&) const override { return true; }
+#endif
 
   void record(void** event, const c10::Stream&, c10::DeviceIndex, c10::EventFlag flag) const override {
     if (!*event) *event = new Event{flag == c10::EventFlag::BACKEND_DEFAULT, std::nullopt};
@@ -135,6 +145,12 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
                       kIndex_ComplexHalf, kIndex_ComplexFloat, kIndex_Bool, kIndex_BFloat16, kIndex_UInt16,
                       kIndex_UInt32, kIndex_UInt64})
       capability.capability_data.capability_bits |= 1ULL << index;
+#if SIM_TORCH_AT_LEAST(15)
+    capability.capability_data.capability_bits |= 1ULL << kIndex_Float8_e4m3fn;
+#endif
+#if SIM_TORCH_AT_LEAST(16)
+    capability.capability_data.capability_bits |= 1ULL << kIndex_Float8_e8m0fnu;
+#endif
     return capability;
   }
 #endif

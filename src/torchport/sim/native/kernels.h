@@ -144,11 +144,13 @@ inline void missing_op(const c10::OperatorHandle& op, torch::jit::Stack* stack) 
 // Stands in for a composite whose branch for mps is compiled only on a Mac. Python has that branch.
 struct Detour final : c10::OperatorKernel {
   c10::SafeKernelFunction original;
+  const bool is_attention;  // its composite has no such branch once it chooses a kernel
 
-  explicit Detour(c10::SafeKernelFunction original) : original(std::move(original)) {}
+  Detour(c10::SafeKernelFunction original, bool is_attention)
+      : original(std::move(original)), is_attention(is_attention) {}
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
     const at::Tensor& first = (stack->end() - op.schema().arguments().size())->toTensor();
-    if (!first.is_mps()) return original.callBoxed(op, keys, stack);
+    if (!first.is_mps() || (is_attention && settings.chooses_attention)) return original.callBoxed(op, keys, stack);
     NoTorchFunction plain;
     op.redispatchBoxed(kPythonKernels, stack);
   }

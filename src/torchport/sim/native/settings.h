@@ -22,6 +22,7 @@ struct Settings {
   int64_t recommended_bytes, limit_bytes, largest_buffer_bytes;
   int64_t unallocatable_dtypes, uncomputable_dtypes;  // one bit for each ScalarType
   int64_t falls_back_to_cpu;
+  int64_t chooses_attention;  // see attention.h
   Explain explain;
 };
 inline Settings settings;

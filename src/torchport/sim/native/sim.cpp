@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "attention.h"
 #include "device.h"
 #include "essentials.h"
 
@@ -45,6 +46,7 @@ SIM_EXPORT const char* sim_install() {
     c10::impl::DeviceGuardImplRegistrar(c10::kMPS, new Guard());
     c10::SetAllocator(c10::kMPS, &device_allocator);
     c10::SetCPUAllocator(new WatchedHostAllocator());
+    install_attention_choice();
     register_essentials(*new_library("aten", c10::DispatchKey::MPS));
     new_library("_", c10::DispatchKey::MPS)->fallback(torch::CppFunction::makeFromBoxedFunction<&missing_op>());
   });
@@ -76,12 +78,14 @@ SIM_EXPORT const char* sim_detour(const char* name, const char* overload) {
     c10::WarningUtils::WarnAlways always(true);
     const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(name, overload);
     const auto original = op.getComputedKernelForDispatchKey(c10::DispatchKey::CPU);
+    const bool is_attention = op.operator_name().name == "aten::scaled_dot_product_attention";
     // vmap has registrations of its own for the same composite.
     using Key = c10::DispatchKey;
     for (Key key : {Key::CompositeImplicitAutograd, Key::FuncTorchBatchedDecomposition, Key::FuncTorchVmapMode})
       if (op.hasKernelForDispatchKey(key))
-        new_library(name, key)->impl(c10::toString(op.operator_name()).c_str(),
-                                     torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Detour>(original)));
+        new_library(name, key)->impl(
+            c10::toString(op.operator_name()).c_str(),
+            torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Detour>(original, is_attention)));
   });
 }
 

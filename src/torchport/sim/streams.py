@@ -1,0 +1,43 @@
+"""The streams that torch.mps has from torch 2.15 on. Work is done at once, so a stream is only its number."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import torch
+
+from torchport.core.internals import mps_bindings
+from torchport.core.internals.mps_bindings import private
+
+_DEVICE_TYPE = 13  # c10::DeviceType::MPS
+_POOL_SIZE = 32
+
+
+class StreamBase(torch.Stream):
+    def __new__(cls, stream_id: int = -1) -> Any:
+        if stream_id == -1:
+            return super().__new__(cls, "mps")  # type: ignore[call-arg]
+        if not 0 <= stream_id <= _POOL_SIZE:
+            raise RuntimeError(f"stream_id={stream_id} not found")
+        identity = {"stream_id": stream_id, "device_index": 0, "device_type": _DEVICE_TYPE}
+        return super().__new__(cls, **identity)
+
+    def synchronize(self) -> None:
+        pass
+
+
+def install() -> None:
+    setattr(private.bindings, mps_bindings.STREAM_BASE, StreamBase)
+    setattr(private.bindings, mps_bindings.CURRENT_STREAM, lambda: StreamBase(private.current_stream(0).stream_id))
+    setattr(private.bindings, mps_bindings.SET_STREAM, _set_stream)
+    # On import, torch.mps.Stream was derived from a class that only raises.
+    module = importlib.reload(importlib.import_module("torch.mps.streams"))
+    for name in vars(module).keys() & torch.mps.__all__:
+        setattr(torch.mps, name, getattr(module, name))
+
+
+def _set_stream(stream: Any) -> None:
+    if not isinstance(stream, StreamBase):
+        raise RuntimeError("invalid stream argument to setStream")
+    private.set_stream(stream)
