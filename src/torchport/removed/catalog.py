@@ -21,7 +21,9 @@ WITHOUT_TORCH = Catalog(
             **moved("builtins", "bool complex float int object str"),
             **renamed("builtins", long="int", unicode="str"),
             **renamed("numpy", typeDict="sctypeDict"),
+            "warnings": "warnings",
             # 2.0
+            "math": "math",
             **renamed("numpy", Inf="inf", Infinity="inf", infty="inf", PINF="inf", NaN="nan", NAN="nan"),
             **renamed("numpy", float_="float64", longfloat="longdouble", string_="bytes_", unicode_="str_"),
             **renamed("numpy", complex_="complex128", cfloat="complex128", singlecomplex="complex64"),
@@ -38,6 +40,9 @@ WITHOUT_TORCH = Catalog(
             # 2.4
             **renamed("numpy", trapz="trapezoid"),
             **moved(".numpy_values", "in1d"),
+            # 2.5
+            **renamed("numpy", row_stack="vstack"),
+            **moved("numpy.char", "chararray"),
         },
         "numpy.lib": moved("numpy", "pad"),  # 2.0
     },
@@ -58,9 +63,9 @@ WITHOUT_TORCH = Catalog(
 
 _ACCUMULATE = renamed("itertools", _accumulate="accumulate")
 _STRING_CLASSES = moved(".torch_values", "string_classes")
+# Not efficientnet, whose files were replaced.
 _MODEL_FAMILIES = (
-    "alexnet densenet efficientnet googlenet inception mobilenetv2 mobilenetv3 regnet resnet squeezenet vgg "
-    "vision_transformer"
+    "alexnet densenet googlenet inception mobilenetv2 mobilenetv3 regnet resnet squeezenet vgg vision_transformer"
 )
 
 WITH_TORCH = Catalog(

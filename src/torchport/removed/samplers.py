@@ -23,7 +23,7 @@ def install(process: Process, module: ModuleType) -> None:
     class LastInit:
         """Gives way to the `__init__` of any later base class, as a class without one does."""
 
-        def __get__(self, instance: object, owner: type) -> Any:
+        def __get__(self, instance: Any, owner: type) -> Any:
             later = super(sampler, owner).__init__  # type: ignore[arg-type, misc]
             if later is object.__init__:
                 return __init__.__get__(instance, owner)

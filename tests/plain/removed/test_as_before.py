@@ -46,6 +46,7 @@ def test_numpy_functions():
     assert (np.alltrue(grid > 1), np.sometrue(grid > 3), np.round_(2.567, 1)) == (False, True, 2.6)
     assert (np.mat(grid) * np.mat(grid)).tolist() == [[18, 7], [14, 11]]
     assert np.msort(grid).tolist() == [[2, 1], [4, 3]]
+    assert np.row_stack([[1], [2]]).tolist() == [[1], [2]] and np.math.factorial(3) == 6
     assert np.trapz([1, 2, 4], [0, 1, 3]) == 7.5
     assert np.in1d(grid, [1, 2]).tolist() == [False, True, True, False]
     assert np.in1d(3, [1, 2], invert=True).tolist() == [True]

@@ -109,6 +109,7 @@ def test_an_uncovered_name_says_what_to_do():
     assert not hasattr(pkg_resources, "declare_namespace")
 
 
+@pytest.mark.filterwarnings("ignore")
 def test_every_record_leads_somewhere():
     for catalog in WITH_TORCH, WITHOUT_TORCH:
         for owner, sources in {**catalog.names, **catalog.modules}.items():
