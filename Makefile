@@ -1,27 +1,45 @@
 # `make demo` and `make test` set up everything that they need.
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
+NEWEST := $(shell sed -n 's/^NEWEST_TESTED_TORCH.*(\([0-9]*\), \([0-9]*\))/\1.\2/p' src/torchport/core/releases.py)
+RELEASES ?= 2.9 2.13 2.14 $(NEWEST)
+ifeq ($(shell uname),Darwin)
+# The newest tested release that this Python has a build of. The 99 admits its patch releases.
+TORCH ?= torch<=$(NEWEST).99
+else
+TORCH ?= torch==2.13.0
+endif
 export OMP_NUM_THREADS ?= 1
 
-.PHONY: demo test lint cases sweeps bench test-matrix test-install invisibility clean
+.PHONY: demo test test-short test-newest releases lint cases sweeps bench test-install invisibility clean
 
-.venv/.demo: pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install -q torch==2.13.0 -e .
+$(VENV)/.demo: pyproject.toml src/torchport/core/releases.py
+	tools/make_venv.sh '$(PYTHON)' $(VENV)
+	$(BIN)/python -m pip install -q --upgrade '$(TORCH)' -e .
 	touch $@
 
-.venv/.dev: .venv/.demo
-	$(BIN)/python -m pip install -q torch==2.13.0 -e '.[dev]'
+$(VENV)/.dev: $(VENV)/.demo
+	$(BIN)/python -m pip install -q '$(TORCH)' -e '.[dev]'
 	touch $@
 
-demo: .venv/.demo
+demo: $(VENV)/.demo
 	$(BIN)/torchport run examples/train_cuda.py
 
-test: .venv/.dev
+test: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2 tests/plain
 	$(BIN)/torchport sim $(BIN)/pytest -q -n 2 tests/simulated tests/contract
 
-lint: .venv/.dev
+# What a new release of torch is most likely to break.
+test-short: $(VENV)/.dev
+	$(BIN)/torchport run --device cpu examples/train_cuda.py
+	$(BIN)/pytest -q -n 2 tests/plain/redirect tests/plain/removed
+	$(BIN)/torchport sim $(BIN)/pytest -q -n 2 tests/contract tests/simulated/redirect/test_cases.py tests/simulated/removed
+
+test-newest:
+	tools/test_releases.sh test-short $(NEWEST)
+
+lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -30,7 +48,7 @@ lint: .venv/.dev
 
 RUN_CASES := PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python tests/cases/run_programs.py
 
-cases: .venv/.dev
+cases: $(VENV)/.dev
 	$(BIN)/python -m pip install -q accelerate skorch pandas psutil sentencepiece
 	$(RUN_CASES) tests/cases/programs -- torchport run --device sim
 	$(RUN_CASES) tests/cases/programs -- torchport run --device cpu
@@ -39,7 +57,7 @@ cases: .venv/.dev
 	$(RUN_CASES) tests/cases/reports_mps -- torchport run --device sim --written-for mps
 	$(RUN_CASES) tests/cases/more_programs -- torchport run --device sim
 
-sweeps: .venv/.dev
+sweeps: $(VENV)/.dev
 	$(BIN)/torchport sim $(BIN)/python tools/sim_opinfo.py
 	$(BIN)/python tools/sim_exits.py
 	$(BIN)/python tools/opinfo_run.py --samples 4
@@ -48,17 +66,17 @@ sweeps: .venv/.dev
 	$(BIN)/torchport sim $(BIN)/python tools/verify_mutations.py
 	$(BIN)/python tools/check_fixed_packages.py build/fixed-packages
 
-bench: .venv/.dev
+bench: $(VENV)/.dev
 	$(BIN)/python -m pip install -q --no-deps --upgrade --target build/peers mpsify==0.2.0
 	PYTHONPATH=build/peers $(BIN)/python benchmarks/bench.py
 
-test-matrix:
-	tools/test_matrix.sh
+releases:
+	tools/test_releases.sh test $(RELEASES)
 
-test-install: .venv/.dev
+test-install: $(VENV)/.dev
 	tools/test_install.sh
 
-invisibility: .venv/.dev
+invisibility: $(VENV)/.dev
 	$(BIN)/python tools/invisibility.py
 
 clean:

@@ -2,8 +2,13 @@
 
 from pathlib import Path
 
+import torch
+
+from torchport.core.releases import release_of
+
 REPORTS = Path(__file__).parent / "cases" / "reports_mps"
-_ATTENTION = "aten::_scaled_dot_product_attention_math_for_mps"
+_FROM_2_16 = release_of(torch.__version__) >= (2, 16)
+_ATTENTION = "aten::_scaled_dot_product_" + ("efficient_attention" if _FROM_2_16 else "attention_math_for_mps")
 CULPRITS = {
     "abs-integer-via-float32": ("aten::abs", ".abs()"),
     "addcdiv-noncontiguous": ("aten::addcdiv_", "weight.addcdiv_("),
@@ -25,7 +30,7 @@ CULPRITS = {
     "random-inplace-noncontiguous": ("aten::uniform_", "table.uniform_("),
     "sdpa-fully-masked-row": (_ATTENTION, "F.scaled_dot_product_attention("),
     "sdpa-permuted-qkv": (_ATTENTION, "F.scaled_dot_product_attention("),
-    "setitem-spills-macos-14-4": ("aten::copy_", "slots[position] ="),
+    "setitem-spills-macos-14-4": ("aten::fill_" if _FROM_2_16 else "aten::copy_", "slots[position] ="),
     "topk-over-16": ("aten::topk", "torch.topk("),
     "where-noncontiguous-condition": ("aten::where", "torch.where("),
 }

@@ -19,7 +19,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        torch: ["2.9", "2.13", "2.14"]
+        torch: ["2.9", "2.13", "2.14", "2.16"]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

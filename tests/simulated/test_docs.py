@@ -22,9 +22,9 @@ def test_python_example(cli, tmp_path, name):
     assert done.returncode == 0, done.stderr
 
 
-def test_readme_first_screen(cli, python):
+def test_readme_first_screen(cli):
     readme, script = (ROOT / "README.md").read_text(), ROOT / "examples/train_cuda.py"
-    failed, ran = python(script), cli("run", "--device", "sim", script)
+    failed, ran = cli("sim", "python", script), cli("run", "--device", "sim", script)
     assert failed.returncode == 1 and failed.stderr.splitlines()[-1] in readme
     accuracy, place = re.fullmatch(r"accuracy (\S+) on (\S+)\n", ran.stdout).groups()
     assert float(accuracy) > 0.95 and place == "cuda:0"

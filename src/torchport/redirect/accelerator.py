@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from torchport.redirect.context import Redirect
+from torchport.redirect.newer_names import is_expected
 
 # torch.accelerator's name -> torch.cuda's, which is real or stood in for on every target.
 _AS_IN_CUDA = {
@@ -50,6 +51,9 @@ def install(redirect: Redirect) -> None:
     get_device_module = torch.get_device_module
     answer([torch], "get_device_module", lambda device=None: get_device_module(device or redirect.shown))
     _cover_index_block(redirect)
+    if is_expected("torch.accelerator", "random", torch.__version__):
+        for name in ("get_rng_state", "get_rng_state_all", "initial_seed"):
+            answer([accelerator.random], name, in_cuda(name))  # type: ignore[attr-defined]
 
 
 def _cover_index_block(redirect: Redirect) -> None:

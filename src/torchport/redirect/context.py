@@ -81,7 +81,7 @@ class Redirect:
     def _owners_of(self, name: str, owners: Iterable[Any]) -> list[Any]:
         owners = list(owners)
         having = [owner for owner in owners if hasattr(owner, name)]
-        if not having and is_expected(name, torch.__version__):
+        if not having and is_expected(owners[0].__name__, name, torch.__version__):
             self.ledger.skip(owners[0], name)
         return having
 

@@ -39,5 +39,6 @@ def install(redirect: Redirect) -> None:
         backend = [torch.backends.mps]
         redirect.answer_per_caller(backend, "is_macos_or_newer", lambda major, minor: True)
         redirect.answer_per_caller(backend, "is_macos13_or_newer", lambda minor=0: True)
+        redirect.answer_per_caller(backend, "is_mpp_available", lambda: False)
         redirect.answer_per_caller(backend, "get_name", hardware.name)
         redirect.answer_per_caller(backend, "get_core_count", hardware.cores)

@@ -24,8 +24,6 @@ def install(redirect: Redirect) -> None:
         redirect.provide([torch.mps, torch.mps.event], Event=event_class)
     stream_class = _stream_class(redirect, event_class)
     _cover_generic_classes(redirect, stream_class, event_class)
-    if redirect.real == "cuda":
-        return
 
     class StreamContext:
         def __init__(self, stream: Any) -> None:
@@ -40,15 +38,21 @@ def install(redirect: Redirect) -> None:
                 self.stream.__exit__()
 
     record_stream = torch.Tensor.record_stream
-    redirect.provide([torch.cuda, torch.cuda.streams], Stream=stream_class, Event=event_class)
-    redirect.provide(
-        [torch.cuda],
-        StreamContext=facade_of(torch.cuda.StreamContext, StreamContext, StreamContext, module="torch.cuda"),
-        stream=lambda stream: StreamContext(stream),
-        set_stream=lambda stream: stream_class.make_current(stream),
-        current_stream=lambda device=None: stream_class.current(device),
-        default_stream=lambda device=None: stream_class.default(device),
-    )
+    for kind in redirect.names.foreign:
+        redirect.provide(
+            [getattr(torch, kind)],
+            Stream=stream_class,
+            stream=lambda stream: StreamContext(stream),
+            set_stream=lambda stream: stream_class.make_current(stream),
+            current_stream=lambda device=None: stream_class.current(device),
+            default_stream=lambda device=None: stream_class.default(device),
+        )
+    if redirect.real != "cuda":
+        context = facade_of(torch.cuda.StreamContext, StreamContext, StreamContext, module="torch.cuda")
+        redirect.provide([torch.cuda.streams], Stream=stream_class)
+        redirect.provide([torch.cuda, torch.cuda.streams], Event=event_class, StreamContext=context)
+    if redirect.real == redirect.shown == "cuda":
+        return
     # Memory is reused in queue order, so no other stream can still be reading it.
     redirect.provide(
         [torch.Tensor], record_stream=lambda self, s: None if isinstance(s, stream_class) else record_stream(self, s)

@@ -24,6 +24,7 @@ _REFUSED: dict[str, dict[str, tuple[str, str]]] = {
         **dict.fromkeys(("ExternalStream", "caching_allocator_alloc", "caching_allocator_delete"), _HANDLE),
         **dict.fromkeys(("CUDAPluggableAllocator", "change_current_allocator", "MemPool", "use_mem_pool"), _ALLOCATOR),
         **dict.fromkeys(("caching_allocator_enable", "caching_allocator_disabled", "memory_snapshot"), _ALLOCATOR),
+        **dict.fromkeys(("HostMemPool", "LocalizedAllocator"), _ALLOCATOR),
         "GreenContext": ("partitions an NVIDIA GPU", _GUARD),
     },
     "cuda.nccl": dict.fromkeys(

@@ -294,7 +294,7 @@ def test_tiled_convolutions(shape, device, monkeypatch):
 )
 def test_wrong_arguments_are_left_to_the_kernel_that_refuses_them(op, args):
     assert find_replacement(op.name()) and run_replacement(op, args, {}) is NotImplemented
-    with pytest.raises((RuntimeError, IndexError)):
+    with pytest.raises((RuntimeError, IndexError, ValueError)):
         op(*args)
 
 

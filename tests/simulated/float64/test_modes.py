@@ -22,7 +22,7 @@ def load(zipped):
     file = io.BytesIO()
     torch.save(torch.ones(2, dtype=F64), file, _use_new_zipfile_serialization=zipped)
     file.seek(0)
-    return torch.load(file, map_location="cuda")
+    return torch.load(file, map_location="cuda", weights_only=zipped)  # torch 2.16 refuses the old format otherwise
 
 
 def by_default():

@@ -102,13 +102,13 @@ def test_saving_and_loading(zipped):
     torch.save({"x": x, "tail": x[1:], "p": nn.Parameter(x * 1j)}, file, _use_new_zipfile_serialization=zipped)
     assert b"torchport" not in file.getvalue()
     file.seek(0)
-    loaded = torch.load(file, weights_only=True)
+    loaded = torch.load(file, weights_only=zipped)  # torch 2.16 refuses the old format otherwise
     assert loaded["x"].is_cuda and loaded["x"].tolist() == THIRDS
     assert isinstance(loaded["p"], nn.Parameter) and loaded["p"].imag.tolist() == THIRDS
     loaded["tail"].zero_()
     assert loaded["x"].tolist() == [THIRDS[0], 0, 0]
     file.seek(0)
-    assert type(torch.load(file, map_location="cpu")["x"]) is torch.Tensor
+    assert type(torch.load(file, map_location="cpu", weights_only=zipped)["x"]) is torch.Tensor
 
 
 def test_pickle():

@@ -24,7 +24,7 @@ def test_calls_that_the_device_accepts_are_not_substituted(runtime):
 
 
 def test_other_errors_pass_through_a_guard(runtime):
-    with pytest.raises(RuntimeError, match="Expected 3D or 4D"):
+    with pytest.raises((RuntimeError, ValueError), match="Expected 3D or 4D"):
         torch.ops.aten._adaptive_avg_pool2d(torch.ones(4, 4, device="mps"), [2, 2])
 
 
@@ -40,7 +40,7 @@ def test_hot_ops_have_no_guard_on_a_current_mac():
         assert kernels() == before
 
 
-@mac(macos="14.6")
+@mac(torch="2.13", macos="14.6")
 def test_long_convolutions(round_trips):
     layer = torch.nn.Conv1d(2, 2, 5, padding=3, dilation=2)
     assert_as_on_cpu(lambda conv, x: conv(x), layer, leaf(1, 2, 140_000), tolerance=1e-3)
@@ -80,7 +80,7 @@ def test_attention_dropout_without_gradients(round_trips):
     assert round_trips() == []
 
 
-@mac(macos="14.6")
+@mac(torch="2.13", macos="14.6")
 @pytest.mark.filterwarnings("ignore:index_reduce")
 def test_int64_reductions(runtime):
     def reduce(x, index):

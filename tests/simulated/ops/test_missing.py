@@ -43,20 +43,20 @@ def test_the_common_ones_stay_on_the_device(profile, round_trips):
 @PROFILES
 def test_every_gap_is_filled_and_then_opened_again(profile):
     before = registered("MPS", "SparseMPS")
-    assert "aten::take" in missing_ops(torch.device("mps"))
+    assert "aten::special_ndtri.out" in missing_ops(torch.device("mps"))
     with torchport.enable(device="mps", quiet=True):
         assert missing_ops(torch.device("mps")) == set()
     assert registered("MPS", "SparseMPS") == before
-    with pytest.raises(NotImplementedError, match="aten::take"):
-        torch.ones(1, device="mps").take(torch.zeros(1, dtype=torch.int64, device="mps"))
+    with pytest.raises(NotImplementedError, match="aten::special_ndtri"):
+        torch.special.ndtri(torch.ones(1, device="mps"))
 
 
 def test_a_round_trip_is_timed_against_its_line(runtime):
     matrix = torch.eye(3, device="mps")
     line = sys._getframe().f_lineno + 2
     for _ in range(2):
-        torch.linalg.eig(matrix)
-    (record,) = [each for each in runtime.events.as_json()["substitutions"] if each["what"] == "aten::linalg_eig"]
+        torch.linalg.ldl_factor(matrix)
+    (record,) = [each for each in runtime.events.as_json()["substitutions"] if "ldl_factor" in each["what"]]
     assert record["grade"] == "slower" and record["seconds"] > 0
     assert [(each["file"], each["line"], each["count"]) for each in record["lines"]] == [(__file__, line, 2)]
 

@@ -32,6 +32,10 @@ ARGUMENTS = {
     "new_states": lambda: torch.cuda.get_rng_state_all(),
     "params": attention_parameters,
 }
+CALLS = {
+    "SDPAParams": attention_parameters,
+    "execute_on_streams": lambda: torch.cuda.execute_on_streams([torch.cuda.Stream()], torch.neg, [torch.ones(1)]),
+}
 
 
 def call(function):
@@ -56,7 +60,7 @@ def test_every_public_name(target, module):
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                attention_parameters() if name == "SDPAParams" else call(thing)
+                CALLS[name]() if name in CALLS else call(thing)
         except torchport.TorchportError as error:
             assert name in str(error) and __file__ in str(error)
             refused.append(name)
@@ -92,3 +96,22 @@ def test_factories_match_the_schemas(on_mps):
     ]
     assert len(public) > 45
     assert [function for function in public if not hasattr(function, "__wrapped__")] == [torch.Generator]  # a class
+
+
+@pytest.mark.skipif(not hasattr(torch.accelerator, "random"), reason="from torch 2.14 on")
+def test_the_accelerators_random_state_is_that_of_cuda(target):
+    torch.manual_seed(5)
+    torch.rand(3, device="cuda")
+    assert torch.accelerator.random.initial_seed() == 5
+    assert torch.equal(torch.accelerator.random.get_rng_state(0), torch.cuda.get_rng_state())
+    assert len(torch.accelerator.random.get_rng_state_all()) == 1
+
+
+@pytest.mark.skipif(not hasattr(torch.mps, "Stream"), reason="from torch 2.15 on")
+def test_mps_streams_on_the_cpu():
+    with torchport.enable("cpu", written_for="mps", quiet=True):
+        with torch.mps.stream(side := torch.mps.Stream()):
+            (x := torch.ones(2, device="mps")).record_stream(side)
+            assert torch.mps.current_stream() == side != torch.mps.default_stream()
+        side.synchronize()
+        assert torch.mps.current_stream() == torch.mps.default_stream() and x.tolist() == [1, 1]

@@ -80,9 +80,9 @@ def test_32_threads(target):
 
 def test_missing_private_name_disables_only_its_feature(monkeypatch):
     monkeypatch.setitem(private.paths, "nvtx_backend", "torch.cuda.nvtx:_renamed_in_a_later_release")
-    start = torch.autograd.profiler.profile.__init__
+    start = torch.autograd.profiler.emit_nvtx.__enter__
     with torchport.enable("mps", written_for="cuda", quiet=True):
-        assert torch.autograd.profiler.profile.__init__ is start
+        assert torch.autograd.profiler.emit_nvtx.__enter__ is start
         assert torch.ones(1).cuda().is_cuda
 
 

@@ -79,7 +79,7 @@ def test_saved_script_needs_no_torchport():
         torch.jit.save(torch.jit.script(Branching().cuda()), file := io.BytesIO())
         again = torch.jit.load(io.BytesIO(file.getvalue()))
         assert again.weight.is_cuda and again(torch.ones(1).cuda()).item() == 2
-    plain = torch.jit.load(io.BytesIO(file.getvalue()), map_location="cpu")
+    plain = torch.jit._serialization.load(io.BytesIO(file.getvalue()), map_location="cpu")
     assert "torchport" not in str(plain.graph) and "mps" not in str(plain.graph)
     assert plain(torch.ones(1)).item() == 0
 

@@ -11,4 +11,6 @@ def is_refusal(error: BaseException) -> bool:
     if not isinstance(error, TypeError | RuntimeError):
         return False
     text = str(error)
+    if text.startswith(("Undefined type Double", "Undefined type ComplexDouble")):  # a download, from torch 2.15 on
+        return True
     return "MPS" in text and ("float64" in text or "ComplexDouble" in text)

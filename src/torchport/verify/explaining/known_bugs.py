@@ -24,7 +24,7 @@ def _bug(id: str, report: str, families: str, signs: str, summary: str, needs_hi
     return KnownBug(id, summary, report if "://" in report else _TORCH + report, families, signs, needs_history)
 
 
-_ATTENTION = "_scaled_dot_product_attention_math_for_mps"
+_ATTENTION = "_scaled_dot_product_attention_math_for_mps _scaled_dot_product_efficient_attention"
 _BATCH_NORM = "native_batch_norm _native_batch_norm_legit _batch_norm_with_update"
 _CLAMP = "clamp clamp_min clamp_max"
 
