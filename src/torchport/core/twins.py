@@ -86,7 +86,7 @@ def convolution_transpose_backward(
     return _only(wanted, aten.convolution_backward(grad, input, weight, None, *geometry, [*wanted, False])[:2])
 
 
-def _only(wanted: Sequence[bool], grads: Sequence[Tensor]) -> Gradients:
+def _only(wanted: Sequence[bool], grads: Sequence[Tensor | None]) -> Gradients:
     return tuple(grad if keep else None for keep, grad in zip(wanted, grads, strict=True))
 
 
@@ -101,6 +101,37 @@ def attention(
         mask = torch.zeros_like(mask, dtype=query.dtype).masked_fill(~mask, float("-inf"))
     named["enable_gqa"] = query.dim() > 2 and key.dim() > 2 and key.shape[-3] not in (1, query.shape[-3])
     return aten._scaled_dot_product_attention_math(query, key, value, mask, *options, **named)[0], None
+
+
+def efficient_attention(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, _keeps_totals: bool, *options: Any, **named: Any
+) -> Gradients:
+    return attention(query, key, value, bias, *options, **named)[0], None, None, None
+
+
+def efficient_attention_backward(
+    grad: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor | None,
+    _output: Tensor,
+    _totals: Tensor | None,
+    _seed: Tensor | None,
+    _offset: Tensor | None,
+    dropout: float,
+    wanted: Sequence[bool],
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+) -> Gradients:
+    if dropout:
+        raise not_portable("the host cannot repeat attention's dropout mask", "Use SDPBackend.MATH for this call.")
+    with _recording():
+        given = (each for each in (query, key, value, bias) if each is not None)
+        leaves = [tensor.detach().clone().requires_grad_() for tensor in given]
+        output, _ = attention(*leaves, is_causal=is_causal, scale=scale)
+        return _only(wanted, [*torch.autograd.grad(output, leaves, grad), None][:4])
 
 
 def lstm(input: Tensor, state: Sequence[Tensor], weights: Sequence[Tensor], *options: Any) -> Gradients:
@@ -159,6 +190,9 @@ _TWINS: dict[str, Callable[..., Any]] = {
     "aten::_mps_convolution_transpose": convolution_transpose,
     "aten::mps_convolution_transpose_backward": convolution_transpose_backward,
     "aten::_scaled_dot_product_attention_math_for_mps": attention,
+    # From torch 2.16 on.
+    "aten::_scaled_dot_product_efficient_attention": efficient_attention,
+    "aten::_scaled_dot_product_efficient_attention_backward": efficient_attention_backward,
 }
 
 

@@ -34,6 +34,9 @@ def install(simulator: Simulator) -> None:
     if installed >= (2, 16):
         setattr(private.bindings, mps_bindings.SLEEP, lambda cycles: None)
         setattr(private.bindings, mps_bindings.HAS_PERFORMANCE_PRIMITIVES, lambda: simulator.profile.macos >= (26, 2))
+        # A Mac's C++ reads these switches itself, so a later patch of their Python bindings must not reach us.
+        for alias in mps_bindings.ATTENTION_SWITCHES:
+            getattr(private, alias)
     _allow_storages()
     _compile_without_metal()
     forget_answers()

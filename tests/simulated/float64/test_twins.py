@@ -62,6 +62,17 @@ def test_attention_with_a_boolean_mask_and_grouped_heads():
     torch.testing.assert_close(actual, expected)
 
 
+@pytest.mark.parametrize("shapes", [((2, 3, 2), (2, 5, 2), (2, 5, 4)), ((2, 4, 3, 2), (1, 2, 5, 2), (1, 2, 5, 2))])
+def test_efficient_attention(shapes):
+    inputs = leaves(*shapes, (3, 5))
+    expected = F.scaled_dot_product_attention(*inputs, scale=0.3, enable_gqa=True)
+    output, *saved = host_twin(aten._scaled_dot_product_efficient_attention.default)(*inputs, True, scale=0.3)
+    torch.testing.assert_close(output, expected)
+    grad, gradients = with_gradients(expected, inputs)
+    backward = host_twin(aten._scaled_dot_product_efficient_attention_backward.default)
+    torch.testing.assert_close(backward(grad, *inputs, output, *saved, 0.0, [True] * 4, scale=0.3), gradients)
+
+
 def test_rms_norm():
     x, weight = leaves((2, 3), (3,))
     actual, _ = host_twin(aten._fused_rms_norm.default)(x, [3], weight, 0.1)

@@ -3,6 +3,9 @@
 from pathlib import Path
 
 import pytest
+import torch
+
+import torchport
 
 CASES = Path(__file__).parents[2] / "cases"
 
@@ -13,20 +16,21 @@ def test_older_torch(cli, device):
     assert done.stdout == "11 of 11\n", done.stderr
 
 
-def test_old_linear_algebra_on_the_device_equals_the_hosts(cli):
-    code = """
-import torch
-torch.manual_seed(0)
-square, tall = torch.randn(4, 4), torch.randn(4, 2)
-positive = square @ square.T + torch.eye(4)
-calls = [
-    ("symeig", positive), ("eig", square), ("lstsq", square, tall), ("lstsq", tall[:2], tall.T),
-    ("solve", tall, square), ("matrix_rank", tall), ("cholesky", positive), ("qr", tall),
-]
-for name, *inputs in calls:
-    expected, actual = getattr(torch, name)(*inputs), getattr(torch, name)(*(each.cuda() for each in inputs))
-    torch.testing.assert_close(actual, expected, check_device=False, atol=1e-4, rtol=1e-4)
-    print(all(each.is_cuda for each in (actual if isinstance(actual, tuple) else [actual])))
-"""
-    done = cli("run", "--device", "sim", "-c", code)
-    assert done.stdout == "True\n" * 8, done.stderr
+def test_old_linear_algebra_on_the_device_equals_the_hosts():
+    square, tall = torch.randn(4, 6, generator=torch.Generator().manual_seed(0)).split([4, 2], dim=1)
+    positive = square @ square.T + torch.eye(4)
+    calls = [
+        ("symeig", positive),
+        ("eig", square),
+        ("lstsq", square, tall),
+        ("lstsq", tall[:2], tall.T),
+        ("solve", tall, square),
+        ("matrix_rank", tall),
+        ("cholesky", positive),
+        ("qr", tall),
+    ]
+    with torchport.enable("mps", quiet=True):
+        for name, *inputs in calls:
+            actual = getattr(torch, name)(*(each.cuda() for each in inputs))
+            torch.testing.assert_close(actual, getattr(torch, name)(*inputs), check_device=False, atol=1e-4, rtol=1e-4)
+            assert all(each.is_cuda for each in (actual if isinstance(actual, tuple) else [actual])), name

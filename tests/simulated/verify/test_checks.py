@@ -242,3 +242,11 @@ def test_what_cannot_be_split_is_counted_and_named(monkeypatch):
         large.cumsum(0), large.cumsum(0)
     (entry,) = verification.coverage["unchecked"]
     assert (entry["op"], entry["count"]) == ("aten::cumsum", 2) and "cannot be split" in entry["reason"]
+
+
+@pytest.mark.parametrize("shapes", [((3, 5, 8), (3, 6, 8)), ((2, 4, 5, 8), (1, 4, 6, 8)), ((2, 2, 2, 5, 8),) * 2])
+def test_attention_of_any_rank_is_checked_and_right(shapes):
+    query, key = (torch.randn(shape, device="mps", requires_grad=True) for shape in shapes)
+    with torchport.verify(all=True, quiet=True) as verification:
+        torch.nn.functional.scaled_dot_product_attention(query, key, key).square().sum().backward()
+    assert verification.findings == [] and verification.coverage["unchecked"] == []

@@ -32,6 +32,7 @@ private = Internals(
     has_nccl="torch.distributed.distributed_c10d:_NCCL_AVAILABLE",
 )
 
+ATTENTION_SWITCHES = ("is_math_attention_on", "is_flash_attention_on", "is_efficient_attention_on")
 HAS_MPS = "_has_mps"
 CHIP_NAME = "_mps_get_name"
 CORE_COUNT = "_mps_get_core_count"

@@ -160,7 +160,7 @@ else:
     raise AssertionError(f"the CPU rejects these arguments, but {DEVICE} gave {result}")"""
 
 _WRITE_BESIDE = """# An earlier call, on which the bug may depend: other values, just before the view.
-earlier = {{name: each + 1 if torch.is_tensor(each) else each for name, each in given.items()}}
+earlier = {{name: each + 1 if torch.is_tensor(each) or name == "value" else each for name, each in given.items()}}
 earlier[{name!r}] = tensor.as_strided(tensor.shape, tensor.stride(), max(tensor.storage_offset() - tensor.numel(), 0))
 op(**earlier)"""
 

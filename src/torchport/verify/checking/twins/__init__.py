@@ -15,10 +15,20 @@ from torchport.verify.checking.twins import attention, layers, recurrent
 from torchport.verify.checking.twins.gradients import in_fresh_thread
 
 _BY_CALL = {**attention.TWINS, **layers.TWINS, **recurrent.TWINS}
+_USING_AUTOGRAD = ("lstm_mps_backward", "_scaled_dot_product_efficient_attention_backward")
 
 
 def twin_of(op: Op) -> Callable[..., Any] | None:
-    if own := _BY_CALL.get(op.full_name):
-        return lambda *args, **kwargs: own(Call.bind(op, args, kwargs))
-    shared = host_twin(op.overload)
-    return functools.partial(in_fresh_thread, shared) if shared and op.family == "lstm_mps_backward" else shared
+    own, shared = _BY_CALL.get(op.full_name), host_twin(op.overload)
+    if shared and op.family in _USING_AUTOGRAD:
+        shared = functools.partial(in_fresh_thread, shared)
+    if own is None:
+        return shared
+
+    def twin(*args: Any, **kwargs: Any) -> Any:
+        call = Call.bind(op, args, kwargs)
+        if shared and op.full_name in attention.TWINS and not attention.has_cudas_shapes(call):
+            return shared(*args, **kwargs)
+        return own(call)
+
+    return twin

@@ -13,6 +13,12 @@ from torchport.verify.checking.calls import HOST, Call
 MOST_SCORES = 2**23
 
 
+def has_cudas_shapes(call: Call) -> bool:
+    """These twins take four dimensions and one batch size. mps also takes other ranks, and broadcasts."""
+    operands = [call.get(name) for name in ("query", "key", "value")]
+    return all(each.dim() == 4 and len(each) == len(operands[0]) for each in operands)
+
+
 def _operands(call: Call) -> tuple[Tensor, Tensor, Tensor, float]:
     query, key, value = call.get("query"), call.get("key"), call.get("value")
     if (group := query.shape[1] // key.shape[1]) > 1:
