@@ -19,13 +19,11 @@ _ALWAYS = {
 _INSTEAD_OF_CUDA = {
     "GPUtil.GPUtil": "gputil:accept_unknown_load",
     "cupy": "cupy:refuse_launches",
-    "fairscale.nn.pipe.pipe": "gpipe:name_numbered_devices",
     "lightning.pytorch.utilities.memory": "out_of_memory:recognize_other_devices",
     "numba.cuda": "numba:refuse_launches",
     "pytorch_lightning.utilities.memory": "out_of_memory:recognize_other_devices",
     "toma": "out_of_memory:recognize_other_devices",
     "torch.utils.cpp_extension": "cpp_extension:refuse_cuda_sources",
-    "torchgpipe.gpipe": "gpipe:name_numbered_devices",
     "transformers.dynamic_module_utils": "transformers_kernels:allow_stand_in_imports",
     "transformers.integrations.hub_kernels": "transformers_kernels:skip_hub_kernels",
     "transformers.modeling_utils": "transformers_kernels:portable_flash_attention",

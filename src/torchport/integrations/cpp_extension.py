@@ -1,4 +1,4 @@
-"""`torch.utils.cpp_extension` of torch 2.9 to 2.14: CUDA sources stop at the user's line. C++ sources still build."""
+"""`torch.utils.cpp_extension` of torch 2.9 to 2.16: CUDA sources stop at the user's line. C++ sources still build."""
 
 from __future__ import annotations
 
