@@ -19,8 +19,10 @@ def start_line(device: str, settings: Settings) -> str:
 
 def summary(report: dict[str, Any], quiet: bool) -> str:
     """The text to print at the end. Wrong results are printed even when `quiet`."""
-    if report["device"] is None:
-        return "" if quiet else "no process reported to torchport: the program did not import torch."
+    if report["device"] is None:  # older code may still have used a name that numpy has removed
+        rows = _rows(report["substitutions"])
+        opening = "the" if rows else "no process reported to torchport: the"
+        return "" if quiet else "\n".join([f"{opening} program did not import torch.", *rows])
     checks = []
     if report["findings"] or (report.get("verification") and not quiet):
         from torchport.report.findings import summary_lines

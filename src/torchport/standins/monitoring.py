@@ -83,7 +83,8 @@ def _back_real_pynvml(runtime: Runtime, real: ModuleType) -> None:
     """pynvml is pure Python, so it installs on a Mac too; what is absent there is the library that it loads."""
     if not hasattr(real, "NVMLError_LibraryNotFound"):
         return
-    from torchport.standins import probes, pynvml
+    from torchport.core import probes
+    from torchport.standins import pynvml
 
     standing_in = False
 
