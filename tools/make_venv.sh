@@ -9,8 +9,9 @@ has_package() { "$1" -c "import importlib.util, sys; sys.exit(not importlib.util
 
 # One without torch may be left from an attempt with a Python that torch has no build for.
 existing=$folder/bin/python
-if is_supported "$existing" && has_package "$existing" pip; then
+if is_supported "$existing"; then
   if has_package "$existing" torch || ! is_supported "$python" || [ "$(version_of "$existing")" = "$(version_of "$python")" ]; then
+    has_package "$existing" pip || "$existing" -m ensurepip >/dev/null
     exit 0
   fi
 fi
@@ -21,4 +22,9 @@ if ! is_supported "$python"; then
   echo "Install one (on a Mac: brew install python@3.13), then run make again with PYTHON=python3.13." >&2
   exit 2
 fi
-"$python" -m venv --clear "$folder"
+if [ -f "$folder/pyvenv.cfg" ]; then
+  echo "Replacing $folder, which was made with another Python." >&2
+  "$python" -m venv --clear "$folder"
+else
+  "$python" -m venv "$folder"
+fi

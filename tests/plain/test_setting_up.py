@@ -34,11 +34,19 @@ def test_an_old_python_is_named_and_a_retry_works(tmp_path):
     assert refused.returncode == 2 and not folder.exists()
     assert "needs Python 3.10 or later" in refused.stderr and "is Python 3.9." in refused.stderr
     old_python(folder / "bin/python")  # as an attempt with an earlier torchport left it
+    (folder / "pyvenv.cfg").touch()
     assert make_venv(sys.executable, folder).returncode == 0
     version = subprocess.check_output([folder / "bin/python", "-c", "import sys; print(sys.version)"], text=True)
     assert version.strip() == sys.version
     (folder / "mine").touch()
     assert make_venv(old, folder).returncode == 0 and (folder / "mine").exists()
+
+
+def test_an_environment_without_pip_keeps_its_files(tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path], check=True)
+    (tmp_path / "mine").touch()
+    assert make_venv(sys.executable, tmp_path).returncode == 0 and (tmp_path / "mine").exists()
+    subprocess.run([tmp_path / "bin/python", "-c", "import pip"], check=True)
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,10 @@ class ImportWatcher:
         if (module := sys.modules.get(name)) is not None:
             action(module)
 
+    def forget(self, name: str, action: Callable[[ModuleType], None]) -> None:
+        if action in self._waiting.get(name, ()):
+            self._waiting[name].remove(action)
+
     def clear(self) -> None:
         self._waiting.clear()
 

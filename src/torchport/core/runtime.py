@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
@@ -84,6 +85,7 @@ class Runtime:
             with self.feature(f"support for {name}"):
                 action(module)
 
+        self.ledger.defer(functools.partial(self._imports.forget, name, guarded))
         self._imports.watch(name, guarded)
 
     def _stop_watching(self) -> None:

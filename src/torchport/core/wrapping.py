@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import inspect
 from collections.abc import Callable
-from types import BuiltinFunctionType, MethodDescriptorType
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType
 from typing import Any
 
 from torchport.core.internals.wrapping import script_builtins
@@ -56,6 +57,8 @@ def wrap(ledger: Ledger, owner: Any, name: str, make: Callable[[Any], Callable[.
         return
     original = getattr(owner, name)
     wrapper: Any = functools.wraps(original)(make(original))
+    if type(original) is FunctionType:  # `getfullargspec`, by which programs filter options, ignores `__wrapped__`
+        wrapper.__signature__ = inspect.signature(original)
     is_method = isinstance(owner, type)
     if isinstance(original, MethodDescriptorType if is_method else BuiltinFunctionType):
         # A class each, so that a call costs no Python frame beyond the wrapper's own.

@@ -123,6 +123,8 @@ class _Tracing:
                 )
                 if private.ConstantVariable.is_literal(answer) or isinstance(answer, torch.device):
                     return tracer.push(private.VariableTracker.build(tracer, answer))
+            if target is torch.device and self.redirect.runtime.translates and not self.hears_truth(tracer):
+                args, kwargs = self.naming_the_device(tracer, args, kwargs)
             if _needs_real_cuda(self.redirect, target):
                 private.VariableTracker.build(tracer, private.graph_break).call_function(tracer, [], {})
             if target is isinstance and (verdict := self.is_of_legacy_type(*args)) is not None:
@@ -134,6 +136,13 @@ class _Tracing:
             return call_function(tracer, function, args, kwargs)
 
         return call
+
+    def naming_the_device(self, tracer: Any, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+        """Dynamo would call `torch.device(0)` from a frame of its own, and get the real device."""
+        given = [*args, *kwargs.values()]
+        if len(given) == 1 and given[0].is_python_constant() and type(given[0].as_python_constant()) is int:
+            return [private.VariableTracker.build(tracer, self.redirect.shown), *given], {}
+        return args, kwargs
 
     def is_of_legacy_type(self, tensor: Any, wanted: Any) -> bool | None:
         """What `isinstance` gives, if our typed classes decide it. Dynamo itself answers the rest."""

@@ -31,6 +31,10 @@ def is_probing(frame: FrameType) -> bool:
         return False
     if _calls_a_probe(frame.f_code, frame.f_lasti):
         return True
+    if is_importing_name(frame) and package_of(frame) != "torch":
+        from torchport.core.probes import handles_by_name
+
+        return handles_by_name(frame, "ImportError")
     if "AttributeError" not in frame.f_code.co_names or package_of(frame) == "torch":  # which reads others' code
         return False
     from torchport.core.probes import handles_by_name

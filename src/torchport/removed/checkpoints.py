@@ -43,7 +43,7 @@ def _advising(original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _advice(file: Any, message: str, *, is_default: bool) -> str:
-    name = os.fspath(file) if isinstance(file, str | os.PathLike) else getattr(file, "name", "this checkpoint")
+    name = os.fspath(file) if isinstance(file, str | os.PathLike) else getattr(file, "name", None) or "this checkpoint"
     if "TorchScript archives" in message:
         step = "If you trust it, read it with torch.jit.load, which can run code from it."
         return str(not_portable(f"{name} holds a TorchScript module, which torch.load refuses", step))

@@ -24,9 +24,11 @@ def install(process: Process, module: ModuleType) -> None:
         """Gives way to the `__init__` of any later base class, as a class without one does."""
 
         def __get__(self, instance: Any, owner: type) -> Any:
-            later = super(sampler, owner).__init__  # type: ignore[arg-type, misc]
-            if later is object.__init__:
-                return __init__.__get__(instance, owner)
-            return later if instance is None else super(sampler, instance).__init__
+            for base in owner.__mro__[owner.__mro__.index(sampler) + 1 : -1]:
+                later = vars(base).get("__init__")
+                # A Protocol's placeholder would look for the first real one, and come back here.
+                if later is not None and getattr(later, "__module__", None) != "typing":
+                    return later.__get__(instance, owner)
+            return __init__.__get__(instance, owner)
 
     process.ledger.set(sampler, "__init__", LastInit())

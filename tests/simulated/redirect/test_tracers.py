@@ -99,3 +99,10 @@ def test_torchs_own_scripted_code_hears_the_truth(on_mps):
     with torch.no_grad():
         scripted, eager = (net(x, src_key_padding_mask=padding) for net in (torch.jit.script(encoder), encoder))
     torch.testing.assert_close(scripted[~padding], eager[~padding])
+
+
+def test_a_numbered_device_in_compiled_code(target):
+    def scale(x):
+        return x * (2 if x.device == torch.device(0) and torch.device(device=0).type == "cuda" else 3)
+
+    assert torch.compile(scale, backend="eager", fullgraph=True)(torch.ones(1).cuda()).item() == 2

@@ -48,7 +48,7 @@ class _RemovedNames:
             return
 
         def __getattr__(name: str) -> Any:
-            if name.startswith("_") and name != "__all__":
+            if not self._waiting or (name.startswith("_") and name != "__all__"):
                 return look_up(name)
             if name not in vars(module).get("__future_scalars__", ()):  # for those numpy warns before it refuses
                 try:
@@ -78,7 +78,10 @@ class _RemovedNames:
     def _stop_waiting(self) -> None:
         self._waiting = False
         while self._replaced:
-            setattr(*self._replaced.pop())
+            module, name, value = self._replaced.pop()
+            # The program may have put a `__getattr__` of its own in front of ours.
+            if name not in vars(module) or getattr(vars(module)[name], "__module__", None) == __name__:
+                setattr(module, name, value)
 
 
 class _TorchWatcher:
