@@ -15,7 +15,7 @@ from torch import nn
 
 from torchport.core.runtime import Runtime
 from torchport.core.settings import Settings
-from torchport.ops import float64
+from torchport.ops.dtypes import float64
 
 ROUNDS = 41
 

@@ -1,5 +1,5 @@
 """`import torchport.auto` is `torchport run` in one line."""
 
-from torchport.api.switch import enable
+from torchport.activation.enable import enable
 
 enable()

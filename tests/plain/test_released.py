@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from torchport.verify.healing import store
+from torchport.verification.healing import store
 
 TESTS = Path(__file__).parents[1]
 

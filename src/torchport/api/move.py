@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import torch
 
-from torchport.api.choose import DeviceSpec, resolve
-from torchport.api.containers import NOT_A_LEAF, map_leaves
+from torchport.api.device import DeviceSpec, resolve
+from torchport.compat.containers import NOT_A_LEAF, map_leaves
 from torchport.core.errors import NotPortableError, UsageError, not_portable
 
 Thing = TypeVar("Thing")

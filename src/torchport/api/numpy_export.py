@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from torchport.api.containers import NOT_A_LEAF, map_leaves
+from torchport.compat.containers import NOT_A_LEAF, map_leaves
 from torchport.core.errors import UsageError
 
 _NUMPY_HAS = (torch.float16, torch.float32, torch.float64, torch.complex64, torch.complex128)

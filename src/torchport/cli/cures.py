@@ -2,7 +2,7 @@
 
 from torchport.cli.parser import Parser
 from torchport.core.errors import UsageError
-from torchport.verify.healing import store
+from torchport.verification.healing import store
 
 
 def main(argv: list[str]) -> int:

@@ -12,7 +12,7 @@ from torchport.core.settings import CHOICES, load_settings
 from torchport.launch.preflight import check_report_path
 from torchport.report.findings import doctor_facts, summary_lines
 from torchport.report.html import render
-from torchport.verify.doctor.examination import Examination
+from torchport.verification.doctor.probe_runner import ProbeRunner
 
 
 def main(argv: list[str]) -> int:
@@ -35,7 +35,7 @@ def main(argv: list[str]) -> int:
             bar.total = total
             bar.update(done - bar.n)
 
-        report = Examination(device, options.heal, environment).run(progress)
+        report = ProbeRunner(device, options.heal, environment).run(progress)
 
     print("\n".join([*(f"{label:<12} {text}" for label, text in doctor_facts(report)), *summary_lines(report)]))
     if path:

@@ -8,15 +8,16 @@ from typing import Any, Literal
 from torchport.core.callers import user_line
 
 Grade = Literal["same", "slower", "differs"]
-MOST_LINES = 50  # per substitution, so that generated code cannot grow the record without end
+MAX_LINES = 50  # per substitution, so that generated code cannot grow the record without end
 
 
 class Substitution:
     """One kind of replacement. Make it once, then call `hit` or `hit_line` each time it is used."""
 
-    __slots__ = ("_events", "count", "file", "grade", "line", "lines", "replacement", "seconds", "what")
+    __slots__ = ("_events", "code", "count", "file", "grade", "line", "lines", "replacement", "seconds", "what")
 
-    def __init__(self, events: Events, what: str, replacement: str, grade: Grade) -> None:
+    def __init__(self, events: Events, what: str, replacement: str, grade: Grade, code: str) -> None:
+        self.code = code
         self._events, self.what, self.replacement, self.grade = events, what, replacement, grade
         self.reset()
 
@@ -37,7 +38,7 @@ class Substitution:
         """Count a use against its source line. `seconds` is the time that a CPU round trip took."""
         where = user_line()
         self.seconds += seconds
-        if where in self.lines or len(self.lines) < MOST_LINES:
+        if where in self.lines or len(self.lines) < MAX_LINES:
             totals = self.lines.setdefault(where, [0, 0.0])
             totals[0] += 1
             totals[1] += seconds
@@ -48,7 +49,7 @@ class Substitution:
             {"file": file, "line": line, "count": count, "seconds": seconds}
             for (file, line), (count, seconds) in list(self.lines.items())
         ]
-        names = ("what", "replacement", "grade", "count", "file", "line", "seconds")
+        names = ("code", "what", "replacement", "grade", "count", "file", "line", "seconds")
         return {**{name: getattr(self, name) for name in names}, "lines": lines}
 
 
@@ -61,9 +62,12 @@ class Events:
         # Called on news, so that the launcher has it even if the process is killed.
         self.changed: Callable[[], object] = lambda: None
 
-    def substitution(self, what: str, replacement: str, grade: Grade) -> Substitution:
+    def substitution(self, what: str, replacement: str, grade: Grade, code: str = "") -> Substitution:
+        """`code` names the kind of row. Programs that read reports rely on it, so it never changes; the texts may."""
         key = what, replacement
-        return self._substitutions.get(key) or self._substitutions.setdefault(key, Substitution(self, *key, grade))
+        return self._substitutions.get(key) or self._substitutions.setdefault(
+            key, Substitution(self, *key, grade, code)
+        )
 
     def add_finding(self, finding: dict[str, Any]) -> None:
         """Record a wrong result: a JSON object with at least `op`, `file` and `line`."""

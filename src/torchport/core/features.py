@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any, NamedTuple, NoReturn
 
 from torchport.core.errors import LostFeatureError, MissingInternalError
-from torchport.core.internals import locate
+from torchport.core.imports import locate
 from torchport.core.ledger import Ledger
 from torchport.core.releases import how_to_get_a_supported_torch
 
@@ -19,11 +20,10 @@ class Feature(NamedTuple):
 
 
 def describe_failure(error: Exception) -> str:
-    import torch
-
     if isinstance(error, MissingInternalError):
         return error.problem
-    return f"with torch {torch.__version__} it failed with {type(error).__name__}: {error}".partition("\n")[0]
+    version = sys.modules["torch"].__version__
+    return f"with torch {version} it failed with {type(error).__name__}: {error}".partition("\n")[0]
 
 
 def lost(feature: str, reason: str) -> LostFeatureError:

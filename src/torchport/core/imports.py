@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
@@ -72,3 +73,17 @@ def importer_of(frame: FrameType | None) -> tuple[FrameType | None, int]:
             return None, 0
         frame = frame.f_back
     return None, 0
+
+
+def locate(path: str) -> tuple[Any, str] | None:
+    """The owner and the attribute's name for "module:attribute.path", if there is such a thing."""
+    module, _, attributes = path.partition(":")
+    *parents, name = attributes.split(".")
+    try:
+        owner = importlib.import_module(module)
+        for parent in parents:
+            owner = getattr(owner, parent)
+        getattr(owner, name)
+    except (ImportError, AttributeError):
+        return None
+    return owner, name

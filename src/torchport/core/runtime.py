@@ -48,7 +48,7 @@ class Runtime:
         """Whether the program is shown another device than the real one."""
         return self.device.type != self.written_for
 
-    def hears_truth(self, caller: Any) -> bool:
+    def sees_real_device(self, caller: Any) -> bool:
         """Whether code is told the real device. `caller` is a frame, or anything with `f_globals` and `f_lineno`."""
         name = caller.f_globals.get("__name__")
         if self.truthful[name]:
@@ -68,11 +68,13 @@ class Runtime:
                 raise
             self.ledger.undo(keep=before)
             reason = describe_failure(error)
-            self.events.substitution(name, f"off: {reason}", "differs").hit()
+            self.events.substitution(name, f"off: {reason}", "differs", "feature-off").hit()
             stop_where_required(self.ledger, Feature(name, required, required_by), reason)
 
     def _report_absent(self, name: str) -> None:
-        self.events.substitution(f"support for {name}", "off: this release has no such name", "differs").hit()
+        self.events.substitution(
+            f"support for {name}", "off: this release has no such name", "differs", "feature-off"
+        ).hit()
 
     def on_import(self, name: str, action: Callable[[ModuleType], None]) -> None:
         """Call `action`, as a feature of its own, once the named module is imported (or now, if it is)."""

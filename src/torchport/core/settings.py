@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from torchport.core.errors import UsageError
 
-MOST_PYPROJECT_BYTES = 2**20
+MAX_PYPROJECT_BYTES = 2**20
 CHOICES = {
     "device": ("auto", "mps", "cuda", "xpu", "cpu", "sim"),
     "written_for": ("auto", "cuda", "mps"),
@@ -91,11 +91,11 @@ def project_table(start: str | None = None) -> tuple[str | None, dict[str, Any]]
         folder = os.path.dirname(folder)
     try:
         with open(path, "rb") as file:
-            data = file.read(MOST_PYPROJECT_BYTES + 1)
+            data = file.read(MAX_PYPROJECT_BYTES + 1)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}. Fix its permissions.") from None
-    if len(data) > MOST_PYPROJECT_BYTES:
-        raise UsageError(f"{path} is larger than {MOST_PYPROJECT_BYTES} bytes, the limit. Run from another folder.")
+    if len(data) > MAX_PYPROJECT_BYTES:
+        raise UsageError(f"{path} is larger than {MAX_PYPROJECT_BYTES} bytes, the limit. Run from another folder.")
     return path, _parse_table(path, data) if b"tool.torchport" in data or (
         b"torchport" in data and b"[tool]" in data
     ) else {}

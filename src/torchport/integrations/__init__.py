@@ -12,25 +12,25 @@ from torchport.integrations import host_arrays, tensor_aliases
 
 # Whenever torchport is on. The library's module -> "our file:its function", which is imported only then.
 _ALWAYS = {
-    "transformers.pipelines.base": "transformers:settable_pipeline_device",
-    "transformers.generation.utils": "transformers:infer_attention_mask",
+    "transformers.pipelines.base": "torchport.integrations.transformers:settable_pipeline_device",
+    "transformers.generation.utils": "torchport.integrations.transformers:infer_attention_mask",
 }
 # When the program is shown CUDA on another device.
 _INSTEAD_OF_CUDA = {
-    "GPUtil.GPUtil": "gputil:accept_unknown_load",
-    "cupy": "cupy:refuse_launches",
-    "lightning.pytorch.utilities.memory": "out_of_memory:recognize_other_devices",
-    "numba.cuda": "numba:refuse_launches",
-    "pytorch_lightning.utilities.memory": "out_of_memory:recognize_other_devices",
-    "toma": "out_of_memory:recognize_other_devices",
-    "torch.utils.cpp_extension": "cpp_extension:refuse_cuda_sources",
-    "transformers.dynamic_module_utils": "transformers_kernels:allow_stand_in_imports",
-    "transformers.integrations.hub_kernels": "transformers_kernels:skip_hub_kernels",
-    "transformers.modeling_utils": "transformers_kernels:portable_flash_attention",
-    "transformers.models.mra.modeling_mra": "transformers_kernels:refuse_mra",
-    "transformers.models.rwkv.modeling_rwkv": "transformers_kernels:skip_model_kernel",
-    "transformers.models.yoso.modeling_yoso": "transformers_kernels:skip_model_kernel",
-    "triton.runtime.jit": "triton:refuse_launches",
+    "GPUtil.GPUtil": "torchport.integrations.gputil:accept_unknown_load",
+    "cupy": "torchport.kernels.cupy:refuse_launches",
+    "lightning.pytorch.utilities.memory": "torchport.integrations.out_of_memory:recognize_other_devices",
+    "numba.cuda": "torchport.kernels.numba:refuse_launches",
+    "pytorch_lightning.utilities.memory": "torchport.integrations.out_of_memory:recognize_other_devices",
+    "toma": "torchport.integrations.out_of_memory:recognize_other_devices",
+    "torch.utils.cpp_extension": "torchport.kernels.cuda_cpp.extensions:refuse_cuda_sources",
+    "transformers.dynamic_module_utils": "torchport.integrations.transformers_kernels:allow_stand_in_imports",
+    "transformers.integrations.hub_kernels": "torchport.integrations.transformers_kernels:skip_hub_kernels",
+    "transformers.modeling_utils": "torchport.integrations.transformers_kernels:portable_flash_attention",
+    "transformers.models.mra.modeling_mra": "torchport.integrations.transformers_kernels:refuse_mra",
+    "transformers.models.rwkv.modeling_rwkv": "torchport.integrations.transformers_kernels:skip_model_kernel",
+    "transformers.models.yoso.modeling_yoso": "torchport.integrations.transformers_kernels:skip_model_kernel",
+    "triton.runtime.jit": "torchport.kernels.triton.installed:refuse_launches",
 }
 # These choose between compiled kernels by device, and have paths of their own for other devices.
 _TOLD_THE_TRUTH = (
@@ -64,10 +64,10 @@ def install(runtime: Runtime) -> None:
 
 def _apply(runtime: Runtime, patch: str, module: ModuleType) -> None:
     file, _, function = patch.partition(":")
-    getattr(importlib.import_module(f"{__name__}.{file}"), function)(runtime, module)
+    getattr(importlib.import_module(file), function)(runtime, module)
 
 
 def _kernel_branches(runtime: Runtime, module_globals: dict[str, Any]) -> frozenset[int]:
-    from torchport.integrations.kernel_branches import truthful_lines
+    from torchport.kernels.policy import truthful_lines
 
     return truthful_lines(runtime, module_globals)

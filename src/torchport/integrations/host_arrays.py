@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
+from torchport.compat.patching import wrap
 from torchport.core.callers import package_of
 from torchport.core.runtime import Runtime
-from torchport.core.wrapping import wrap
 
 
 def install(runtime: Runtime) -> None:
@@ -23,7 +23,7 @@ def install(runtime: Runtime) -> None:
         """Such code could have asked `is_cuda`, and fails on CUDA itself."""
         while frame is not None and package_of(frame) in ("torch", "torchport", "numpy"):
             frame = frame.f_back
-        return runtime.written_for == "cuda" and (frame is None or not runtime.hears_truth(frame))
+        return runtime.written_for == "cuda" and (frame is None or not runtime.sees_real_device(frame))
 
     def make(original: Callable[..., Any]) -> Callable[..., Any]:
         def numpy(self: torch.Tensor, *, force: bool = False) -> Any:

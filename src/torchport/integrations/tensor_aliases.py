@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
-from torchport.core.internals.libraries import TENSOR_FROM_STORAGE, private
+from torchport.compat.patching import wrap
+from torchport.compat.private_attributes import TENSOR_FROM_STORAGE
+from torchport.compat.private_names import _C, place
 from torchport.core.runtime import Runtime
-from torchport.core.wrapping import wrap
 
 
 def install(runtime: Runtime) -> None:
@@ -25,5 +26,5 @@ def install(runtime: Runtime) -> None:
         empty = torch.empty(0, dtype=metadata["dtype"], device=storage.device)
         return empty.set_(storage, metadata["storage_offset"], metadata["size"], metadata["stride"])
 
-    wrap(runtime.ledger, *private.place("storage_at_address"), on_the_real_device)
-    runtime.ledger.set(private.bindings, TENSOR_FROM_STORAGE, tensor_from)
+    wrap(runtime.ledger, *place("_construct_storage_from_data_pointer"), on_the_real_device)
+    runtime.ledger.set(_C, TENSOR_FROM_STORAGE, tensor_from)

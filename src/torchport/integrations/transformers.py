@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from torchport.api.choose import resolve
+from torchport.api.device import resolve
 from torchport.api.move import move_pipeline_models, to
 from torchport.core.runtime import Runtime
 

@@ -20,10 +20,10 @@ WRONG_RESULT_STATUS = 3
 
 def cover_children(environment: MutableMapping[str, str], settings: Settings, spool: Spool | None) -> None:
     """Make every Python process that inherits `environment` run under these settings."""
-    from torchport.standins.commands import add_to_path
+    from torchport.launch.commands import add_to_path
 
     environment[RUN_VARIABLE] = json.dumps({"settings": settings._asdict(), "spool": spool and spool.folder})
-    add_hook(environment, "torchport.launch.child:start")
+    add_hook(environment, "torchport.activation.child:start")
     if spool is not None and settings.written_for == "cuda" and settings.device != "cuda":
         try:
             add_to_path(environment, spool.folder)

@@ -9,7 +9,7 @@ from importlib.machinery import PathFinder
 
 from torchport.core.errors import UsageError
 
-MOST_SOURCE_BYTES = 4 * 2**20  # a larger script is not read, and counts as written for CUDA
+MAX_SOURCE_BYTES = 4 * 2**20  # a larger script is not read, and counts as written for CUDA
 _SCRIPT_SUFFIXES = (".py", ".pyw", ".pyc", ".pyz", ".zip")
 _DEVICE_TEXT = re.compile(r"(cuda|mps|nccl)(?::\d*)?|torch\.(cuda|mps)\.\w+")
 
@@ -77,7 +77,7 @@ def _module_file(name: str) -> str:
 
 def _read(path: str) -> bytes:
     try:
-        if not os.path.isfile(path) or os.path.getsize(path) > MOST_SOURCE_BYTES:  # a pipe can be read only once
+        if not os.path.isfile(path) or os.path.getsize(path) > MAX_SOURCE_BYTES:  # a pipe can be read only once
             return b""
         with open(path, "rb") as file:
             return file.read()

@@ -18,7 +18,7 @@ CUDA_WORD = re.compile(
 MPS_WORD = re.compile(r"(?<![a-z])mps(?![a-z])|(?<![A-Z])MPS")
 _GPU_WORD = re.compile("gpu", re.IGNORECASE)
 _QUESTIONS = {"startswith", "endswith", "isinstance", "hasattr", "getattr", "get", "any", "all", "len", "is_available"}
-_MOST_STEPS = 6  # from a variable to its definition
+_MAX_STEPS = 6  # from a variable to its definition
 
 
 class Kind(enum.Enum):
@@ -117,7 +117,7 @@ def _variable(module: Module, node: ast.Name | ast.Attribute, truth: bool, seen:
     if isinstance(node, ast.Attribute) and name == "is_cuda" and path != "self.is_cuda":
         return [Check(node, Kind.TENSOR)] if truth else []
     suggestive = CUDA_WORD.search(name) or _GPU_WORD.search(name)
-    if path not in seen and len(seen) < _MOST_STEPS and (suggestive or isinstance(node, ast.Name)):
+    if path not in seen and len(seen) < _MAX_STEPS and (suggestive or isinstance(node, ast.Name)):
         key = ("checks", *module.definitions(node), truth, path)
         if key not in module.memo:
             module.memo[key] = _defined_checks(module, node, truth, (*seen, path))

@@ -13,7 +13,7 @@ from torchport.lint.values import is_cpu, targets
 
 _EXITS = {"exit", "quit", "_exit", "skip", "skipTest", "error"}
 _ABOUT_CUDA = re.compile(r"cuda$|(is|has|check)_|_(?!.*to_?cuda)")  # `to_cuda(batch)` is plain placement
-_MOST_PROBING_STATEMENTS = 3  # a longer `try` is there for other errors
+_MAX_PROBING_STATEMENTS = 3  # a longer `try` is there for other errors
 _NEW_TORCH = re.compile(r"torch_greater|is_torch_version\(.>|torch\.__version__\)? *>|hasattr\(torch, .accel", re.I)
 _CATCHES_DEVICE_ERRORS = re.compile(r"\b(Base)?Exception|(Runtime|Assertion|NotImplemented|Type)Error")
 
@@ -63,7 +63,7 @@ def _guards_at(module: Module, child: Any, parent: Any) -> Iterator[Guard]:
     elif isinstance(parent, ast.For):
         module.own_nodes(parent)
         yield from _loop_over_gpus(module, parent, parent.iter)
-    elif isinstance(parent, ast.Try) and block is parent.body and len(block) <= _MOST_PROBING_STATEMENTS:
+    elif isinstance(parent, ast.Try) and block is parent.body and len(block) <= _MAX_PROBING_STATEMENTS:
         yield from _special(parent, any(_recovers(module, handler) for handler in parent.handlers))
     elif isinstance(parent, Function | ast.ClassDef):
         yield from _special(parent, _is_for_cuda(module, parent))

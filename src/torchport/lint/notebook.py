@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from torchport.lint.source import (
     LINE_END,
-    MOST_SOURCE_BYTES,
+    MAX_SOURCE_BYTES,
     Edit,
     Place,
     Source,
@@ -80,8 +80,8 @@ class Notebook(Source):
         for number, (cell, start, _) in enumerate(self._members(cells_start), 1):
             if cell["cell_type"] != "code" or not (written := "".join(cell["source"])):
                 continue
-            if length + len(written) > MOST_SOURCE_BYTES:
-                raise Unreadable(f"its code is larger than the limit of {MOST_SOURCE_BYTES // 2**20} MiB. Split it")
+            if length + len(written) > MAX_SOURCE_BYTES:
+                raise Unreadable(f"its code is larger than the limit of {MAX_SOURCE_BYTES // 2**20} MiB. Split it")
             try:
                 text = _without_magics(written)
             except Unreadable as error:

@@ -13,8 +13,8 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
-MOST_SOURCE_BYTES = 4 * 2**20
-MOST_NOTEBOOK_BYTES = 64 * 2**20
+MAX_SOURCE_BYTES = 4 * 2**20
+MAX_NOTEBOOK_BYTES = 64 * 2**20
 TOO_DEEP = "it is nested too deeply for Python's parser. Split the longest expression"
 LINE_END = re.compile(r"\r\n|\r|\n")
 
@@ -38,7 +38,7 @@ class Place(NamedTuple):
 
 
 def read_bytes(path: str) -> bytes:
-    limit = MOST_NOTEBOOK_BYTES if is_notebook(path) else MOST_SOURCE_BYTES
+    limit = MAX_NOTEBOOK_BYTES if is_notebook(path) else MAX_SOURCE_BYTES
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise Unreadable("it is not a regular file")

@@ -8,18 +8,18 @@ from torchport.core.runtime import Runtime
 # Each module has `install(runtime)`.
 _FEATURES = {
     # First, so that it guards only the device's own kernels. Some of them are wrong rather than refuse.
-    "limits": Feature("working round limits inside kernels", required=True),
-    "missing": Feature("running the ops that the device lacks"),
-    "sparse": Feature("running the sparse ops that the device lacks"),
-    "fallbacks": Feature("counting the device's own CPU fallbacks"),
-    "python_limits": Feature("working round limits in torch's Python code"),
-    "recurrent": Feature("LSTM projections"),
-    "transformer": Feature("zeroing an encoder's padded positions", required=True),
-    "float8": Feature("float8 weights"),
-    "parking": Feature("compressed sparse and quantized tensors"),
-    "sharing": Feature("sending device tensors to other processes"),
+    "limits.guards": Feature("working round limits inside kernels", required=True),
+    "missing.dense": Feature("running the ops that the device lacks"),
+    "missing.sparse": Feature("running the sparse ops that the device lacks"),
+    "missing.fallbacks": Feature("counting the device's own CPU fallbacks"),
+    "limits.python_checks": Feature("working round limits in torch's Python code"),
+    "limits.recurrent": Feature("LSTM projections"),
+    "limits.transformer": Feature("zeroing an encoder's padded positions", required=True),
+    "dtypes.float8": Feature("float8 weights"),
+    "dtypes.host_layouts.triggers": Feature("compressed sparse and quantized tensors"),
+    "limits.sharing": Feature("sending device tensors to other processes"),
 }
-_ON_EVERY_ACCELERATOR = ("missing", "sparse")
+_ON_EVERY_ACCELERATOR = ("missing.dense", "missing.sparse")
 
 
 def install(runtime: Runtime) -> None:

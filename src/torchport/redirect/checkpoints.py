@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 
-from torchport.core.internals.redirect import private
-from torchport.core.wrapping import wrap
+from torchport.compat.patching import wrap
+from torchport.compat.private_names import _package_registry, place
 from torchport.redirect.context import Redirect
-from torchport.redirect.storages import upload
+from torchport.redirect.placement.storages import upload
 
 DEVICE_LOCATION = b"cpu"  # checkpoint format 1
 
@@ -27,7 +27,7 @@ def install(redirect: Redirect) -> None:
             return None
         if sides is not None and not sides.is_on_device(storage):
             return None
-        redirect.note(f"saving a {redirect.shown} tensor", "a file that any machine loads", "same")
+        redirect.note(f"saving a {redirect.written_for} tensor", "a file that any machine loads", "same")
         return DEVICE_LOCATION
 
     def restore(storage: torch.UntypedStorage, location: Any) -> torch.UntypedStorage | None:
@@ -37,7 +37,9 @@ def install(redirect: Redirect) -> None:
         return upload(redirect, storage) if sides is None else sides.mark(storage, True)
 
     def decoding(decode: Callable[[Any], str]) -> Callable[[Any], str]:
-        return lambda text: str(names.shown()) if type(text) is bytes and text == DEVICE_LOCATION else decode(text)
+        return lambda text: (
+            str(names.written_for_device()) if type(text) is bytes and text == DEVICE_LOCATION else decode(text)
+        )
 
-    redirect.ledger.insert(private.storage_locations, 0, (0, tag, restore))
-    wrap(redirect.ledger, *private.place("decode_location"), decoding)
+    redirect.ledger.insert(_package_registry, 0, (0, tag, restore))
+    wrap(redirect.ledger, *place("_maybe_decode_ascii"), decoding)

@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
+from torchport.backends.hardware import hardware_for
+from torchport.compat.newer_names import is_expected
+from torchport.compat.patching import wrap
 from torchport.core.events import Grade, Substitution
 from torchport.core.runtime import Runtime
-from torchport.core.wrapping import wrap
-from torchport.redirect.hardware import hardware_for
-from torchport.redirect.names import DeviceNames
-from torchport.redirect.newer_names import is_expected
-from torchport.redirect.sides import Sides
+from torchport.gpus.locations import Sides
+from torchport.gpus.names import DeviceNames
 
 
 class Redirect:
@@ -23,7 +23,7 @@ class Redirect:
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime, self.ledger = runtime, runtime.ledger
-        self.real, self.shown = runtime.device.type, runtime.written_for
+        self.real, self.written_for = runtime.device.type, runtime.written_for
         self.ledger.set(Redirect, "active", self)
         self.names = DeviceNames(runtime)
         self.ledger.defer(self.names.retire)
@@ -46,11 +46,11 @@ class Redirect:
 
     def answer_per_caller(self, owners: Iterable[Any], name: str, for_program: Callable[..., Any]) -> None:
         """Have the function `name` call `for_program`, except for the callers that get the truth."""
-        hears_truth, names = self.runtime.hears_truth, self.names
+        sees_real_device, names = self.runtime.sees_real_device, self.names
 
         def per_caller(truth: Callable[..., Any]) -> Callable[..., Any]:
             def answer(*args: Any, **kwargs: Any) -> Any:
-                if names.retired or hears_truth(sys._getframe(1)):
+                if names.retired or sees_real_device(sys._getframe(1)):
                     return truth(*args, **kwargs)
                 return for_program(*args, **kwargs)
 

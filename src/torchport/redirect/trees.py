@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from torchport.core.internals.redirect import private
+from torchport.compat.private_names import tree_leaves
 
 
 def tensors_in(tree: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in private.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from torchport.core.wrapping import wrap
+from torchport.compat.patching import wrap
 from torchport.removed.records import Process
 
 # The function, the old keyword, the new one, and the new value for an old one.

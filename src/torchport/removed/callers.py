@@ -9,8 +9,8 @@ import sys
 from collections.abc import Iterator
 from types import CodeType, FrameType
 
+from torchport.compat.private_modules import DYNAMO
 from torchport.core.callers import package_of
-from torchport.core.internals.removed import COMPILER_PACKAGE
 
 _CALLS = ("PRECALL", "CALL", "CALL_FUNCTION")  # by Python release
 _STAR_IMPORTS = ("IMPORT_STAR", "CALL_INTRINSIC_1")
@@ -27,17 +27,17 @@ def asking_frame() -> FrameType:
 def is_probing(frame: FrameType) -> bool:
     """Whether `frame` is ready for the name to be missing. Such code has a modern path, and must keep taking it."""
     # dynamo checks its answers again from C++, where a probe cannot be told from a use, and stops if they differ.
-    if str(frame.f_globals.get("__name__")).startswith(COMPILER_PACKAGE):
+    if str(frame.f_globals.get("__name__")).startswith(DYNAMO):
         return False
     if _calls_a_probe(frame.f_code, frame.f_lasti):
         return True
     if is_importing_name(frame) and package_of(frame) != "torch":
-        from torchport.core.probes import handles_by_name
+        from torchport.core.optional_imports import handles_by_name
 
         return handles_by_name(frame, "ImportError")
     if "AttributeError" not in frame.f_code.co_names or package_of(frame) == "torch":  # which reads others' code
         return False
-    from torchport.core.probes import handles_by_name
+    from torchport.core.optional_imports import handles_by_name
 
     return handles_by_name(frame, "AttributeError")
 

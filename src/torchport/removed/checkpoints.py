@@ -15,8 +15,8 @@ from typing import Any
 
 import torch
 
+from torchport.compat.patching import wrap
 from torchport.core.errors import not_portable
-from torchport.core.wrapping import wrap
 from torchport.removed.records import Process
 
 _REFUSALS = ("Weights only load failed", "Cannot use ``weights_only=True``", "TorchScript archives")

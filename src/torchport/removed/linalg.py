@@ -11,8 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchport.compat.private_attributes import RUN_WHILE_TRACING
+from torchport.compat.private_modules import STUB_MODULE
 from torchport.core.events import Substitution
-from torchport.core.internals.removed import RUN_WHILE_TRACING, STUB_MODULE
 from torchport.removed.records import Process
 
 Eigen = namedtuple("Eigen", "eigenvalues eigenvectors")

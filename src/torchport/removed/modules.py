@@ -34,7 +34,7 @@ class _Finder:
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
         if name not in self._records:
             return None
-        from torchport.core.probes import IMPORT_ERRORS, is_guarded
+        from torchport.core.optional_imports import IMPORT_ERRORS, is_guarded
 
         importer, _ = importer_of(sys._getframe(1))
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]

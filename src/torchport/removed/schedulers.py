@@ -7,9 +7,9 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from torchport.core.internals.removed import private
+from torchport.compat.patching import wrap
+from torchport.compat.private_names import place
 from torchport.core.ledger import Ledger
-from torchport.core.wrapping import wrap
 from torchport.removed.records import Process
 
 # How many arguments came before `verbose`.
@@ -78,9 +78,9 @@ def install(process: Process, module: ModuleType) -> None:
 
 
 def _print_after_steps(ledger: Ledger, module: ModuleType) -> None:
-    wrap(ledger, *private.place("update_rates"), functools.partial(_printing_rates, always_with_epoch=False))
+    wrap(ledger, *place("LRScheduler._update_lr"), functools.partial(_printing_rates, always_with_epoch=False))
     wrap(ledger, module.CosineAnnealingWarmRestarts, "step", functools.partial(_printing_rates, always_with_epoch=True))
-    wrap(ledger, *private.place("reduce_rates"), _printing_reductions)
+    wrap(ledger, *place("ReduceLROnPlateau._reduce_lr"), _printing_reductions)
 
 
 def _printing_rates(original: Callable[..., None], always_with_epoch: bool) -> Callable[..., None]:

@@ -7,8 +7,8 @@ from typing import Any
 
 from torchport.core.releases import untested_notice
 
-MOST_FINDINGS = 10
-MOST_UNCHECKED = 6
+MAX_FINDINGS = 10
+MAX_UNCHECKED = 6
 _STAGES = {
     "backward": "in the backward pass of",
     "backward, forward unseen": "in the backward pass started at",
@@ -18,19 +18,19 @@ _STAGES = {
 def summary_lines(report: dict[str, Any]) -> list[str]:
     findings = report.get("findings") or []
     lines = [_plural(len(findings), "wrong result") + ":"] if findings else []
-    for finding in findings[:MOST_FINDINGS]:
+    for finding in findings[:MAX_FINDINGS]:
         lines.append(f"  {finding['op']} {whereabouts(finding)}")
         lines += [f"    {label}: {text}" if label else f"    {text}" for label, text in details(finding)]
-    if len(findings) > MOST_FINDINGS:
-        lines.append(f"  and {len(findings) - MOST_FINDINGS} more")
+    if len(findings) > MAX_FINDINGS:
+        lines.append(f"  and {len(findings) - MAX_FINDINGS} more")
     if findings:
         advice = "" if any(each.get("healed") is not None for each in findings) else "; --heal works round them"
         lines.append(f"--report FILE.html has a reproducer for each{advice}.")
     if report.get("verification"):
         total = combined(report["verification"])
         lines.append(coverage_sentence(total, bool(findings)))
-        lines += [f"  not checked: {count:,}x {op}: {why}" for (op, why), count in total["unchecked"][:MOST_UNCHECKED]]
-        if (more := len(total["unchecked"]) - MOST_UNCHECKED) > 0:
+        lines += [f"  not checked: {count:,}x {op}: {why}" for (op, why), count in total["unchecked"][:MAX_UNCHECKED]]
+        if (more := len(total["unchecked"]) - MAX_UNCHECKED) > 0:
             lines.append(f"  not checked: {more} more kinds; --report FILE lists them all")
         lines += [f"  not checked: {each}" for each in total["blind_spots"]]
     # A path or a module's name must not steer the terminal.
@@ -117,7 +117,7 @@ def doctor_facts(report: dict[str, Any]) -> list[tuple[str, str]]:
             rows.append((label, f"{len(probes)} probes: " + ", ".join(f"{n} {word}" for word, n in counts.items())))
         for status in ("wrong", "crashed", "hung", "refused"):
             names = [each["name"] for each in probes if each["status"] == status]
-            most = len(names) if probes is report["known_bugs"] else MOST_UNCHECKED
+            most = len(names) if probes is report["known_bugs"] else MAX_UNCHECKED
             if names:
                 more = f"; and {len(names) - most} more" if len(names) > most else ""
                 rows.append((f"  {status}", "; ".join(names[:most]) + more))

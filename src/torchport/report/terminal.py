@@ -8,8 +8,8 @@ from typing import Any
 from torchport.core.settings import Settings
 
 GRADES = ("differs", "slower", "same")  # what most needs the user's eye comes first
-MOST_ROWS = 12
-MOST_ROUND_TRIPS = 5
+MAX_ROWS = 12
+MAX_ROUND_TRIPS = 5
 
 
 def start_line(device: str, settings: Settings) -> str:
@@ -39,7 +39,7 @@ def summary(report: dict[str, Any], quiet: bool) -> str:
 
 def _rows(substitutions: list[dict[str, Any]]) -> list[str]:
     ordered = sorted(substitutions, key=lambda each: (GRADES.index(each["grade"]), -each["count"]))
-    shown = ordered[: max(MOST_ROWS, sum(each["grade"] == "differs" for each in ordered))]
+    shown = ordered[: max(MAX_ROWS, sum(each["grade"] == "differs" for each in ordered))]
     rows = []
     for each in shown:
         lines = each["lines"] if each["grade"] == "differs" and each["lines"] else [each]
@@ -55,7 +55,7 @@ def _trips(substitutions: list[dict[str, Any]]) -> list[str]:
     trips.sort(key=lambda trip: -trip[0]["seconds"])
     rows = [
         f"  {line['seconds']:8.3f} s{line['count']:>7}x  {what}  ({_place(line)})"
-        for line, what in trips[:MOST_ROUND_TRIPS]
+        for line, what in trips[:MAX_ROUND_TRIPS]
     ]
     return ["CPU round trips, slowest first:", *rows] if rows else []
 

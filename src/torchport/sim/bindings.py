@@ -7,9 +7,17 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 
+from torchport.compat import mps_bindings
+from torchport.compat.private_names import (
+    _C,
+    DisableTorchFunction,
+    _DisableFuncTorch,
+    _DisableTorchDispatch,
+    _TorchCompileInductorWrapper,
+    current,
+    tree_leaves,
+)
 from torchport.core.errors import not_portable
-from torchport.core.internals import mps_bindings
-from torchport.core.internals.mps_bindings import private
 from torchport.core.releases import release_of
 from torchport.sim import streams
 
@@ -20,23 +28,20 @@ _CORES = 10
 
 
 def install(simulator: Simulator) -> None:
-    setattr(private.bindings, mps_bindings.HAS_MPS, True)
-    setattr(private.bindings, mps_bindings.CHIP_NAME, lambda: chip_name(simulator.options.bugs))
-    setattr(private.bindings, mps_bindings.CORE_COUNT, lambda: _CORES)
+    setattr(_C, mps_bindings.HAS_MPS, True)
+    setattr(_C, mps_bindings.CHIP_NAME, lambda: chip_name(simulator.options.bugs))
+    setattr(_C, mps_bindings.CORE_COUNT, lambda: _CORES)
     for name in mps_bindings.CAPTURE_QUERIES:
-        setattr(private.bindings, name, lambda: False)
+        setattr(_C, name, lambda: False)
     for name in mps_bindings.METAL_ONLY:
-        setattr(private.bindings, name, _needs_metal)
+        setattr(_C, name, _needs_metal)
     installed = release_of(torch.__version__)
     if installed >= (2, 15):
         streams.install()
-        setattr(private.bindings, mps_bindings.WAIT_FOR_BUFFERS, lambda addresses: False)  # nothing is ever pending
+        setattr(_C, mps_bindings.WAIT_FOR_BUFFERS, lambda addresses: False)  # nothing is ever pending
     if installed >= (2, 16):
-        setattr(private.bindings, mps_bindings.SLEEP, lambda cycles: None)
-        setattr(private.bindings, mps_bindings.HAS_PERFORMANCE_PRIMITIVES, lambda: simulator.profile.macos >= (26, 2))
-        # A Mac's C++ reads these switches itself, so a later patch of their Python bindings must not reach us.
-        for alias in mps_bindings.ATTENTION_SWITCHES:
-            getattr(private, alias)
+        setattr(_C, mps_bindings.SLEEP, lambda cycles: None)
+        setattr(_C, mps_bindings.HAS_PERFORMANCE_PRIMITIVES, lambda: simulator.profile.macos >= (26, 2))
     _allow_storages()
     _compile_without_metal()
     forget_answers()
@@ -67,7 +72,7 @@ def _allow_storages() -> None:
             return new_on_host(cls, *args, **kwargs)
         has_content = bool(args) and hasattr(args[0], "__len__")
         size = len(args[0]) if has_content else args[0] if args else 0
-        with private.no_function_modes(), private.no_dispatch_modes(), private.no_transforms():
+        with DisableTorchFunction(), _DisableTorchDispatch(), _DisableFuncTorch():
             storage = torch.ops.aten.empty([size], dtype=torch.uint8, device=torch.device("mps")).untyped_storage()
             return storage.copy_(new_on_host(cls, *args)) if has_content else storage
 
@@ -76,12 +81,12 @@ def _allow_storages() -> None:
 
 def _compile_without_metal() -> None:
     """Inductor writes Metal shaders for mps. Such a graph is traced as usual here, and then run op by op."""
-    inductor = private.inductor_backend.__call__
+    inductor = _TorchCompileInductorWrapper.__call__
 
     def __call__(self: Any, graph: Any, inputs: Any, **options: Any) -> Any:
-        values = private.leaves([inputs, [node.meta.get("example_value") for node in graph.graph.nodes]])
+        values = tree_leaves([inputs, [node.meta.get("example_value") for node in graph.graph.nodes]])
         if any(isinstance(value, torch.Tensor) and value.is_mps for value in values):
-            return private.lookup_backend("aot_eager")(graph, inputs)
+            return current("lookup_backend")("aot_eager")(graph, inputs)
         return inductor(self, graph, inputs, **options)
 
-    private.inductor_backend.__call__ = __call__
+    _TorchCompileInductorWrapper.__call__ = __call__

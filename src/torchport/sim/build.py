@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 import torch
 
+from torchport.compat.private_names import _GLIBCXX_USE_CXX11_ABI
 from torchport.core.errors import UsageError
 from torchport.core.files import write_atomically
-from torchport.core.internals.mps_bindings import private
 from torchport.core.messages import say
 from torchport.core.releases import how_to_get_a_supported_torch, release_of
 from torchport.sim import tables
@@ -173,7 +173,7 @@ def _compiler() -> list[str]:
 def _flags() -> list[str]:
     return [
         *("-O1", "-std=c++20", "-shared", "-fPIC", "-fvisibility=hidden", "-pipe", "-pthread", "-w", "-s", "-DNDEBUG"),
-        f"-D_GLIBCXX_USE_CXX11_ABI={int(private.uses_cxx11_abi)}",
+        f"-D_GLIBCXX_USE_CXX11_ABI={int(_GLIBCXX_USE_CXX11_ABI)}",
         f"-DSIM_TORCH_VERSION={'{}{:03}'.format(*release_of(torch.__version__))}",
         f"-I{_headers()}",
         str(SOURCES / "sim.cpp"),

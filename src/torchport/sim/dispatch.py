@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from torchport.compat.private_names import (
+    _dispatch_get_registrations_for_dispatch_key,
+    _dispatch_has_kernel_for_dispatch_key,
+)
 from torchport.core.imports import ImportWatcher
-from torchport.core.internals.mps_bindings import private
 from torchport.sim.kernels.detours import install_detours
 from torchport.sim.library import EVERY_DTYPE, PYTHON_KERNELS, Policy, dtype_mask
 from torchport.sim.profile import Profile
@@ -29,7 +32,7 @@ _TORCHVISION = ("nms", "deform_conv2d", *_ROI, *(f"_{name}_backward" for name in
 
 
 def registered_for(key: str) -> set[str]:
-    return {name[6:] for name in private.registered_for(key) if name.startswith("aten::")}
+    return {name[6:] for name in _dispatch_get_registrations_for_dispatch_key(key) if name.startswith("aten::")}
 
 
 class Dispatch:
@@ -41,7 +44,9 @@ class Dispatch:
         table = simulator.table
         self._existing = {*table.native, *table.missing}
         self._unlisted = _UNLISTED.union(
-            name for name in _SELF_DISPATCHING if private.has_kernel(f"aten::{name}", "CompositeExplicitAutograd")
+            name
+            for name in _SELF_DISPATCHING
+            if _dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "CompositeExplicitAutograd")
         )
         self._policies: dict[tuple[str, bool], Policy] = {}
         self._registrations: dict[tuple[str, bool], ctypes.c_void_p] = {}

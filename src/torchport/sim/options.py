@@ -15,7 +15,7 @@ VARIABLE = "_TORCHPORT_SIM"
 TORCH_PROFILES = tuple(tables.profiles())
 OLDEST_MACOS = (13, 0)
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
-_MOST_MEMORY = 1 << 50
+_MAX_MEMORY = 1 << 50
 
 
 class Options(NamedTuple):
@@ -85,7 +85,7 @@ def _macos(text: str) -> str:
 def _size(text: str) -> int:
     match = re.fullmatch(r"(\d{1,20}(?:\.\d{1,20})?) ?(?:([kmgt])(?:i?b)?|b)?", text.strip().lower(), re.ASCII)
     size = int(float(match[1]) * _UNITS[match[2] or ""]) if match else 0
-    if not 0 < size <= _MOST_MEMORY:
+    if not 0 < size <= _MAX_MEMORY:
         raise UsageError(f"{text!r} is not a memory size. Give one between 1 byte and 1024TB, such as 8GB or 512MB.")
     return size
 

@@ -80,7 +80,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         names = mark.args[0] if mark.args else mark.kwargs["argnames"]
         if "torchport_device" in (names.replace(",", " ").split() if isinstance(names, str) else names):
             return
-    from torchport.core.devices import present_devices
+    from torchport.compat.devices import present_devices
 
     metafunc.parametrize("torchport_device", present_devices(), indirect=True)
 

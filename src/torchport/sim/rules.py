@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
-from torchport.core.internals import mps_bindings
+from torchport.compat import mps_bindings
+from torchport.compat.private_attributes import schema_of
 from torchport.sim.profile import Profile
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ class Chain:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._op is None:
             op = find_op(self.name)
-            parameters = mps_bindings.schema(op).arguments
+            parameters = schema_of(op).arguments
             self._defaults = {parameter.name: parameter.default_value for parameter in parameters}
             self._positional = [parameter.name for parameter in parameters if not parameter.kwarg_only]
             self._op = op

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from torchport.core.internals import mps_bindings
-from torchport.core.internals.mps_bindings import private
+from torchport.compat import mps_bindings
+from torchport.compat.private_names import _C, _accelerator_getStream, _accelerator_setStream
 
 _DEVICE_TYPE = 13  # c10::DeviceType::MPS
 _POOL_SIZE = 32
@@ -28,9 +28,9 @@ class StreamBase(torch.Stream):
 
 
 def install() -> None:
-    setattr(private.bindings, mps_bindings.STREAM_BASE, StreamBase)
-    setattr(private.bindings, mps_bindings.CURRENT_STREAM, lambda: StreamBase(private.current_stream(0).stream_id))
-    setattr(private.bindings, mps_bindings.SET_STREAM, _set_stream)
+    setattr(_C, mps_bindings.STREAM_BASE, StreamBase)
+    setattr(_C, mps_bindings.CURRENT_STREAM, lambda: StreamBase(_accelerator_getStream(0).stream_id))
+    setattr(_C, mps_bindings.SET_STREAM, _set_stream)
     # On import, torch.mps.Stream was derived from a class that only raises.
     module = importlib.reload(importlib.import_module("torch.mps.streams"))
     for name in vars(module).keys() & torch.mps.__all__:
@@ -40,4 +40,4 @@ def install() -> None:
 def _set_stream(stream: Any) -> None:
     if not isinstance(stream, StreamBase):
         raise RuntimeError("invalid stream argument to setStream")
-    private.set_stream(stream)
+    _accelerator_setStream(stream)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 
-from torchport.core.internals import mps_bindings
-from torchport.core.internals.mps_bindings import private
+from torchport.compat import mps_bindings
+from torchport.compat.private_names import _C, _set_default_tensor_type, place
 
 if TYPE_CHECKING:
     from torchport.sim.simulator import Simulator
@@ -18,24 +18,24 @@ def install(simulator: Simulator) -> None:
     simulator.native.sim_remove_cuda()
     torch.version.cuda = torch.version.hip = None
     for name in mps_bindings.CUDA_FLAGS:
-        setattr(private.bindings, name, False)
-    for name in dir(private.bindings):
+        setattr(_C, name, False)
+    for name in dir(_C):
         if name.startswith(mps_bindings.CUDA_PREFIXES) and name not in mps_bindings.CUDA_IN_EVERY_BUILD:
-            delattr(private.bindings, name)
+            delattr(_C, name)
     # What torch's Python code chose on import, when it still saw the bindings.
-    for alias in ("exchange_cuda_device", "maybe_exchange_cuda_device"):
-        setattr(*private.place(alias), lambda index: _exchange_device(index))  # dynamo needs two distinct functions
-    setattr(*private.place("nvtx"), _NoNvtx())
-    setattr(*private.place("cudnn"), None)
-    setattr(*private.place("set_default_tensor_type"), _without_cuda_types(private.set_default_tensor_type))
+    for name in ("_exchange_device", "_maybe_exchange_device"):
+        setattr(*place(name), lambda index: _exchange_device(index))  # dynamo needs two distinct functions
+    setattr(*place("_nvtx"), _NoNvtx())
+    setattr(*place("_cudnn"), None)
+    setattr(*place("_set_default_tensor_type"), _without_cuda_types(_set_default_tensor_type))
     if torch.distributed.is_available():
-        setattr(*private.place("has_nccl"), False)
+        setattr(*place("_NCCL_AVAILABLE"), False)
     for name in ("Event", "CUDAGraph"):
         getattr(torch.cuda, name).__new__ = _refusing(f"Tried to instantiate dummy base class {name}")
     for name in ("Stream", "ExternalStream"):
         getattr(torch.cuda, name).__new__ = _refusing("torch.cuda.Stream requires CUDA support")
     setattr(
-        *private.place("is_capturing"),
+        *place("_cuda_isCurrentStreamCapturing"),
         _refusing("Tried to instantiate dummy base class _cuda_isCurrentStreamCapturing"),
     )
 

@@ -10,7 +10,8 @@ if TYPE_CHECKING:
 def install(runtime: Runtime) -> None:
     if not runtime.translates or runtime.written_for != "cuda":
         return
-    from torchport.standins import finder, monitoring
+    from torchport.standins import finder
+    from torchport.standins.nvml import monitoring
 
     finder.install(runtime)
     monitoring.install(runtime)

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-MOST_SCORES = 2**26  # held at once: programs written for fused kernels count on memory that is linear in length
+MAX_SCORES = 2**26  # held at once: programs written for fused kernels count on memory that is linear in length
 
 # The rows of the score matrix, as a slice -> what to add to them; -inf hides a key.
 Bias = Callable[[slice], Tensor]
@@ -61,7 +61,7 @@ def _for_each_query_head(q: Tensor, shared: Tensor) -> Tensor:
 
 
 def _row_blocks(q: Tensor, k: Tensor) -> list[slice]:
-    step = max(1, MOST_SCORES // max(1, q.shape[0] * q.shape[1] * k.shape[2]))
+    step = max(1, MAX_SCORES // max(1, q.shape[0] * q.shape[1] * k.shape[2]))
     return [slice(start, start + step) for start in range(0, max(1, q.shape[2]), step)]
 
 

@@ -81,7 +81,7 @@ class StandInFinder:
         return any(finder.find_spec(name, path) for finder in later if hasattr(finder, "find_spec"))
 
     def _check(self, name: str, importer: FrameType) -> None:
-        from torchport.core.probes import IMPORT_ERRORS, is_guarded
+        from torchport.core.optional_imports import IMPORT_ERRORS, is_guarded
 
         package = name.partition(".")[0]
         if package_of(importer) == "torch" or is_guarded(importer, IMPORT_ERRORS):
@@ -111,9 +111,9 @@ class StandInFinder:
         if full_name in CATALOG:
             return self._module(full_name)
         if module.partition(".")[0] == "triton":
-            from torchport.standins import triton_definitions
+            from torchport.kernels.triton import definitions
 
-            return triton_definitions.attribute(module, name)
+            return definitions.attribute(module, name)
         if name.startswith("__"):
             raise AttributeError(f"module {module!r} has no attribute {name!r}")
         raise UncoveredNameError(*_uncovered(full_name).args)

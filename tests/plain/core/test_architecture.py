@@ -40,7 +40,7 @@ def test_private_torch_names_are_in_one_place():
         (file, name)
         for file, tree in SOURCES.items()
         for name in dotted_names(tree)
-        if private.match(name) and not file.startswith("core/internals/")
+        if private.match(name) and not file.startswith("compat/private_")
     }
     assert not found
 

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from torchport.cli import main
-from torchport.lint.source import MOST_SOURCE_BYTES
+from torchport.lint.source import MAX_SOURCE_BYTES
 
 BAD = "import torch\ns = 'é'; x.cuda()\n"
 
@@ -62,7 +62,7 @@ def test_a_file_name_stays_text_in_every_format(run):
         ("a.py", b"s = '\xe9'", "cannot be decoded"),
         ("a.py", b"# coding: hex\n", "cannot be decoded"),
         ("a.py", "x = 1".encode("utf-16"), "cannot be decoded"),
-        ("a.py", b"#" * (MOST_SOURCE_BYTES + 1), "limit of 4 MiB"),
+        ("a.py", b"#" * (MAX_SOURCE_BYTES + 1), "limit of 4 MiB"),
         ("a.py", b"(" * 300 + b")" * 300, "nested"),
         ("a.py", b"x" + b".cuda()" * 5000, "nested"),
         ("a.ipynb", b"{", "not JSON"),

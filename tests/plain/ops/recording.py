@@ -3,10 +3,10 @@
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from torchport.core.twins import host_twin
+from torchport.compat.schemas import map_tensors, signature_of, tensors_in
+from torchport.host.mps_ops import cpu_version
+from torchport.ops.missing.substitute import run_replacement
 from torchport.ops.replacements import find_replacement
-from torchport.ops.schemas import map_tensors, signature_of, tensors_in
-from torchport.ops.substitute import run_replacement
 
 
 def cloned(args, kwargs):
@@ -61,7 +61,7 @@ def outcome(run, op, args, kwargs):
 
 
 def native(op, args, kwargs):
-    return (host_twin(op) or op)(*args, **kwargs)
+    return (cpu_version(op) or op)(*args, **kwargs)
 
 
 def replacement_matches(op, args, kwargs, tolerance=2e-4):

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from plain.ops.recording import calls_made_by, replacement_matches
 
-from torchport.core.twins import host_twin
+from torchport.host.mps_ops import cpu_version
+from torchport.ops.missing.substitute import run_replacement
 from torchport.ops.replacements import convolution, ctc, find_replacement, table
-from torchport.ops.substitute import run_replacement
 
 aten = torch.ops.aten
 INF, NAN = math.inf, math.nan
@@ -224,7 +224,7 @@ def seeded():
 def test_replacement_equals_the_native_kernel(name, device, monkeypatch):
     if device == "cuda" and name in NOT_ON_CUDA:
         pytest.skip("CUDA has no kernel to compare with")
-    monkeypatch.setattr(table, "MOST_SCRATCH_ELEMENTS", 40)  # so that these small inputs take several blocks
+    monkeypatch.setattr(table, "MAX_SCRATCH_ELEMENTS", 40)  # so that these small inputs take several blocks
     monkeypatch.setattr(torch.backends.cudnn, "enabled", False)
     with torch.device(device):
         calls = calls_made_by(PROGRAMS[name])
@@ -265,7 +265,7 @@ def test_tiled_convolutions(shape, device, monkeypatch):
 
     def check(op, *args):
         torch.testing.assert_close(
-            run_replacement(op, args, {}), expected := host_twin(op)(*args), rtol=1e-4, atol=1e-4
+            run_replacement(op, args, {}), expected := cpu_version(op)(*args), rtol=1e-4, atol=1e-4
         )
         return torch.randn_like(expected) if torch.is_tensor(expected) else None
 

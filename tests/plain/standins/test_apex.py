@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from torchport.standins import apex_norms as norms
-from torchport.standins import apex_optimizers as fused
+from torchport.standins.apex import norms as norms
+from torchport.standins.apex import optimizers as fused
 
 START = torch.tensor([3.0, -4.0], dtype=torch.float64)
 GRADS = torch.tensor([[0.6, 0.8], [-3.0, 4.0], [0.1, 0.0]], dtype=torch.float64)

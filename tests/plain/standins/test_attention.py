@@ -8,10 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from torchport.standins import attention, flash_attn, flash_padding
-from torchport.standins import xformers_biases as biases
-from torchport.standins.flash_rotary import apply_rotary_emb
-from torchport.standins.xformers_ops import memory_efficient_attention
+from torchport.standins import attention
+from torchport.standins.flash_attn import interface, padding
+from torchport.standins.flash_attn.rotary import apply_rotary_emb
+from torchport.standins.xformers import biases as biases
+from torchport.standins.xformers.ops import memory_efficient_attention
 
 
 def definition(q, k, v, sees=lambda i, j: True, bias=lambda b, h, i, j: 0, scale=None, softcap=0):
@@ -54,8 +55,8 @@ def test_flash_attention_and_its_gradients(lengths, heads, causal, window, scale
 
     want = definition(*qkv, sees, lambda b, h, i, j: -slopes[b, h] * abs(i + shift - j) * alibi, scale, softcap)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(attention, "MOST_SCORES", most_scores)
-        got = flash_attn.flash_attn_func(*qkv, 0.0, scale, causal, window, softcap, slopes if alibi else None)
+        patch.setattr(attention, "MAX_SCORES", most_scores)
+        got = interface.flash_attn_func(*qkv, 0.0, scale, causal, window, softcap, slopes if alibi else None)
     assert got.is_contiguous()
     assert_close(got, want)
     assert_close(torch.autograd.grad(got.square().sum(), qkv), torch.autograd.grad(want.square().sum(), qkv))
@@ -65,30 +66,30 @@ def test_packed_forms():
     q, k, v = tensors(3, 3)
     want, ends = definition(q, k, v, lambda i, j: j <= i), torch.tensor([0, 3, 6], dtype=torch.int32)
     qkv, kv = torch.stack([q, k, v], 2), torch.stack([k, v], 2)
-    assert_close(flash_attn.flash_attn_qkvpacked_func(qkv, causal=True), want)
-    assert_close(flash_attn.flash_attn_kvpacked_func(q, kv, causal=True), want)
+    assert_close(interface.flash_attn_qkvpacked_func(qkv, causal=True), want)
+    assert_close(interface.flash_attn_kvpacked_func(q, kv, causal=True), want)
     q, qkv, kv, want = (each.flatten(0, 1) for each in (q, qkv, kv, want))
-    assert_close(flash_attn.flash_attn_varlen_qkvpacked_func(qkv, ends, 3, causal=True), want)
-    assert_close(flash_attn.flash_attn_varlen_kvpacked_func(q, kv, ends, ends, 3, 3, causal=True), want)
+    assert_close(interface.flash_attn_varlen_qkvpacked_func(qkv, ends, 3, causal=True), want)
+    assert_close(interface.flash_attn_varlen_kvpacked_func(q, kv, ends, ends, 3, 3, causal=True), want)
 
 
 def test_varlen_aligns_each_sequence_by_itself():
     q, k, v = tensors(5, 6, 4, 2, batch=1)
     allowed = {0: [0, 1, 2], 1: [0, 1, 2, 3], 2: [], 3: [4], 4: [4, 5]}
     ends = torch.tensor([0, 2, 2, 5]), torch.tensor([0, 4, 4, 6])
-    got = flash_attn.flash_attn_varlen_func(q[0], k[0], v[0], *ends, 3, 4, causal=True)
+    got = interface.flash_attn_varlen_func(q[0], k[0], v[0], *ends, 3, 4, causal=True)
     assert_close(got, definition(q, k, v, lambda i, j: j in allowed[i])[0])
 
 
 def test_log_sum_exp():
     q, k, v = tensors(2, 3)
-    _, lse, _ = flash_attn.flash_attn_func(q, k, v, return_attn_probs=True)
+    _, lse, _ = interface.flash_attn_func(q, k, v, return_attn_probs=True)
     assert_close(lse, (torch.einsum("bihd,bjhd->bhij", q, k) / 2).logsumexp(-1))
 
 
 def test_dropout_zeroes_weights_and_rescales_the_rest():
     torch.manual_seed(0)
-    out = flash_attn.flash_attn_func(torch.ones(1, 200, 1, 4), *[torch.ones(1, 1, 1, 4)] * 2, dropout_p=0.5)
+    out = interface.flash_attn_func(torch.ones(1, 200, 1, 4), *[torch.ones(1, 1, 1, 4)] * 2, dropout_p=0.5)
     assert out.unique().tolist() == [0, 2]
 
 
@@ -100,7 +101,7 @@ def test_decoding_with_a_cache_equals_the_whole_sequence():
     caches = torch.zeros_like(k), torch.zeros_like(v)
     for start, end in ((0, 3), (3, 4)):
         query, key, value = (each[:, start:end] for each in (q, k, v))
-        got = flash_attn.flash_attn_with_kvcache(query, *caches, key, value, *rotary, start, causal=True)
+        got = interface.flash_attn_with_kvcache(query, *caches, key, value, *rotary, start, causal=True)
         assert_close(got, want[:, start:end])
 
 
@@ -117,20 +118,20 @@ def test_rotary_is_a_complex_rotation(interleaved, real, imaginary):
 
 def test_padding_round_trip():
     x, mask = torch.randn(2, 3, 4), torch.tensor([[0, 1, 1], [1, 0, 0]])
-    tokens, indices, ends, longest, used = flash_padding.unpad_input(x, mask)
+    tokens, indices, ends, longest, used = padding.unpad_input(x, mask)
     assert (ends.tolist(), ends.dtype, longest, used.tolist()) == ([0, 2, 3], torch.int32, 2, [2, 1])
-    assert_close(flash_padding.pad_input(tokens, indices, 2, 3), x * mask[..., None])
+    assert_close(padding.pad_input(tokens, indices, 2, 3), x * mask[..., None])
 
 
 def test_wrong_and_uncovered_arguments_are_refused():
     q, k, v = tensors(3, 3, 3, 2)
     ends = torch.tensor([0, 2])
     with pytest.raises(ValueError, match="must divide"):
-        flash_attn.flash_attn_func(q, k, v)
+        interface.flash_attn_func(q, k, v)
     with pytest.raises(ValueError, match="cu_seqlens must rise"):
-        flash_attn.flash_attn_varlen_func(k[0], k[0], v[0], ends, ends, 2, 2)
+        interface.flash_attn_varlen_func(k[0], k[0], v[0], ends, ends, 2, 2)
     with pytest.raises(NotImplementedError, match="does not cover block_table"):
-        flash_attn.flash_attn_with_kvcache(k, k, v, block_table=ends)
+        interface.flash_attn_with_kvcache(k, k, v, block_table=ends)
 
 
 BLOCKS = biases.BlockDiagonalMask.from_seqlens([2, 1], [3, 2])
@@ -151,7 +152,7 @@ BLOCKS = biases.BlockDiagonalMask.from_seqlens([2, 1], [3, 2])
     ],
 )
 def test_xformers_masks(mask, picture, most_scores, monkeypatch):
-    monkeypatch.setattr(attention, "MOST_SCORES", most_scores)
+    monkeypatch.setattr(attention, "MAX_SCORES", most_scores)
     qkv = tensors(3, 5, batch=1)
     assert_close(memory_efficient_attention(*qkv, mask), definition(*qkv, lambda i, j: picture.split()[i][j] == "x"))
 

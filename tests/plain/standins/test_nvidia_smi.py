@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from torchport.standins import commands
-from torchport.standins.figures import Figures
-from torchport.standins.nvidia_smi import answer
+from torchport.launch import commands
+from torchport.standins.nvml.nvidia_smi import answer
+from torchport.standins.nvml.readings import Figures
 
 NOW = Figures("Chip", total=8 << 30, free=6 << 30, own=1 << 30, pid=42, cuda_version="12.8")
 

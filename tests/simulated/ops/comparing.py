@@ -2,7 +2,7 @@ import copy
 
 import torch
 
-from torchport.ops.schemas import tensors_in
+from torchport.compat.schemas import tensors_in
 
 
 def assert_as_on_cpu(function, *inputs, tolerance=1e-4):

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from simulated.ops.comparing import assert_as_on_cpu, leaf
 
 import torchport
-from torchport.ops.missing import missing_ops
-from torchport.ops.registry import registered
+from torchport.compat.kernels import registered
+from torchport.ops.missing.dense import missing_ops
 
 aten = torch.ops.aten
 LABELS = torch.tensor([[1, 2, -1], [0, -1, 1]])

@@ -6,14 +6,14 @@ from snapshots import differences, snapshot
 from torch.utils.data import DataLoader, WeightedRandomSampler, random_split
 
 import torchport
-from torchport.redirect.overlays import overlays
+from torchport.redirect.api_patches import api_patches
 
 
 @pytest.fixture(autouse=True)
 def reset():
     yield
     torchport.set_default_device(None)
-    overlays.remove("tensor types")
+    api_patches.remove("tensor types")
     torch.set_default_dtype(torch.float32)
 
 

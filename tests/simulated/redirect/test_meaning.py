@@ -16,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
 import torchport
-from torchport.redirect import autocast_policy
+from torchport.redirect.amp import casting_rules
 
 
 def test_mistakes_still_fail(on_mps):
@@ -115,7 +115,7 @@ def test_autocast_rules_are_those_of_torchs_header():
     header = next(place for place in places if place.exists()).read_text()
     listed = re.findall(r"^ +_\((\w+)(?:, (\w+))?\)", header[header.index("#define AT_FORALL_LOWER") :], re.MULTILINE)
     names = {".".join(filter(None, parts)) for parts in listed if "dimname" not in parts[1].lower()}
-    ours = " ".join([autocast_policy.LOWER_PRECISION, autocast_policy.FLOAT32, autocast_policy.WIDEST]).split()
+    ours = " ".join([casting_rules.LOWER_PRECISION, casting_rules.FLOAT32, casting_rules.WIDEST]).split()
     assert len(names) > 100
     assert names - set(ours) == {"_thnn_fused_lstm_cell", "_thnn_fused_gru_cell", "_scaled_dot_product_flash_attention"}
 

@@ -18,7 +18,7 @@ _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _PACKAGE = os.path.dirname(os.path.dirname(_FOLDER))
 # A hook may supply these when they are absent, and a program may ask for them before it imports torch.
 _SUPPLIED = ("flash_attn", "xformers", "apex", "pynvml", "triton", "cupy")
-_RUN_HOOK = "torchport.launch.child:start"
+_RUN_HOOK = "torchport.activation.child:start"
 _OLDEST_PYTHON = (3, 10)
 
 
@@ -66,7 +66,7 @@ class _RemovedNames:
         self._stop_waiting()
         if wanted:
             _load_torchport()
-            from torchport.launch.hooks import BeforeTorch
+            from torchport.activation.before_torch import BeforeTorch
 
             self._started = BeforeTorch(self._run)
 

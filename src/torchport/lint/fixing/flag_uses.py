@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any
 
 from torchport.lint.checks import Kind, checks_in
+from torchport.lint.fixing.device_checks import consumer
 from torchport.lint.fixing.draft import Change, Draft
 from torchport.lint.fixing.program import Program
-from torchport.lint.fixing.switches import consumer
 from torchport.lint.guards import guards_of, sets_cpu
 from torchport.lint.module import last_name, path_of
 from torchport.lint.rewrite import CannotFix, Rewrite, helper_name

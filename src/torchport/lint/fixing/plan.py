@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from torchport.lint.config import Configs
 from torchport.lint.engine import Hit, Outcome, as_finding, read_sources, skipping, without_gc
+from torchport.lint.fixing.device_checks import switch_changes
 from torchport.lint.fixing.draft import Change, Draft, accept
 from torchport.lint.fixing.flag_options import option_changes
 from torchport.lint.fixing.flag_parameters import ParameterConversion
 from torchport.lint.fixing.groups import imported_modules, linked_groups
 from torchport.lint.fixing.program import Program
-from torchport.lint.fixing.switches import switch_changes
 from torchport.lint.rewrite import CannotFix
 from torchport.lint.rules import CODES
 from torchport.lint.source import Unreadable

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchport.ops.replacements import (  # noqa: F401  (each fills the table)
+from torchport.ops.replacements import (  # noqa: F401
     convolution,
     ctc,
     decompositions,

@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 
-from torchport.core.internals.ops import private
-from torchport.core.twins import attention
+from torchport.compat.private_names import decomposition_table
+from torchport.compat.schemas import find_op
+from torchport.host.mps_ops import attention
 from torchport.ops.replacements.table import replaces, require
-from torchport.ops.schemas import find_op
 
 _DECOMPOSED = (
     "_addmm_activation",
@@ -40,7 +40,7 @@ def _decomposed(name: str, floats_only: bool) -> Callable[..., Any]:
     def decomposed(first: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         require(first.numel(), first.is_floating_point() or not floats_only)
         require(name != "heaviside" or first.dtype == args[0].dtype)  # the decomposition would promote
-        decomposition = private.decompositions.get(find_op(f"aten::{name}"))
+        decomposition = decomposition_table.get(find_op(f"aten::{name}"))
         require(decomposition)
         return decomposition(first, *args, **kwargs)
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from torchport.ops.replacements.table import replaces, require, require_floats, widened
 
 Generator = torch.Generator | None
-MOST_POLYNOMIAL_DEGREE = 64
+MAX_POLYNOMIAL_DEGREE = 64
 
 
 @replaces("logspace.out", takes_out=True)
@@ -82,7 +82,7 @@ def _polynomial(x: Tensor, n: Tensor | float, step: Callable[[int, Tensor, Tenso
     require(x.dtype == torch.result_type(x, n) == widened(x).dtype, x.isfinite().all())
     degrees = torch.as_tensor(n).long().to(x.device)
     highest = int(degrees.max())
-    require(highest <= MOST_POLYNOMIAL_DEGREE)
+    require(highest <= MAX_POLYNOMIAL_DEGREE)
     previous, current = torch.zeros_like(x), torch.ones_like(x)
     result = torch.where(degrees == 0, current, previous)
     for k in range(highest):

@@ -13,10 +13,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchport.compat.schemas import find_op, signature_of
 from torchport.ops.replacements.table import along, in_format_of, replaces, require, require_floats, widened
-from torchport.ops.schemas import find_op, signature_of
 
-MOST_SIDE = 8192  # the identity matrix has this many elements squared
+MAX_SIDE = 8192  # the identity matrix has this many elements squared
 
 _FILTERS = (
     "_upsample_bicubic2d_aa",
@@ -48,7 +48,7 @@ def _resample(
 ) -> Tensor:
     rank = len(new_sizes)
     require_floats(x)
-    require(f"{rank}d" in name, x.dim() == rank + 2, all(0 < side <= MOST_SIDE for side in (*sizes, *new_sizes)))
+    require(f"{rank}d" in name, x.dim() == rank + 2, all(0 < side <= MAX_SIDE for side in (*sizes, *new_sizes)))
     flags = int("align_corners" in signature_of(find_op(f"aten::{name}")).arguments)
     scales = (*options[flags:], *[None] * rank)[:rank]
     result = widened(x)

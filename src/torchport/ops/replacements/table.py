@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-MOST_SCRATCH_ELEMENTS = 2**24  # in one temporary that could otherwise outgrow an op's inputs and outputs
+MAX_SCRATCH_ELEMENTS = 2**24  # in one temporary that could otherwise outgrow an op's inputs and outputs
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -67,7 +67,7 @@ def along(vector: Tensor, dim: int, rank: int) -> Tensor:
 
 
 def row_blocks(rows: int, elements_per_row: int) -> Iterator[slice]:
-    step = max(1, MOST_SCRATCH_ELEMENTS // max(1, elements_per_row))
+    step = max(1, MAX_SCRATCH_ELEMENTS // max(1, elements_per_row))
     return (slice(start, start + step) for start in range(0, rows, step))
 
 

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from torchport.sim.rules import Call, rule
 
-_MOST_REMEMBERED = 4096
+_MAX_REMEMBERED = 4096
 
 
 def _remember(call: Call, key: Any, value: Any) -> None:
-    if len(call.history) >= _MOST_REMEMBERED:
+    if len(call.history) >= _MAX_REMEMBERED:
         call.history.pop(next(iter(call.history)), None)
     call.history[key] = value
 

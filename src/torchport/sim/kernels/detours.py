@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from torchport.core.internals.mps_bindings import run_composite, schema
+from torchport.compat.private_attributes import run_kernel, schema_of
+from torchport.compat.private_names import DispatchKey
 from torchport.sim.kernels.attention import additive_mask, share_heads
 from torchport.sim.library import PYTHON_KERNELS
 from torchport.sim.refusals import refusal
@@ -57,7 +58,9 @@ def _rms_norm(input: Tensor, shape: list[int], weight: Tensor | None = None, eps
     is_fused = weight is not None and input.is_floating_point() and weight.dtype == input.dtype
     if is_fused and not _needs_grad(input, weight):
         return aten._fused_rms_norm.default(input.contiguous(), shape, weight, eps)[0]
-    return run_composite(aten._fused_rms_norm.default, input, shape, weight, eps)[0]
+    return run_kernel(
+        aten._fused_rms_norm.default, DispatchKey.CompositeImplicitAutograd, (input, shape, weight, eps), {}
+    )[0]
 
 
 def _check_attention_inputs(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> None:
@@ -97,7 +100,7 @@ def _attention(
         composite = aten._scaled_dot_product_attention_math.default
         return composite(query, key, value, mask, dropout, is_causal, scale=scale, enable_gqa=enable_gqa)[0]
     fused = aten._scaled_dot_product_attention_math_for_mps.default
-    if schema(fused).arguments[-1].name == "enable_gqa":
+    if schema_of(fused).arguments[-1].name == "enable_gqa":
         return fused(query, key, value, mask, dropout, is_causal, scale=scale, enable_gqa=enable_gqa)[0]
     if enable_gqa:
         key, value = share_heads(query, key), share_heads(query, value)

@@ -8,7 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchport.core.internals.mps_bindings import private
+from torchport.compat.private_names import (
+    _get_flash_sdp_enabled,
+    _get_math_sdp_enabled,
+    _get_mem_efficient_sdp_enabled,
+    _get_sdp_priority_order,
+)
 from torchport.sim.kernels.attention import share_heads
 from torchport.sim.refusals import refusal
 from torchport.sim.rules import Call, rule
@@ -25,7 +30,7 @@ def is_training(call: Call) -> bool:
 
 def _objection(call: Call) -> str | None:
     query, key, value = call.query, call.key, call.value
-    if not (private.is_efficient_attention_on() or private.is_flash_attention_on()):
+    if not (_get_mem_efficient_sdp_enabled() or _get_flash_sdp_enabled()):
         return "it is disabled"
     if call.dropout_p > 0:
         return "it does not support dropout"
@@ -44,15 +49,15 @@ def _objection(call: Call) -> str | None:
 def choice(call: Call) -> int:
     """native/attention.h calls this too, with device tensors."""
     is_on = {
-        _MATH: private.is_math_attention_on(),
-        _FLASH: private.is_flash_attention_on(),
-        _EFFICIENT: private.is_efficient_attention_on(),
+        _MATH: _get_math_sdp_enabled(),
+        _FLASH: _get_flash_sdp_enabled(),
+        _EFFICIENT: _get_mem_efficient_sdp_enabled(),
     }
     if objection := _objection(call):
         if not is_on[_MATH]:
             raise refusal("sdpa_no_kernel", reason=objection)
         return _MATH
-    if next(backend for backend in private.attention_priorities() if is_on.get(backend)) == _MATH:
+    if next(backend for backend in _get_sdp_priority_order() if is_on.get(backend)) == _MATH:
         return _MATH
     if not is_on[_EFFICIENT] and ("sdpa_no_flash" not in call.history or torch.is_warn_always_enabled()):
         call.history["sdpa_no_flash"] = True

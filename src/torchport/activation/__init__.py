@@ -1,0 +1,1 @@
+"""Switching torchport on and off in a process."""

@@ -1,0 +1,48 @@
+"""What boot/sitecustomize.py starts in a process that wants a removed name before it has imported torch."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from types import ModuleType
+
+from torchport.core.events import Events
+from torchport.core.imports import ImportWatcher
+from torchport.core.ledger import Ledger
+from torchport.launch.spool import Spool
+
+
+class BeforeTorch:
+    """Supplies the removed names that need no torch, in a process that has not imported it, and reports their use."""
+
+    def __init__(self, run: str) -> None:
+        from torchport import removed
+
+        self.ledger, self.events, self._imports = Ledger(), Events(), ImportWatcher()
+        self._folder, self._started = json.loads(run)["spool"], time.time_ns()
+        self.events.changed = self._flush
+        atexit.register(self._flush)
+        os.register_at_fork(after_in_child=self.events.reset)
+        self.ledger.insert(sys.meta_path, 0, self._imports)
+        removed.install_without_torch(self)
+
+    def on_import(self, name: str, action: Callable[[ModuleType], None]) -> None:
+        self._imports.watch(name, action)
+
+    def stop(self) -> None:
+        """Make way for the runtime, which installs the same names again."""
+        self._imports.clear()
+        self.ledger.undo()
+        self._flush()
+
+    def _flush(self) -> None:
+        record = {"device": None, **self.events.as_json()}
+        if self._folder and record["substitutions"]:
+            with contextlib.suppress(OSError):
+                # The name sorts after the runtimes' records, because the report takes its device from the first.
+                Spool(self._folder).write(f"before-torch-{self._started}-{os.getpid()}", record)

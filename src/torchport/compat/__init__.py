@@ -1,0 +1,1 @@
+"""All that depends on torch's release: private names, schemas, patching and kernels."""

@@ -1,0 +1,63 @@
+"""Kernels that torchport adds to the dispatcher, and what the dispatcher already has."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from torchport.compat.private_attributes import register_kernel
+from torchport.compat.private_names import (
+    _destroy,
+    _dispatch_get_registrations_for_dispatch_key,
+    _dispatch_key_for_device,
+)
+from torchport.core.ledger import Ledger
+
+
+def registered(*keys: str) -> set[str]:
+    """The ops, as "namespace::name.overload", with a kernel of their own for any of these dispatch keys."""
+    return {name for key in keys for name in _dispatch_get_registrations_for_dispatch_key(key)}
+
+
+def dispatch_key(device: torch.device) -> str:
+    return str(_dispatch_key_for_device(device.type))
+
+
+@contextlib.contextmanager
+def overriding_kernels() -> Iterator[None]:
+    """Keep torch's warning about a replaced kernel from the user, who replaced none."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        yield
+
+
+class Kernels:
+    """A group of kernels that is removed as one, by `close` or when the ledger is undone."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._libraries: dict[str, torch.library.Library] = {}
+        ledger.defer(self.close)
+
+    def _library(self, namespace: str) -> torch.library.Library:
+        if namespace not in self._libraries:
+            self._libraries[namespace] = torch.library.Library(namespace, "IMPL")
+        return self._libraries[namespace]
+
+    def add(self, name: str, key: str, kernel: Callable[..., Any], *, with_keyset: bool = False) -> None:
+        register_kernel(self._library(name.partition("::")[0]), name, key, kernel, with_keyset)
+
+    def put_in_front(self, name: str, key: str, make: Callable[[Any], Callable[..., Any]]) -> None:
+        """Register `make(present)`. Both it and the present kernel take the dispatch key set first."""
+        self.replace(name, key, make(torch.library.get_kernel(name, key).call_boxed), with_keyset=True)
+
+    def replace(self, name: str, key: str, kernel: Callable[..., Any], *, with_keyset: bool = False) -> None:
+        with overriding_kernels():
+            self.add(name, key, kernel, with_keyset=with_keyset)
+
+    def close(self) -> None:
+        while self._libraries:
+            _destroy(self._libraries.popitem()[1])

@@ -1,0 +1,104 @@
+"""The private attributes and protocols of torch's objects, each behind a plain name."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torchport.compat import private_names
+from torchport.core.errors import MissingInternalError
+
+PARAMETER_MARK = "_is_param"  # makes a tensor subclass an instance of nn.Parameter
+HOOK_TABLES = ("_backward_hooks", "_post_accumulate_grad_hooks")
+TENSOR_FROM_STORAGE = "_construct_CUDA_Tensor_From_Storage_And_Metadata"  # only in CUDA builds
+# What `torch.compiler.assume_constant_result` sets. Calling that would import dynamo, which takes a second.
+RUN_WHILE_TRACING = "_dynamo_marked_constant"
+
+
+def schema_of(op: Any) -> Any:
+    return op._schema
+
+
+def run_kernel(op: Any, key: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call the C++ kernel that `op` has under one dispatch key."""
+    return op._op_dk(key, *args, **kwargs)
+
+
+def never_compile(function: Any) -> Any:
+    """Keep torch.compile out of a function and all that it calls, without importing the compiler."""
+    skip = private_names._FrameAction.SKIP
+    private_names.set_code_exec_strategy(function.__code__, private_names._FrameExecStrategy(skip, skip))
+    return function
+
+
+def plain_mode_base() -> Any:
+    """A base for dispatch modes that, unlike torch's own, does not import the compiler on first use."""
+    return type(
+        "PlainMode", (private_names.TorchDispatchMode,), {"_should_skip_dynamo": classmethod(lambda cls: False)}
+    )
+
+
+def is_infrastructure(mode: Any) -> bool:
+    """Fake tensors and tracing have places of their own, beneath the stack of ordinary modes."""
+    return hasattr(mode, "_mode_key")
+
+
+def bytes_of(typed_storage: Any) -> Any:
+    """The untyped storage, without the deprecation warning of the public way."""
+    return typed_storage._untyped_storage
+
+
+def version_of(tensor: Any) -> int:
+    return int(tensor._version)
+
+
+def make_shell(cls: type, device: Any) -> Any:
+    """A tensor of a subclass that has a device but no elements."""
+    import torch
+
+    return private_names._make_wrapper_subclass(cls, (0,), dtype=torch.float32, device=device)
+
+
+def register_kernel(library: Any, name: str, key: str, kernel: Any, with_keyset: bool) -> None:
+    """`Library.impl` without its bookkeeping, which can forbid the program to register its own kernel for the op."""
+    library.m.impl(name, key, kernel, with_keyset)
+
+
+def torch_default_device() -> Any:
+    """The device of this thread's `torch.set_default_device` or `with torch.device(...)`, if there is one."""
+    if not private_names._len_torch_function_stack():
+        return None
+    return next(
+        (
+            mode.device
+            for mode in private_names._get_current_function_mode_stack()[::-1]
+            if isinstance(mode, private_names.DeviceContext)
+        ),
+        None,
+    )
+
+
+def compiled_part(script_module: Any) -> Any:
+    return script_module._c
+
+
+def as_started(device_module: Any) -> Any:
+    """What activation checkpointing needs to see before it saves a device's random state."""
+    return type(
+        "StartedDevice", (), {"_initialized": True, "__getattr__": lambda _, name: getattr(device_module, name)}
+    )()
+
+
+def enable_autocast_block(block: Any, enabled: bool) -> None:
+    block._enabled = enabled
+
+
+def node_number(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
+def script_builtins() -> dict[int, str]:
+    """Empty for a torch without the table. That costs only TorchScript, whose own feature reports it."""
+    try:
+        return private_names._get_builtin_table()
+    except MissingInternalError:
+        return {}

@@ -1,0 +1,18 @@
+"""The private modules of torch that torchport waits for, or recognises on the call stack."""
+
+DYNAMO = "torch._dynamo"
+DYNAMO_POLYFILLS = "torch._dynamo.polyfills"
+DYNAMO_GRAPHS = "torch._dynamo.output_graph"
+DYNAMO_UTILS = "torch._dynamo.utils"
+# While one of these is on the call stack, the stack of dispatch modes may be set aside or half rebuilt.
+MODE_KEEPERS = (
+    "torch._dynamo",
+    "torch._functorch",
+    "torch._inductor",
+    "torch._ops",
+    "torch._subclasses",
+    "torch.fx",
+    "torch.utils._python_dispatch",
+)
+# The module of the functions that remain only to raise "is now removed".
+STUB_MODULE = "torch._linalg_utils"

@@ -1,0 +1,1 @@
+"""Running one op on the CPU and bringing its results back."""

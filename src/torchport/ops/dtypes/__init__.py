@@ -1,0 +1,1 @@
+"""Dtypes and layouts that the device lacks."""

@@ -1,0 +1,127 @@
+"""Deciding, for one op, between the device, the host, single precision and an error."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from torchport.compat.private_attributes import run_kernel
+from torchport.compat.private_names import (
+    DisableTorchFunction,
+    DispatchKey,
+    OpOverload,
+    _dispatch_has_kernel_for_dispatch_key,
+    _dispatch_tls_local_exclude_set,
+    _dispatch_tls_local_include_set,
+    _ForceDispatchKeyGuard,
+    _RestorePythonTLSSnapshot,
+)
+from torchport.compat.schemas import Op, map_tensors, signature_of, tensors_in
+from torchport.core.errors import not_portable
+from torchport.host.mps_ops import cpu_version
+from torchport.ops.dtypes.float64.host_call import HostCall
+from torchport.ops.dtypes.float64.refusal import HOST, SINGLE_OF, is_refusal
+from torchport.ops.dtypes.float64.tensor import is_familiar
+
+if TYPE_CHECKING:
+    from torchport.ops.dtypes.float64.emulator import Float64Emulator
+
+aten = torch.ops.aten
+_KEYS = DispatchKey
+
+
+class Dispatcher:
+    def __init__(self, support: Float64Emulator) -> None:
+        self._support = support
+        self._kind = support.device.type
+        self._policy = support.runtime.settings.float64
+        if self._policy == "demote":
+            self.record = support.runtime.events.substitution("float64", "float32 on the device", "differs")
+        else:
+            self.record = support.runtime.events.substitution("float64", "full precision on the CPU", "slower")
+
+    def dispatch(self, op: Op, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        # A handler starts with lazy conjugation and negation off, and kernels that use them inside would be wrong.
+        excluded = (
+            _dispatch_tls_local_exclude_set().remove(_KEYS.Conjugate).remove(_KEYS.Negative).remove(_KEYS.ZeroTensor)
+        )
+        with _ForceDispatchKeyGuard(_dispatch_tls_local_include_set(), excluded):
+            if not isinstance(op, OpOverload) or not all(map(is_familiar, types)):
+                return op(*args, **kwargs)
+            with DisableTorchFunction():
+                return self._route(op, any(kind is not torch.Tensor for kind in types), args, kwargs)
+
+    def _route(self, op: Op, has_doubles: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if has_doubles and op is aten.linalg_svd.default and torch.is_grad_enabled():
+            # Where mps has a kernel for this composite, autograd lets it pass unrecorded. Its parts must be recorded.
+            with _RestorePythonTLSSnapshot():
+                return self._support.call(run_kernel, (op, _KEYS.CompositeImplicitAutograd, args, kwargs), {})
+        if (key := _composite_key(op)) is not None and (has_doubles or self._asks_for_double(op, args, kwargs)):
+            return self._support.call(run_kernel, (op, key, args, kwargs), {})
+        if has_doubles:
+            return HostCall(self._support, op).run(args, kwargs)
+        if not self._asks_for_double(op, args, kwargs):
+            try:
+                return op(*args, **kwargs)
+            except (TypeError, RuntimeError) as error:  # by promotion, or by the default dtype
+                if not is_refusal(error):
+                    raise
+            if key is not None:
+                return self._support.call(run_kernel, (op, key, args, kwargs), {})
+        return self._serve_refused(op, args, kwargs)
+
+    def _asks_for_double(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        if kwargs.get("dtype") not in SINGLE_OF:
+            return False
+        if (device := kwargs.get("device")) is not None and device.type == self._kind:
+            return True
+        return any(tensor.device.type == self._kind for tensor in tensors_in(args))
+
+    def _serve_refused(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        device = kwargs.get("device")
+        stays_off_device = device.type != self._kind if device is not None else _writes_to_host(op, args)
+        if self._policy == "exact" or stays_off_device:
+            return HostCall(self._support, op).run(args, kwargs)
+        if self._policy == "error":
+            raise not_portable(
+                f"{self._kind} has no float64 or complex128, and {signature_of(op).name} needs one",
+                "Use float32 there, or run with --float64 exact (on the CPU) or --float64 demote (as float32).",
+            )
+        return self._demoted(op, args, kwargs)
+
+    def _demoted(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self.record.hit_line()
+        narrowed = {name: _narrow(value) for name, value in kwargs.items()}
+        try:
+            return op(*map(_narrow, args), **narrowed)
+        except (TypeError, RuntimeError) as error:  # no argument decides the dtype
+            if not is_refusal(error):
+                raise
+        return HostCall(self._support, op, demote=True).run(args, kwargs)
+
+
+def _narrow(value: Any) -> Any:
+    if isinstance(value, torch.dtype):
+        return SINGLE_OF.get(value, value)
+    return map_tensors(lambda each: each.to(SINGLE_OF.get(each.dtype, each.dtype)), value)
+
+
+def _writes_to_host(op: Op, args: tuple[Any, ...]) -> bool:
+    return op is aten.copy_.default and args[0].device == HOST
+
+
+@functools.cache
+def _composite_key(op: Op) -> Any:
+    """The key of a kernel made of other ops, if those should be seen one by one rather than the op as a whole."""
+    name = op.name()
+    if cpu_version(op) is not None:
+        return None
+    if _dispatch_has_kernel_for_dispatch_key(name, "CompositeImplicitAutograd"):  # it arrives whole in inference mode
+        return _KEYS.CompositeImplicitAutograd
+    # `randn` and its like take no generator, but the ops that they call do.
+    takes_no_generator = torch.Tag.nondeterministic_seeded in op.tags and "generator" not in signature_of(op).arguments
+    if takes_no_generator and _dispatch_has_kernel_for_dispatch_key(name, "CompositeExplicitAutograd"):
+        return _KEYS.CompositeExplicitAutograd
+    return None

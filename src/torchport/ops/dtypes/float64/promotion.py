@@ -1,0 +1,72 @@
+"""Doubles that nobody names: type promotion makes them from a host scalar, or from a float64 default dtype.
+
+Catching these puts a Python frame around arithmetic, so it starts only once the program has shown such a cause.
+"""
+
+from __future__ import annotations
+
+import functools
+from numbers import Number
+from types import BuiltinFunctionType, MethodDescriptorType
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from torchport.compat.patching import wrap
+from torchport.ops.dtypes.float64.refusal import is_refusal
+
+if TYPE_CHECKING:
+    from torchport.ops.dtypes.float64.triggers import Float64Triggers, Function
+
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_OPERATORS = (*(side + name for name in _ARITHMETIC for side in ("", "r", "i")), *_COMPARISONS)
+_COMBINING = ("add", "sub", "mul", "div", "pow", "maximum", "minimum", "where")
+# These promote too, but ATen does not tag them as pointwise.
+_UNTAGGED = frozenset(
+    ("arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh")
+    + ("divide", "floor_divide", "logsumexp", "multiply", "subtract", "true_divide")
+)
+
+
+def watch_operators(entrances: Float64Triggers) -> None:
+    ledger = entrances.runtime.ledger
+    for name in _OPERATORS:
+        wrap(ledger, torch.Tensor, f"__{name}__", functools.partial(_retrying_operator, entrances))
+    for owner in (torch, torch.Tensor):
+        for name in _COMBINING:
+            if hasattr(owner, name):
+                wrap(ledger, owner, name, entrances.retrying)
+
+
+def watch_functions(entrances: Float64Triggers) -> None:
+    """Watch every function that can turn integers into the default dtype."""
+    for owner in (torch, torch.Tensor, torch.special, torch.fft):
+        for name in dir(owner):
+            if name.startswith("_") or name.endswith("_"):
+                continue
+            is_native = isinstance(getattr(owner, name, None), BuiltinFunctionType | MethodDescriptorType)
+            if is_native and (owner in (torch.special, torch.fft) or _promotes(name)):
+                wrap(entrances.runtime.ledger, owner, name, entrances.retrying)
+
+
+def _promotes(name: str) -> bool:
+    packet = getattr(torch.ops.aten, name, None)
+    overloads = packet.overloads() if packet is not None and hasattr(packet, "overloads") else ()
+    return name in _UNTAGGED or any(torch.Tag.pointwise in getattr(packet, each).tags for each in overloads)
+
+
+def _retrying_operator(entrances: Float64Triggers, original: Function) -> Function:
+    def wrapper(self: torch.Tensor, other: Any) -> Any:
+        try:
+            result = original(self, other)
+        except RuntimeError as error:
+            if not is_refusal(error):
+                raise
+        else:
+            # An operator swallows the device's TypeError, and returns NotImplemented in its place.
+            if result is not NotImplemented or not isinstance(other, torch.Tensor | Number):
+                return result
+        return entrances.support().retry(original, (self, other), {})
+
+    return wrapper

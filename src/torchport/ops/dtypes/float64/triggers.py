@@ -1,0 +1,118 @@
+"""The calls by which a program first asks the device for a double.
+
+Each runs as it is. Only when the device refuses is the rest of this package imported, and the call made again.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from torchport.compat.patching import wrap
+from torchport.compat.private_names import place
+from torchport.core.runtime import Runtime
+from torchport.ops.dtypes.float64.compiling import cover_compiler
+from torchport.ops.dtypes.float64.loading import Loading
+from torchport.ops.dtypes.float64.refusal import SINGLE_OF, is_refusal
+
+if TYPE_CHECKING:
+    from torchport.ops.dtypes.float64.emulator import Float64Emulator
+
+Function = Callable[..., Any]
+
+# Functions with a `dtype` but no `device`, and those that always give doubles. Reading them from the schemas would
+# add 30 ms to every start, so a test does that instead.
+_REDUCTIONS = ("cumprod", "cumsum", "float_power", "log_softmax", "mean", "nanmean", "nansum", "prod", "softmax", "sum")
+_COPIES_TO_HOST = ("__setitem__", "copy_", "type_as")  # mps casts before it copies, so a host double stops it too
+WIDENING: tuple[tuple[Any, tuple[str, ...]], ...] = (
+    (torch, (*_REDUCTIONS, "bincount")),
+    (torch.Tensor, (*_REDUCTIONS, *_COPIES_TO_HOST, "bincount", "cdouble", "double", "to_dense")),
+    (torch.linalg, ("matrix_norm", "norm", "vector_norm")),
+    (torch.sparse, ("log_softmax", "softmax")),
+    (torch.special, ("log_softmax", "softmax")),
+)
+
+
+class Float64Triggers:
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self._support: Float64Emulator | None = None
+        self._watched: set[str] = set()
+        self._lock = threading.RLock()
+
+    def install(self) -> None:
+        ledger = self.runtime.ledger
+        ledger.insert(self.runtime.recoverers, len(self.runtime.recoverers), self.recover)
+        for owner, names in WIDENING:
+            for name in names:
+                wrap(ledger, owner, name, self.retrying)
+        # torch.norm ends here. It cannot be wrapped itself, because TorchScript compiles its source.
+        wrap(ledger, *place("_VF.norm"), self.retrying)
+        for name in ("tensor", "as_tensor"):
+            wrap(ledger, torch, name, self._noticing_scalars)
+        for name in ("set_default_dtype", "set_default_tensor_type"):
+            wrap(ledger, torch, name, self._noticing_default)
+        Loading(self.runtime, self.support).install()
+        cover_compiler(self.runtime, self.support)
+        self._notice_default()
+
+    def support(self) -> Float64Emulator:
+        with self._lock:
+            if self._support is None:
+                with self.runtime.feature("computing in float64", required=True):
+                    from torchport.ops.dtypes.float64.emulator import Float64Emulator
+
+                    self._support = Float64Emulator(self.runtime)
+            assert self._support is not None
+            return self._support
+
+    def recover(self, error: Exception, call: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.support().retry(call, args, kwargs) if is_refusal(error) else NotImplemented
+
+    def retrying(self, original: Function) -> Function:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return original(*args, **kwargs)
+            except (TypeError, RuntimeError) as error:
+                if not is_refusal(error):
+                    raise
+            return self.support().retry(original, args, kwargs)
+
+        return wrapper
+
+    def _noticing_scalars(self, original: Function) -> Function:
+        plain = torch.Tensor
+
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            made = original(*args, **kwargs)
+            if type(made) is plain and made.dtype in SINGLE_OF and not made.ndim and made.is_cpu:
+                self._watch("operators")
+            return made
+
+        return wrapper
+
+    def _noticing_default(self, original: Function) -> Function:
+        def wrapper(*args: Any, **kwargs: Any) -> None:
+            original(*args, **kwargs)
+            self._notice_default()
+
+        return wrapper
+
+    def _notice_default(self) -> None:
+        if torch.get_default_dtype() == torch.float64:
+            self._watch("operators")
+            self._watch("functions")
+
+    def _watch(self, kind: str) -> None:
+        """From now on, catch the doubles that type promotion makes out of operands that are not on-device doubles."""
+        with self._lock:
+            if kind in self._watched:
+                return
+            self._watched.add(kind)
+            from torchport.ops.dtypes.float64 import promotion
+
+            watch = promotion.watch_operators if kind == "operators" else promotion.watch_functions
+            watch(self)

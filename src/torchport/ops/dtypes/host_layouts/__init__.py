@@ -1,0 +1,1 @@
+"""Layouts that the device cannot hold, which stay on the host."""

@@ -1,0 +1,204 @@
+"""Tensors that mps cannot hold: compressed sparse, quantized, strided nested, and bfloat16 before macOS 14.
+
+Such a tensor stays parked on the host, inside a shell that reports the device. A function that is given a shell runs
+whole on the host, between ordinary differentiable copies, so autograd works as it does there. torch's C++ never sees
+a shell, which matters because it casts sparse tensors to their implementation without asking.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from torchport.compat.private_attributes import make_shell, version_of
+from torchport.compat.private_names import DisableTorchFunctionSubclass
+from torchport.compat.schemas import map_tensors, tensors_in
+from torchport.core.errors import not_portable
+from torchport.core.runtime import Runtime
+from torchport.host.round_trip import HOST
+from torchport.ops.dtypes.host_layouts.triggers import COMPRESSED_LAYOUTS
+
+Function = Callable[..., Any]
+
+_ABOUT_THE_DEVICE = {"device", "get_device", "is_cpu", "is_cuda", "is_mps"}
+_IN_PLACE_OPERATORS = {"__setitem__", *(f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "pow"))}
+_CONSTRUCTORS = {f"sparse_{layout}_tensor" for layout in ("csr", "csc", "bsr", "bsc", "compressed")}
+
+
+class HostLayoutTensor(Tensor):
+    host: Tensor
+    runtime: Runtime
+    # On CUDA a sparse tensor shares the memory of the values that it was built from. This one follows them instead.
+    source: tuple[Tensor, int] | None = None
+
+    @staticmethod
+    def __new__(cls, host: Tensor, runtime: Runtime) -> HostLayoutTensor:
+        shell: HostLayoutTensor = make_shell(cls, torch.device(runtime.device.type, 0))
+        shell.host, shell.runtime = host, runtime
+        shell.refuse_lost_gradients()
+        return shell
+
+    def refuse_lost_gradients(self) -> None:
+        """A custom autograd Function is handed the shell itself, whose gradient would never reach the host tensor."""
+        with DisableTorchFunctionSubclass():
+            if self.host.requires_grad and not self.requires_grad:
+                self.requires_grad_().register_hook(lambda _: _refuse("a custom autograd Function's backward"))
+
+    def current(self) -> Tensor:
+        if self.source is not None and (version := version_of(self.source[0])) != self.source[1]:
+            self.host.detach().values().data.copy_(self.source[0].detach().to(HOST))
+            self.source = self.source[0], version
+        return self.host
+
+    def become(self, plain: Tensor) -> None:
+        """Turn into an ordinary tensor without changing identity, as `Module.cpu` asks of a parameter."""
+        host, is_parameter = self.host, isinstance(self, torch.nn.Parameter)
+        host.data = plain
+        torch.utils.swap_tensors(self, host)
+        if is_parameter:
+            self.__class__ = torch.nn.Parameter  # type: ignore[assignment]
+
+    @classmethod
+    def __torch_function__(cls, function: Function, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, _name_of(function)
+        if name in _ABOUT_THE_DEVICE:
+            with DisableTorchFunctionSubclass():
+                return function(*args, **kwargs)
+        if name == "_has_compatible_shallow_copy_type":
+            return isinstance(args[0], HostLayoutTensor)
+        if name == "data.setter" and not isinstance(args[1], HostLayoutTensor):
+            return args[0].become(args[1])
+        shells = [each for each in tensors_in([args, list(kwargs.values())]) if isinstance(each, HostLayoutTensor)]
+        if function in (torch.autograd.grad, torch.autograd.backward) or name == "backward":
+            return _differentiate(shells[0].runtime, function, args, kwargs)
+        return call_on_host(shells[0].runtime, function, args, kwargs)
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        _refuse(f"{op} in scripted, compiled or C++ code")
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> HostLayoutTensor:
+        twin = HostLayoutTensor(self.current().detach().clone().requires_grad_(self.host.requires_grad), self.runtime)
+        vars(twin).update({name: value for name, value in vars(self).items() if name not in ("host", "source")})
+        return twin
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.current().__reduce_ex__(protocol)
+
+    # With these two, `Module.to` swaps a parameter's contents and keeps its identity, which optimizers rely on.
+    def __tensor_flatten__(self) -> tuple[list[str], Runtime]:
+        return ["host"], self.runtime
+
+    @staticmethod
+    def __tensor_unflatten__(inner: dict[str, Tensor], runtime: Runtime, *_: Any) -> HostLayoutTensor:
+        return HostLayoutTensor(inner["host"], runtime)
+
+
+def _refuse(use: str) -> NoReturn:
+    raise not_portable(
+        f"the device cannot hold this kind of tensor, so it is kept on the CPU, and {use} cannot use it",
+        "Make it a dense or sparse COO float32 tensor first.",
+    )
+
+
+def _name_of(function: Function) -> str:
+    name = getattr(function, "__name__", "")
+    if name not in ("__get__", "__set__"):
+        return name
+    descriptor = function.__self__  # type: ignore[attr-defined]
+    return str(getattr(descriptor, "fget", descriptor).__name__) + (".setter" if name == "__set__" else "")
+
+
+def _differentiate(runtime: Runtime, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Autograd needs the very tensors of the graph, so nothing is copied but the seeds of parked outputs."""
+
+    def unwrap(tensor: Tensor) -> Tensor:
+        return tensor.current() if isinstance(tensor, HostLayoutTensor) else tensor
+
+    named = {name: map_tensors(unwrap, value) for name, value in kwargs.items()}
+    if isinstance(args[0], HostLayoutTensor) and named.get("gradient") is not None:
+        named["gradient"] = named["gradient"].to(HOST)
+    result = function(*map_tensors(unwrap, args), **named)
+    if function is not torch.autograd.grad:
+        return result
+    pairs = zip(result, args[1], strict=True)
+    return tuple(
+        _lift(runtime, grad) if grad is not None and isinstance(leaf, HostLayoutTensor) else grad
+        for grad, leaf in pairs
+    )
+
+
+def _lift(runtime: Runtime, tensor: Tensor) -> Tensor:
+    if tensor.layout in COMPRESSED_LAYOUTS or tensor.is_quantized or tensor.is_nested:
+        return HostLayoutTensor(tensor, runtime)
+    if tensor.dtype == torch.bfloat16 and not torch.backends.mps.is_macos_or_newer(14, 0):
+        return HostLayoutTensor(tensor, runtime)
+    return tensor.to(runtime.device)
+
+
+def _on_host_instead(name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, bool]:
+    """The call with the CPU in place of any device that it names, and whether its result belongs on the device."""
+    if name == "cpu":
+        return args, kwargs, False
+    named = kwargs.get("device")
+    if name == "to" and len(args) > 1 and not isinstance(args[1], torch.dtype):
+        named = args[1].device if isinstance(args[1], Tensor) else args[1]
+        args = args if isinstance(args[1], Tensor) else (args[0], HOST, *args[2:])
+    if name == "type_as":
+        named = args[1].device
+    if "device" in kwargs:
+        kwargs = {**kwargs, "device": HOST}
+    return args, kwargs, named is None or not str(named).startswith("cpu")
+
+
+def call_on_host(runtime: Runtime, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    name, start = _name_of(function), time.perf_counter()
+    args, kwargs, stays = _on_host_instead(name, args, kwargs)
+    lowered: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def lower(tensor: Tensor) -> Tensor:
+        if id(tensor) not in lowered:
+            lowered[id(tensor)] = tensor, tensor.current() if isinstance(tensor, HostLayoutTensor) else tensor.to(HOST)
+        return lowered[id(tensor)][1]
+
+    result = function(*map_tensors(lower, args), **{key: map_tensors(lower, value) for key, value in kwargs.items()})
+
+    in_place = name in _IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__"))
+    written = list(tensors_in([args[0] if in_place and args else None, kwargs.get("out")]))
+    for target in written:
+        if not isinstance(target, HostLayoutTensor) and target is not lower(target):
+            (target if target.shape == lower(target).shape else target.resize_(lower(target).shape)).copy_(
+                lower(target)
+            )
+    shells = [given for given, _ in lowered.values() if isinstance(given, HostLayoutTensor)]
+    for shell in shells:
+        shell.refuse_lost_gradients()
+    same = {id(lower(each)): each for each in (*written, *(shells if stays else ()))}
+
+    def lift(tensor: Tensor) -> Tensor:
+        if id(tensor) in same:
+            return same[id(tensor)]
+        if not stays:
+            return tensor.clone() if any(tensor is shell.host for shell in shells) else tensor
+        if any(tensor is given for given, _ in lowered.values()):  # a move to the device must copy
+            tensor = tensor.clone()
+        is_view = name == "values" or any(_shares_memory(tensor, shell.host) for shell in shells)
+        return HostLayoutTensor(tensor, runtime) if is_view else _lift(runtime, tensor)
+
+    lifted = map_tensors(lift, result)
+    if name in _CONSTRUCTORS and len(args) > 2 and isinstance(args[2], Tensor) and not args[2].is_cpu:
+        lifted.source = None if args[2].is_inference() else (args[2], version_of(args[2]))
+    if any(not isinstance(each, HostLayoutTensor) for each in tensors_in([args, lifted])):
+        what = f"{name} (on a kind of tensor that {runtime.device.type} cannot hold)"
+        runtime.events.substitution(what, "a round trip to the CPU", "slower").hit_line(time.perf_counter() - start)
+    return lifted
+
+
+def _shares_memory(first: Tensor, second: Tensor) -> bool:
+    if first.layout != torch.strided or second.layout != torch.strided:
+        return False
+    return first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr()

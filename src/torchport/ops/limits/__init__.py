@@ -1,0 +1,1 @@
+"""Calls that the device refuses although it has the op."""

@@ -1,0 +1,49 @@
+"""Calls that torch's Python code refuses on mps, although the ops that they need are there."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchport.compat.patching import wrap
+from torchport.compat.private_names import place
+from torchport.core.runtime import Runtime
+
+Function = Callable[..., Any]
+
+
+def install(runtime: Runtime) -> None:
+    _norm_as_on_cuda(runtime)
+    runtime.on_import("torch.nn.attention.flex_attention", lambda _: _allow_flex_attention(runtime))
+
+
+def _norm_as_on_cuda(runtime: Runtime) -> None:
+    """`torch.norm` sends device types that it does not list down an older branch, which takes no dtype.
+
+    A wrapper would stop TorchScript and dynamo from recognising the function, so mps takes CUDA's place in its list.
+    """
+    code = torch.norm.__code__
+    constants = tuple("mps" if constant == "cuda" else constant for constant in code.co_consts)
+    runtime.ledger.set(torch.norm, "__code__", code.replace(co_consts=constants))
+
+
+def _allow_flex_attention(runtime: Runtime) -> None:
+    """Uncompiled, it is made of ordinary ops in both directions. Only Inductor's kernels are limited."""
+    substitution = runtime.events.substitution("flex_attention", "its reference form, made of ordinary ops", "slower")
+
+    def allowing(validate: Function) -> Function:
+        def validate_device(query: Tensor, key: Tensor, value: Tensor) -> None:
+            if torch.compiler.is_compiling() or not (query.is_mps and key.is_mps and value.is_mps):
+                validate(query, key, value)
+                return
+            try:
+                validate(query, key, value)
+            except (NotImplementedError, ValueError):
+                substitution.hit()
+
+        return validate_device
+
+    wrap(runtime.ledger, *place("_validate_device"), allowing)

@@ -1,0 +1,1 @@
+"""Ops that the device lacks."""

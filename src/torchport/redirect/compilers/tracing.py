@@ -1,0 +1,189 @@
+"""torch.compile: traced code gets the answers that it would get eagerly.
+
+Dynamo never runs the program's frames, so per-caller answers would all be the truth. These patches ask the same
+question of the frame that is being traced.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import BuiltinFunctionType, MethodDescriptorType, SimpleNamespace
+from typing import Any
+
+import torch
+
+from torchport.compat.patching import WrappedBuiltin, wrap
+from torchport.compat.private_modules import DYNAMO_POLYFILLS
+from torchport.compat.private_names import (
+    AttrSource,
+    ConstantVariable,
+    GuardBuilder,
+    TensorVariable,
+    TorchInGraphFunctionVariable,
+    VariableTracker,
+    graph_break,
+    install_guard,
+    place,
+)
+from torchport.core.callers import PACKAGE_FOLDER
+from torchport.gpus.cuda_version import shown_cuda_version
+from torchport.redirect.context import Redirect
+from torchport.redirect.placement.legacy_types import TensorType, shown_type_name
+
+Function = Callable[..., Any]
+_SIDE = "_torchport_is_on_device"
+
+
+def _skipping_ours(check: Function) -> Function:
+    """After a graph break our code runs eagerly. Compiled as a frame of its own it would ask for the wrong caller."""
+
+    def is_skipped(code: Any, *args: Any, **kwargs: Any) -> bool:
+        return getattr(code, "co_filename", "").startswith(PACKAGE_FOLDER) or check(code, *args, **kwargs)
+
+    return is_skipped
+
+
+def _needs_real_cuda(redirect: Redirect, function: Any) -> bool:
+    """Dynamo models streams, events and device blocks with CUDA's C++ classes, so their stand-ins run eagerly."""
+    home = str(getattr(function, "__module__", ""))
+    if id(function) in redirect.queries:
+        return home.startswith("torch.accelerator")
+    return id(function) in redirect.stand_ins and home.startswith(("torch.cuda", "torch.mps", "torchport"))
+
+
+class Tracing:
+    def __init__(self, redirect: Redirect) -> None:
+        self.redirect = redirect
+
+    def install(self) -> None:
+        ledger = self.redirect.ledger
+        wrap(ledger, *place("InstructionTranslatorBase.call_function"), self.calling)
+        wrap(ledger, *place("trace_rules.check"), _skipping_ours)
+        if self.redirect.runtime.translates:
+            wrap(
+                ledger,
+                *place("TensorVariable.tp_getattro_impl", "TensorVariable.getattro_impl", "TensorVariable.var_getattr"),
+                self.reading,
+            )
+            wrap(ledger, *place("TensorVariable.call_method"), self.calling_method)
+            wrap(
+                ledger,
+                *place(
+                    "PythonModuleVariable.tp_getattro_impl",
+                    "PythonModuleVariable.getattro_impl",
+                    "PythonModuleVariable.var_getattr",
+                ),
+                self.reading_module,
+            )
+            if self.redirect.sides is not None:
+                ledger.set(torch.Tensor, _SIDE, property(self.redirect.is_on_device))
+
+    def sees_real_device(self, tracer: Any) -> bool:
+        while str(tracer.f_globals.get("__name__")).startswith(DYNAMO_POLYFILLS):  # these act for their caller
+            tracer = tracer.parent
+        return self.redirect.runtime.sees_real_device(
+            SimpleNamespace(f_globals=tracer.f_globals, f_lineno=tracer.lineno)
+        )
+
+    def is_shown_on_device(self, tracer: Any, tensor: Any) -> bool:
+        return not self.sees_real_device(tracer) and self.is_on_device(tensor)
+
+    def is_on_device(self, tensor: Any) -> bool:
+        if tensor.device is None or tensor.device.type != self.redirect.real:
+            return False
+        if (sides := self.redirect.sides) is None:
+            return True
+        node = tensor.as_proxy().node
+        if tensor.source is None or "grapharg" not in node.meta:
+            return sides.is_on_device(node.meta["example_value"])
+        side = AttrSource(tensor.source, _SIDE)  # a later call may pass a tensor from the other side
+        install_guard(side.make_guard(GuardBuilder.CONSTANT_MATCH))
+        return sides.is_on_device(node.meta["grapharg"].example)
+
+    def calling(self, call_function: Function) -> Function:
+        def call(tracer: Any, function: Any, args: list[Any], kwargs: dict[str, Any]) -> None:
+            target = getattr(function, "fn", None) if hasattr(function, "fn") else getattr(function, "value", None)
+            answers = self.redirect.queries.get(id(target))
+            if (
+                answers
+                and not isinstance(target, MethodDescriptorType)
+                and all(each.is_python_constant() for each in (*args, *kwargs.values()))
+            ):
+                answer = answers[self.sees_real_device(tracer)](
+                    *(each.as_python_constant() for each in args),
+                    **{name: each.as_python_constant() for name, each in kwargs.items()},
+                )
+                if ConstantVariable.is_literal(answer) or isinstance(answer, torch.device):
+                    return tracer.push(VariableTracker.build(tracer, answer))
+            if target is torch.device and self.redirect.runtime.translates and not self.sees_real_device(tracer):
+                args, kwargs = self.naming_the_device(tracer, args, kwargs)
+            if _needs_real_cuda(self.redirect, target):
+                VariableTracker.build(tracer, graph_break).call_function(tracer, [], {})
+            if target is isinstance and (verdict := self.is_of_legacy_type(*args)) is not None:
+                return tracer.push(VariableTracker.build(tracer, verdict))
+            if isinstance(target, WrappedBuiltin) and isinstance(
+                target, BuiltinFunctionType
+            ):  # it goes into the graph like the function that it wraps
+                function = TorchInGraphFunctionVariable(target, source=function.source)
+            return call_function(tracer, function, args, kwargs)
+
+        return call
+
+    def naming_the_device(self, tracer: Any, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+        """Dynamo would call `torch.device(0)` from a frame of its own, and get the real device."""
+        given = [*args, *kwargs.values()]
+        if len(given) == 1 and given[0].is_python_constant() and type(given[0].as_python_constant()) is int:
+            return [VariableTracker.build(tracer, self.redirect.written_for), *given], {}
+        return args, kwargs
+
+    def is_of_legacy_type(self, tensor: Any, wanted: Any) -> bool | None:
+        """What `isinstance` gives, if our typed classes decide it. Dynamo itself answers the rest."""
+        if not isinstance(tensor, TensorVariable) or not wanted.is_python_constant():
+            return None
+        types = wanted.as_python_constant()
+        types = types if isinstance(types, tuple) else (types,)
+        ours = [each for each in types if isinstance(each, TensorType)]
+        holds = any(each.dtype == tensor.dtype for each in ours) and self.is_on_device(tensor)
+        return holds if holds or len(ours) == len(types) > 0 else None
+
+    def reading_module(self, read_attribute: Function) -> Function:
+        version = shown_cuda_version() if self.redirect.written_for == "cuda" else None
+
+        def read(module: Any, tracer: Any, name: str) -> Any:
+            if module.value is not torch.version or name != "cuda":
+                return read_attribute(module, tracer, name)
+            return VariableTracker.build(tracer, torch.version.cuda if self.sees_real_device(tracer) else version)
+
+        return read
+
+    def reading(self, read_attribute: Function) -> Function:
+        redirect = self.redirect
+        shown = {
+            "device": redirect.names.written_for_device(),
+            f"is_{redirect.written_for}": True,
+            f"is_{redirect.real}": False,
+        }
+
+        def read(tensor: Any, tracer: Any, name: str) -> Any:
+            if name not in shown or tensor.device is None:
+                return read_attribute(tensor, tracer, name)
+            truth = tensor.device if name == "device" else name == f"is_{tensor.device.type}"
+            return VariableTracker.build(tracer, shown[name] if self.is_shown_on_device(tracer, tensor) else truth)
+
+        return read
+
+    def calling_method(self, call_method: Function) -> Function:
+        def call(tensor: Any, tracer: Any, name: str, args: Any, kwargs: Any) -> Any:
+            build = VariableTracker.build
+            if name == "type" and len(args) == 1 and isinstance(wanted := getattr(args[0], "value", None), TensorType):
+                return call_method(
+                    tensor, tracer, "to", [build(tracer, wanted.kind), build(tracer, wanted.dtype)], kwargs
+                )
+            result = call_method(tensor, tracer, name, args, kwargs)
+            if name not in ("get_device", "type") or args or kwargs or not self.is_shown_on_device(tracer, tensor):
+                return result
+            if name == "get_device":
+                return build(tracer, self.redirect.names.written_for_device().index)
+            return build(tracer, shown_type_name(self.redirect, result.as_python_constant()))
+
+        return call

@@ -1,0 +1,1 @@
+"""`torch.cuda` and `torch.mps` on another device."""

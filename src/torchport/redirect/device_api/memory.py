@@ -1,0 +1,125 @@
+"""`torch.cuda`'s memory statistics, from the real device's allocator."""
+
+from __future__ import annotations
+
+import collections
+import os
+from typing import Any
+
+import torch
+
+from torchport.compat.private_names import place
+from torchport.redirect.context import Redirect
+
+_KINDS = ("allocated_bytes", "active_bytes", "requested_bytes", "reserved_bytes")
+# CUDA's allocator counts these too. They are zero here, and present so that logging code finds them.
+_UNCOUNTED = ("allocation", "segment", "active", "inactive_split", "inactive_split_bytes")
+_COUNTERS = ("num_alloc_retries", "num_ooms", "num_sync_all_streams", "num_device_alloc", "num_device_free")
+
+
+def install(redirect: Redirect) -> None:
+    if redirect.real == "cuda":
+        return
+    memory = _Memory(redirect)
+
+    def skip_history(*args: Any, **kwargs: Any) -> None:
+        redirect.note("CUDA allocation history", "none is recorded or saved", "differs")
+
+    for name in ("_record_memory_history", "_dump_snapshot"):
+        redirect.ledger.set(*place(name), skip_history)
+    redirect.provide(
+        [torch.cuda.memory, torch.cuda],
+        memory_allocated=lambda device=None: memory.now(device)[0],
+        memory_reserved=lambda device=None: memory.now(device)[1],
+        device_memory_used=lambda device=None: memory.now(device)[1],
+        max_memory_allocated=lambda device=None: memory.peak(device)[0],
+        max_memory_reserved=lambda device=None: memory.peak(device)[1],
+        reset_peak_memory_stats=memory.reset_peak,
+        reset_accumulated_memory_stats=lambda device=None: None,  # no totals are kept
+        memory_stats=memory.flat_stats,
+        memory_stats_as_nested_dict=memory.nested_stats,
+        memory_summary=memory.summary,
+        mem_get_info=memory.free_and_total,
+        list_gpu_processes=lambda device=None: f"GPU:0\nprocess {os.getpid()} uses {_mib(memory.now(device)[1])}",
+        empty_cache=redirect.hardware.empty_cache,
+        set_per_process_memory_fraction=memory.limit,
+        get_per_process_memory_fraction=lambda device=None: memory.fraction,
+        get_allocator_backend=lambda: "native",
+        host_memory_stats=collections.OrderedDict,  # nothing is really pinned
+        host_memory_stats_as_nested_dict=dict,
+        reset_peak_host_memory_stats=lambda: None,
+        reset_accumulated_host_memory_stats=lambda: None,
+    )
+
+
+def _mib(size: int) -> str:
+    return f"{size / 2**20:.1f} MiB"
+
+
+class _Memory:
+    def __init__(self, redirect: Redirect) -> None:
+        self._redirect, self._hardware = redirect, redirect.hardware
+        self._highest_seen = (0, 0)
+        self.fraction = 1.0
+
+    def now(self, device: Any) -> tuple[int, int]:
+        """Bytes allocated and reserved."""
+        self._redirect.names.index_of(device)
+        if self._redirect.real == "cpu":
+            self._redirect.note("CUDA memory statistics", "growth of the whole process's heap", "differs")
+        else:
+            self._redirect.note("CUDA memory statistics", f"those of {self._redirect.real}", "same")
+        allocated = self._hardware.allocated()
+        reserved = max(self._hardware.reserved(), allocated)
+        self._highest_seen = max(self._highest_seen[0], allocated), max(self._highest_seen[1], reserved)
+        return allocated, reserved
+
+    def peak(self, device: Any) -> tuple[int, int]:
+        self.now(device)
+        if (counted := self._hardware.peaks()) is None:
+            self._redirect.note("CUDA peak memory", "the most seen at any memory query", "differs")
+            return self._highest_seen
+        return max(counted[0], self._highest_seen[0]), max(counted[1], self._highest_seen[1])
+
+    def reset_peak(self, device: Any = None) -> None:
+        self._hardware.reset_peaks()
+        self._highest_seen = (0, 0)
+        self.now(device)
+
+    def free_and_total(self, device: Any = None) -> tuple[int, int]:
+        total = self._hardware.total()
+        return max(total - self.now(device)[1], 0), total
+
+    def limit(self, fraction: float, device: Any = None) -> None:
+        self._redirect.names.index_of(device)
+        if not isinstance(fraction, float):
+            raise TypeError("Invalid type for fraction argument, must be `float`")
+        if not 0 <= fraction <= 1:
+            raise ValueError(f"Invalid fraction value: {fraction}. Allowed range: 0~1")
+        if self._redirect.real == "cpu":
+            self._redirect.note("torch.cuda.set_per_process_memory_fraction", "no limit", "differs")
+        self._hardware.limit_memory(fraction)
+        self.fraction = fraction
+
+    def nested_stats(self, device: Any = None) -> dict[str, Any]:
+        now, peak = self.now(device), self.peak(device)
+        nothing = {"current": 0, "peak": 0, "allocated": 0, "freed": 0}
+        stats: dict[str, Any] = dict.fromkeys(_COUNTERS, 0)
+        for kind in _KINDS + _UNCOUNTED:
+            which = int(kind == "reserved_bytes")
+            counted = {**nothing, "current": now[which], "peak": peak[which]} if kind in _KINDS else nothing
+            stats[kind] = {"all": dict(counted), "large_pool": dict(counted), "small_pool": dict(nothing)}
+        return stats
+
+    def flat_stats(self, device: Any = None) -> collections.OrderedDict[str, int]:
+        stats = self.nested_stats(device)
+        flat = {name: stats.pop(name) for name in _COUNTERS}
+        for kind, pools in stats.items():
+            flat.update({f"{kind}.{pool}.{name}": value for pool in pools for name, value in pools[pool].items()})
+        return collections.OrderedDict(sorted(flat.items()))
+
+    def summary(self, device: Any = None, abbreviated: bool = False) -> str:
+        rows = zip(("Allocated memory", "GPU reserved memory"), self.now(device), self.peak(device), strict=True)
+        lines = [f"{label:<22}{_mib(now):>14}{_mib(peak):>14}" for label, now, peak in rows]
+        title = f"PyTorch CUDA memory summary (torchport, on {self._redirect.real})"
+        return "\n".join([title, f"{'Metric':<22}{'Cur Usage':>14}{'Peak Usage':>14}", *lines, ""])

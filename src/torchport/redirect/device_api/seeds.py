@@ -1,0 +1,122 @@
+"""The device's random stream, apart from the host's."""
+
+from __future__ import annotations
+
+import sys
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from torchport.backends.hardware import SEED_MASK
+from torchport.compat.patching import wrap
+from torchport.compat.private_names import Generator as NativeGenerator
+from torchport.compat.proxy import proxy_class
+from torchport.redirect.context import Redirect
+
+
+def install(redirect: Redirect) -> None:
+    hardware, names = redirect.hardware, redirect.names
+
+    def manual_seed(seed: int) -> None:
+        hardware.seed(int(seed))
+
+    def seed() -> None:
+        hardware.generator().seed()
+
+    def get_rng_state(device: Any = None) -> torch.Tensor:
+        return hardware.generator().get_state()
+
+    def set_rng_state(new_state: torch.Tensor, device: Any = None) -> None:
+        _restore(redirect, hardware.generator(), new_state)
+
+    common = dict(manual_seed=manual_seed, seed=seed, get_rng_state=get_rng_state, set_rng_state=set_rng_state)
+    if redirect.real != "mps":
+        redirect.provide([torch.mps], **common)
+    if redirect.real != "cuda":
+        redirect.provide(
+            [torch.cuda.random, torch.cuda],
+            **common,
+            manual_seed_all=manual_seed,
+            seed_all=seed,
+            initial_seed=hardware.initial_seed,
+            get_rng_state_all=lambda: [get_rng_state()] * names.count("cuda"),
+            set_rng_state_all=lambda new_states: set_rng_state(list(new_states)[names.written_for_device().index]),
+            default_generators=_DefaultGenerators(redirect),
+        )
+    wrap(redirect.ledger, torch.random, "fork_rng", lambda fork_rng: _forking(redirect, fork_rng))
+    _cover_generator(redirect)
+    if redirect.real == "cpu":
+        from torchport.redirect.device_api import cpu_random
+
+        cpu_random.install(redirect)
+
+
+def _restore(redirect: Redirect, generator: torch.Generator, state: torch.Tensor) -> None:
+    state = state.to("cpu").contiguous()
+    if state.dtype == torch.uint8 and state.numel() != generator.get_state().numel():
+        redirect.note("a random state saved on another kind of device", "a seed made from it", "differs")
+        generator.manual_seed(zlib.crc32(bytes(state.tolist())))
+    else:
+        NativeGenerator.set_state(generator, state)
+
+
+class _DefaultGenerators(Sequence[torch.Generator]):
+    """Looks the generator up when asked, because that starts the device."""
+
+    def __init__(self, redirect: Redirect) -> None:
+        self._redirect = redirect
+
+    def __len__(self) -> int:
+        return self._redirect.names.count("cuda")
+
+    def __getitem__(self, index: Any) -> Any:
+        return ([self._redirect.hardware.generator()] * len(self))[index]
+
+
+def _forking(redirect: Redirect, fork_rng: Callable[..., Any]) -> Callable[..., Any]:
+    def fork(devices: Any = None, *args: Any, **kwargs: Any) -> Any:
+        # torch would ask itself how many CUDA devices there are, and hear none.
+        if devices is None and len(args) < 4 and (kwargs.get("device_type") or "cuda") in redirect.names.emulated:
+            devices = [0]
+        return fork_rng(devices, *args, **kwargs)
+
+    return fork
+
+
+def _cover_generator(redirect: Redirect) -> None:
+    names, sees_real_device, original = redirect.names, redirect.runtime.sees_real_device, NativeGenerator
+    mask = SEED_MASK if redirect.real == "cpu" else 0
+
+    class Generator(original):  # type: ignore[valid-type, misc]
+        """A generator on the real device that says it is on the one named."""
+
+        named: torch.device
+
+        @property
+        def device(self) -> torch.device:
+            return super().device if sees_real_device(sys._getframe(1)) else self.named
+
+        def manual_seed(self, seed: int) -> Generator:
+            super().manual_seed(seed ^ mask if isinstance(seed, int) else seed)
+            return self
+
+        def initial_seed(self) -> int:
+            return super().initial_seed() ^ mask
+
+        def seed(self) -> int:
+            return super().seed() ^ mask
+
+        def set_state(self, new_state: torch.Tensor) -> Generator:
+            _restore(redirect, self, new_state)
+            return self
+
+    def make(device: Any = "cpu") -> Any:
+        if (real := names[device]) is None:
+            return None
+        generator = Generator(real)
+        generator.named = torch.device(device) if isinstance(device, str | torch.device) else names.written_for_device()
+        return generator.manual_seed(generator.initial_seed() ^ mask)
+
+    redirect.ledger.set(torch, "Generator", proxy_class(original, make))

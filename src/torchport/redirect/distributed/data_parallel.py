@@ -1,0 +1,79 @@
+"""DataParallel and its parts. With one device they move the module and its inputs there, and call it."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import torch
+from torch import nn
+
+from torchport.compat.private_names import tree_map, tree_map_only
+from torchport.redirect.context import Redirect
+
+
+def install(redirect: Redirect) -> None:
+    if redirect.real not in ("mps", "cpu") or redirect.written_for != "cuda":
+        return
+    names = redirect.names
+
+    def indices(device_ids: Any) -> list[int]:
+        return [names.index_of(each) for each in device_ids or [None]]
+
+    def start(self: Any, module: nn.Module, device_ids: Any = None, output_device: Any = None, dim: int = 0) -> None:
+        nn.Module.__init__(self)
+        self.module, self.dim = module, dim
+        self.device_ids = indices(device_ids)[:1] if names.count("cuda") else []
+        if self.device_ids:
+            self.output_device, self.src_device_obj = names.index_of(output_device), names.written_for_device()
+            module.to(self.src_device_obj)
+
+    def forward(self: Any, *inputs: Any, **kwargs: Any) -> Any:
+        if self.device_ids:
+            scattered, scattered_kwargs = self.scatter(inputs, kwargs, self.device_ids)  # subclasses override this
+            inputs, kwargs = (scattered or [()])[0], (scattered_kwargs or [{}])[0]
+        return self.module(*inputs, **kwargs)
+
+    def scatter(inputs: Any, target_gpus: Any, dim: int = 0) -> Any:
+        indices(target_gpus)
+        moved = move_all(inputs, names.real)
+        return (moved,) if isinstance(inputs, torch.Tensor) else [moved]
+
+    def gather(outputs: Any, target_device: Any, dim: int = 0) -> Any:
+        def join(*parts: Any) -> Any:
+            if not isinstance(parts[0], torch.Tensor):
+                return parts[0]
+            return torch.cat([torch.atleast_1d(part) for part in parts], dim)
+
+        return move_all(tree_map(join, *outputs), "cpu" if target_device in ("cpu", -1) else names.real)
+
+    def parallel_apply(modules: Any, inputs: Any, kwargs_tup: Any = None, devices: Any = None) -> list[Any]:
+        calls = zip(modules, inputs, kwargs_tup or [{}] * len(modules), strict=True)
+        return [module(*(args if isinstance(args, list | tuple) else (args,)), **kw) for module, args, kw in calls]
+
+    def data_parallel(
+        module: nn.Module,
+        inputs: Any,
+        device_ids: Any = None,
+        output_device: Any = None,
+        dim: int = 0,
+        module_kwargs: Any = None,
+    ) -> Any:
+        indices(device_ids)
+        inputs = inputs if isinstance(inputs, tuple) else () if inputs is None else (inputs,)
+        return module(*move_all(inputs, names.real), **move_all(module_kwargs or {}, names.real))
+
+    redirect.provide([nn.DataParallel], __init__=start, forward=forward)
+    files = ("data_parallel", "scatter_gather", "replicate", "parallel_apply")
+    redirect.provide(
+        [*(sys.modules[f"torch.nn.parallel.{file}"] for file in files), nn.parallel],
+        scatter=scatter,
+        gather=gather,
+        replicate=lambda network, devices, detach=False: [network for _ in indices(devices)],
+        parallel_apply=parallel_apply,
+        data_parallel=data_parallel,
+    )
+
+
+def move_all(tree: Any, device: torch.device | str) -> Any:
+    return tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), tree)

@@ -1,0 +1,1 @@
+"""Putting tensors on the device that the program names."""

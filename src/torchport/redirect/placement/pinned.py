@@ -1,0 +1,82 @@
+"""Pinned memory. mps and the CPU share memory with the host, so a pinned tensor is a host tensor that says it is."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torchport.compat.patching import wrap
+from torchport.compat.private_names import pin_memory as pin_batch
+from torchport.compat.private_names import place
+from torchport.gpus.locations import storage_of
+from torchport.redirect.context import Redirect
+
+_PINNED = "_torchport_pinned"
+
+
+def install(redirect: Redirect) -> None:
+    if redirect.real not in ("mps", "cpu"):
+        return
+    in_loader = threading.local()
+
+    def is_pinned(self: Any, device: Any = None) -> bool:
+        return getattr(storage_of(self), _PINNED, False)
+
+    def pin_memory(self: torch.Tensor, device: Any = None) -> torch.Tensor:
+        if self.device.type != "cpu" or (redirect.sides is not None and redirect.sides.marked(self)):
+            raise RuntimeError(f"cannot pin '{self.type()}' only dense CPU tensors can be pinned")
+        if is_pinned(self):
+            return self
+        return _mark(redirect, self if getattr(in_loader, "active", False) else self.clone())
+
+    def starting(initialize: Callable[..., None]) -> Callable[..., None]:
+        def start(self: Any, loader: Any) -> None:
+            self._torchport_pins = loader.pin_memory
+            initialize(self, _Unpinned(loader) if loader.pin_memory else loader)
+
+        return start
+
+    def pinning(take_next: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def next_batch(self: Any) -> Any:
+            batch = take_next(self)
+            if not getattr(self, "_torchport_pins", False):
+                return batch
+            in_loader.active = True  # the batch is the loader's own, so it needs no copy
+            try:
+                return pin_batch(batch)
+            finally:
+                in_loader.active = False
+
+        return next_batch
+
+    redirect.provide([torch.Tensor], pin_memory=pin_memory)
+    if redirect.written_for == "cuda":
+        redirect.answer_per_caller([torch.Tensor], "is_pinned", is_pinned)
+        wrap(redirect.ledger, *place("_BaseDataLoaderIter.__init__"), starting)
+        wrap(redirect.ledger, *place("_BaseDataLoaderIter.__next__"), pinning)
+
+
+class _Unpinned:
+    """A DataLoader that seems not to ask for pinning, so that torch neither warns nor starts a pinning thread."""
+
+    pin_memory = False
+
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+
+def make_pinned(redirect: Redirect, factory: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> torch.Tensor:
+    return _mark(redirect, factory(*args, **{**kwargs, "pin_memory": False}))
+
+
+def _mark(redirect: Redirect, tensor: torch.Tensor) -> torch.Tensor:
+    redirect.note("pinned memory", "ordinary host memory", "same")
+    if (storage := storage_of(tensor)) is not None:
+        setattr(storage, _PINNED, True)
+    return tensor if redirect.sides is None else redirect.sides.mark(tensor, False)

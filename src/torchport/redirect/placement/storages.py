@@ -1,0 +1,110 @@
+"""Storages: making and moving them by device name, and where they say they are."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torchport.compat.patching import wrap
+from torchport.redirect.context import Redirect
+
+Function = Callable[..., Any]
+
+
+def install(redirect: Redirect) -> None:
+    names, sides, ledger, Storage = redirect.names, redirect.sides, redirect.ledger, torch.UntypedStorage
+    new = Storage.__new__
+
+    def construct(cls: type, *args: Any, **kwargs: Any) -> Any:
+        if (real := names[kwargs.get("device")]) is None:
+            return new(cls, *args, **kwargs)
+        made: Any = new(cls, *args, **{**kwargs, "device": real})
+        return made if sides is None else sides.mark(made, True)
+
+    def moving(to: Function) -> Function:
+        def move(self: Any, *, device: Any, non_blocking: bool = False) -> Any:
+            if names[device] is None:
+                return to(self, device=device, non_blocking=non_blocking)
+            is_there = self.device.type == redirect.real and (sides is None or sides.marked(self))
+            return self if is_there else upload(redirect, self)
+
+        return move
+
+    ledger.set(Storage, "__new__", staticmethod(construct))
+    wrap(ledger, Storage, "to", moving)
+    if "cuda" in names.emulated:
+        redirect.provide(
+            [Storage],
+            cuda=lambda self, device=None, non_blocking=False: self.to(device=f"cuda:{names.index_of(device)}"),
+        )
+    if sides is not None:
+        wrap(ledger, Storage, "clone", lambda clone: lambda self: sides.mark(clone(self), sides.marked(self)))
+    if redirect.runtime.translates and redirect.real == "mps":
+        wrap(ledger, torch.Tensor, "__deepcopy__", _keeping_views)
+        wrap(ledger, Storage, "resize_", lambda resize: _resizing(redirect, resize))
+    if redirect.runtime.translates:
+        for name in ("UntypedStorage", "TypedStorage"):
+            with redirect.runtime.feature(f"showing torch.{name} on the written-for device"):
+                _show_device(redirect, getattr(torch, name))
+
+
+def _keeping_views(deepcopy: Function) -> Function:
+    """On CUDA, tensors that share memory still do after a deep copy. On mps torch clones each apart."""
+
+    def copy_with_storage(self: torch.Tensor, memo: dict[Any, Any]) -> torch.Tensor:
+        copy = deepcopy(self, memo)
+        if type(self) is not torch.Tensor or not self.is_mps or self.layout != torch.strided or not self.numel():
+            return copy
+        storage, copies = self.untyped_storage(), memo.setdefault("torchport", {})
+        if storage.data_ptr() not in copies and copy.stride() == self.stride() and self.nbytes == storage.nbytes():
+            copies[storage.data_ptr()] = copy.untyped_storage()
+        elif not (self.is_conj() or self.is_neg()):
+            if storage.data_ptr() not in copies:
+                copies[storage.data_ptr()] = storage.clone()
+            with torch.no_grad():
+                copy.set_(copies[storage.data_ptr()], self.storage_offset(), self.shape, self.stride())  # type: ignore[call-overload]
+        return copy
+
+    return copy_with_storage
+
+
+def _resizing(redirect: Redirect, resize: Function) -> Function:
+    """Sharded training frees and refills storages in place. On mps only a tensor can grow one, and none can shrink."""
+
+    def resize_(self: torch.UntypedStorage, size: int) -> torch.UntypedStorage:
+        try:
+            return resize(self, size)
+        except RuntimeError as error:
+            if "unexpected device type" not in str(error):
+                raise
+        if size < self.nbytes():
+            redirect.note("shrinking a storage", "it keeps its size and memory", "differs")
+        torch.empty(0, dtype=torch.uint8, device=self.device).set_(self).resize_(size)
+        return self
+
+    return resize_
+
+
+def upload(redirect: Redirect, storage: torch.UntypedStorage) -> torch.UntypedStorage:
+    return torch.UntypedStorage(storage.nbytes(), device=min(redirect.names.emulated)).copy_(storage)
+
+
+def _show_device(redirect: Redirect, owner: Any) -> None:
+    true_device, sees_real_device = owner.device.__get__, redirect.runtime.sees_real_device
+
+    def device_for(caller: Any, storage: Any) -> torch.device:
+        found = true_device(storage)
+        if found.type != redirect.real or sees_real_device(caller):
+            return found
+        untyped = storage if isinstance(storage, torch.UntypedStorage) else storage.untyped()
+        return (
+            redirect.names.written_for_device()
+            if redirect.sides is None or redirect.sides.is_on_device(untyped)
+            else found
+        )
+
+    redirect.ledger.set(owner, "device", property(lambda self: device_for(sys._getframe(1), self)))
+    redirect.ledger.set(owner, "is_cuda", property(lambda self: device_for(sys._getframe(1), self).type == "cuda"))

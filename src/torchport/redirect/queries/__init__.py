@@ -1,0 +1,1 @@
+"""Answering the questions that a program asks about devices."""

@@ -1,0 +1,68 @@
+"""`torch.accelerator`: for the program it is the device that the program was written for."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torchport.compat.newer_names import is_expected
+from torchport.redirect.context import Redirect
+
+# torch.accelerator's name -> torch.cuda's, which is real or stood in for on every target.
+_AS_IN_CUDA = {
+    "current_device_index": "current_device",
+    "current_device_idx": "current_device",
+    "set_device_index": "set_device",
+    "set_device_idx": "set_device",
+    "get_memory_info": "mem_get_info",
+    **{name: name for name in ("synchronize", "current_stream", "set_stream", "empty_cache", "memory_stats")},
+    **{name: name for name in ("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved")},
+    **{name: name for name in ("reset_peak_memory_stats", "reset_accumulated_memory_stats")},
+}
+
+
+def install(redirect: Redirect) -> None:
+    if not redirect.runtime.translates:
+        return
+    names, accelerator = redirect.names, torch.accelerator
+
+    def count() -> int:
+        return names.count(redirect.written_for)
+
+    def current_accelerator(check_available: bool = False) -> torch.device | None:
+        return torch.device(redirect.written_for) if count() or not check_available else None
+
+    def in_cuda(name: str) -> Callable[..., Any]:
+        def call(*args: Any) -> Any:
+            is_device = args and isinstance(args[0], str | torch.device) and names[args[0]] is not None
+            return getattr(torch.cuda, name)(*([names.index_of(args[0], redirect.written_for)] if is_device else args))
+
+        return call
+
+    answer = redirect.answer_per_caller
+    answer([accelerator], "is_available", lambda: count() > 0)
+    answer([accelerator], "device_count", count)
+    answer([accelerator], "current_accelerator", current_accelerator)
+    for name, cuda_name in _AS_IN_CUDA.items():
+        answer([accelerator, accelerator.memory], name, in_cuda(cuda_name))
+    get_device_module = torch.get_device_module
+    answer([torch], "get_device_module", lambda device=None: get_device_module(device or redirect.written_for))
+    _cover_index_block(redirect)
+    if is_expected("torch.accelerator", "random", torch.__version__):
+        for name in ("get_rng_state", "get_rng_state_all", "initial_seed"):
+            answer([accelerator.random], name, in_cuda(name))  # type: ignore[attr-defined]
+
+
+def _cover_index_block(redirect: Redirect) -> None:
+    sees_real_device, initialize = redirect.runtime.sees_real_device, torch.accelerator.device_index.__init__
+
+    def start(self: Any, device: int | None, /) -> None:
+        if device is not None and not sees_real_device(sys._getframe(1)):
+            redirect.names.index_of(device, redirect.written_for)
+            device = None  # every index that the program may name is the one real device
+        initialize(self, device)
+
+    redirect.ledger.set(torch.accelerator.device_index, "__init__", start)

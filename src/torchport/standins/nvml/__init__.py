@@ -1,0 +1,1 @@
+"""The stand-ins for pynvml and nvidia-smi."""

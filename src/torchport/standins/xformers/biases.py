@@ -1,0 +1,171 @@
+"""The common masks of `xformers.ops.fmha.attn_bias`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchport.standins.attention import hide
+from torchport.standins.pickled_names import pickle_classes_as
+
+__all__ = [
+    "AttentionBias",
+    "BlockDiagonalCausalFromBottomRightMask",
+    "BlockDiagonalCausalMask",
+    "BlockDiagonalCausalWithOffsetPaddedKeysMask",
+    "BlockDiagonalMask",
+    "LowerTriangularFromBottomRightMask",
+    "LowerTriangularMask",
+    "LowerTriangularMaskWithTensorBias",
+]
+
+
+class AttentionBias:
+    def rows(self, rows: slice, queries: int, keys: int, dtype: torch.dtype, device: Any) -> Tensor:
+        """Some rows of the bias for that many queries and keys."""
+        row, column = torch.arange(queries, device=device)[rows, None], torch.arange(keys, device=device)
+        return hide(self._hidden(row, column, queries), dtype)
+
+    def materialize(self, shape: Sequence[int], dtype: torch.dtype = torch.float32, device: Any = "cpu") -> Tensor:
+        return self.rows(slice(None), shape[-2], shape[-1], dtype, device).expand(*shape)
+
+    def to(self, device: Any) -> AttentionBias:
+        return self
+
+    def without_padding(self, cache: Tensor) -> Tensor:
+        """Keys or values with zeros in places never written: no bias can hide a NaN there."""
+        return cache
+
+    def _hidden(self, row: Tensor, column: Tensor, queries: int) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} is not a mask that the stand-in for xformers knows")
+
+
+class LowerTriangularMask(AttentionBias):
+    """Causal, with the first query at the first key."""
+
+    def __init__(self, device: Any = None) -> None:
+        """Takes a device as xformers' does, though it holds no tensor."""
+
+    def add_bias(self, bias: Tensor) -> LowerTriangularMaskWithTensorBias:
+        return LowerTriangularMaskWithTensorBias(bias)
+
+    def _hidden(self, row: Tensor, column: Tensor, queries: int) -> Tensor:
+        return column > row
+
+
+class LowerTriangularMaskWithTensorBias(LowerTriangularMask):
+    def __init__(self, bias: Tensor) -> None:
+        self._bias = bias
+
+    def to(self, device: Any) -> AttentionBias:
+        return LowerTriangularMaskWithTensorBias(self._bias.to(device))
+
+    def rows(self, rows: slice, queries: int, keys: int, dtype: torch.dtype, device: Any) -> Tensor:
+        return super().rows(rows, queries, keys, dtype, device) + self._bias[..., rows, :]
+
+
+class LowerTriangularFromBottomRightMask(AttentionBias):
+    """Causal, with the last query at the last key."""
+
+    def _hidden(self, row: Tensor, column: Tensor, queries: int) -> Tensor:
+        return column > row + len(column) - queries
+
+
+class BlockDiagonalMask(AttentionBias):
+    """Sequences packed into one batch entry, each of which sees only itself."""
+
+    def __init__(self, q_seqlen: Sequence[int], kv_seqlen: Sequence[int]) -> None:
+        self._q_lengths, self._k_lengths = [int(n) for n in q_seqlen], [int(n) for n in kv_seqlen]
+        self._k_rooms = self._k_lengths
+        self._window: int | None = None
+        self._batch_sizes: Sequence[int] | None = None  # private in xformers too, but DINOv2 sets it
+        if len(self._q_lengths) != len(self._k_lengths):
+            raise ValueError("q_seqlen and kv_seqlen must describe the same number of sequences")
+
+    @classmethod
+    def from_seqlens(
+        cls, q_seqlen: Sequence[int], kv_seqlen: Sequence[int] | None = None, *, device: Any = None
+    ) -> BlockDiagonalMask:
+        return cls(q_seqlen, q_seqlen if kv_seqlen is None else kv_seqlen)
+
+    @classmethod
+    def from_tensor_list(cls, tensors: Sequence[Tensor]) -> tuple[BlockDiagonalMask, Tensor]:
+        mask = cls.from_seqlens([each.shape[1] for each in tensors for _ in range(len(each))])
+        mask._batch_sizes = [len(each) for each in tensors]
+        return mask, torch.cat([each.flatten(0, 1) for each in tensors])[None]
+
+    def split(self, tensor: Tensor) -> list[Tensor]:
+        """Undo the packing of the queries."""
+        sequences = iter(tensor.split(self._q_lengths, 1))
+        sizes = self._batch_sizes or [1] * len(self._q_lengths)
+        return [torch.cat([next(sequences) for _ in range(size)]) for size in sizes]
+
+    split_queries = split
+
+    def make_causal(self) -> BlockDiagonalMask:
+        return self._as(BlockDiagonalCausalMask)
+
+    def make_causal_from_bottomright(self) -> BlockDiagonalMask:
+        return self._as(BlockDiagonalCausalFromBottomRightMask)
+
+    def make_local_attention(self, window_size: int) -> BlockDiagonalMask:
+        """Causal, and a query sees only the last `window_size` keys, its own included."""
+        return self._as(BlockDiagonalCausalMask, window_size)
+
+    def make_local_attention_from_bottomright(self, window_size: int) -> BlockDiagonalMask:
+        return self._as(BlockDiagonalCausalFromBottomRightMask, window_size)
+
+    def _as(self, kind: type[BlockDiagonalMask], window: int | None = None) -> BlockDiagonalMask:
+        mask = kind(self._q_lengths, self._k_lengths)
+        mask._batch_sizes, mask._window = self._batch_sizes, window
+        return mask
+
+    def _visible(self, query: int, queries: int, keys: int) -> int:
+        """Where, in its own sequence, the keys that a query sees end."""
+        return keys
+
+    def _hidden(self, row: Tensor, column: Tensor, queries: int) -> Tensor:
+        covered = sum(self._q_lengths), sum(self._k_rooms)
+        if covered != (queries, len(column)):
+            raise ValueError(f"the mask is for {covered} queries and keys, and there are {(queries, len(column))}")
+        spans, start = [], 0
+        for q_length, k_length, room in zip(self._q_lengths, self._k_lengths, self._k_rooms, strict=True):
+            for end in (self._visible(query, q_length, k_length) for query in range(q_length)):
+                spans.append((start + (max(0, end - self._window) if self._window else 0), start + min(end, k_length)))
+            start += room
+        first, last = torch.tensor(spans, device=row.device)[row].unbind(-1)
+        return (column < first) | (column >= last)
+
+
+class BlockDiagonalCausalMask(BlockDiagonalMask):
+    def _visible(self, query: int, queries: int, keys: int) -> int:
+        return query + 1
+
+
+class BlockDiagonalCausalFromBottomRightMask(BlockDiagonalMask):
+    def _visible(self, query: int, queries: int, keys: int) -> int:
+        return query + 1 + keys - queries
+
+
+class BlockDiagonalCausalWithOffsetPaddedKeysMask(BlockDiagonalCausalFromBottomRightMask):
+    """For decoding: each sequence's keys fill the start of `kv_padding` places in a cache."""
+
+    @classmethod
+    def from_seqlens(  # type: ignore[override]
+        cls, q_seqlen: Sequence[int], kv_padding: int, kv_seqlen: Sequence[int], *, device: Any = None
+    ) -> BlockDiagonalMask:
+        mask = cls(q_seqlen, kv_seqlen)
+        if max(mask._k_lengths) > kv_padding:
+            raise ValueError(f"a sequence has more keys than kv_padding, {kv_padding}")
+        mask._k_rooms = [kv_padding] * len(kv_seqlen)
+        return mask
+
+    def without_padding(self, cache: Tensor) -> Tensor:
+        padding = torch.arange(self._k_rooms[0], device="cpu") >= torch.tensor(self._k_lengths, device="cpu")[:, None]
+        return cache.masked_fill(padding.reshape(-1, 1).to(cache.device), 0)
+
+
+pickle_classes_as(__name__, "torchport.standins.xformers_biases")

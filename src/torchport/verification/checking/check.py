@@ -1,0 +1,125 @@
+"""One check: copy a call's arguments to the host, let the device run it, then judge all that it left behind."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchport.verification.checking import families, memory, reference
+from torchport.verification.checking.calls import HOST, Call, flatten
+from torchport.verification.checking.comparison import Comparison, Outcome, shared_results
+from torchport.verification.checking.memory import Snapshot, bits, same_bits
+from torchport.verification.checking.reference import UncheckableError
+from torchport.verification.checking.verdicts import Verdict, excerpt, wrong
+
+MAX_BYTES = 2**28  # of one call's arguments, and again of its results
+
+
+def size_of(value: Any) -> int:
+    return sum(each.numel() * each.element_size() for each in flatten(value) if isinstance(each, Tensor))
+
+
+def is_subclass(tensor: Tensor) -> bool:
+    """Whether its ops are its own class's to compute."""
+    return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+
+
+def require_dense(value: Any) -> None:
+    for tensor in flatten(value):
+        if not isinstance(tensor, Tensor):
+            continue
+        if is_subclass(tensor):
+            raise UncheckableError("a tensor subclass computes it")
+        if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized or tensor.is_meta:
+            raise UncheckableError("sparse, nested and quantized tensors are not compared")
+
+
+class Check:
+    def __init__(self, call: Call, is_piece: bool = False) -> None:
+        """Make this before the device runs `call`, or the larger call that it is a piece of."""
+        self.is_piece = is_piece
+        self.op, self.device = call.op, call.device
+        writes = call.op.writes
+        # The call with a Snapshot in the place of each tensor.
+        self.saved = call.map(lambda name, tensor: Snapshot(tensor, memory.MARGIN if name in writes else 0))
+        self.snapshots: list[tuple[str, Snapshot]] = list(self.saved.leaves(Snapshot))
+        self.is_upload_in_flight = bool(call.get("non_blocking")) and any(each.is_cpu for _, each in call.leaves())
+        self.is_upload_in_flight &= not any(each.is_cpu for name, each in call.leaves() if name in writes)
+
+    def release_sources(self) -> None:
+        """Let the program free what it is uploading, as it could if nobody were watching."""
+        for _, snapshot in self.snapshots:
+            if snapshot.device.type == "cpu":
+                snapshot.tensor = snapshot.values
+        self.snapshots = [(name, each) for name, each in self.snapshots if each.device.type != "cpu"]
+
+    def host_call(self) -> Call:
+        def values(name: str, snapshot: Snapshot) -> Tensor:
+            is_resized = name in self.op.outs and snapshot.tensor.shape != snapshot.shape
+            return snapshot.region.new_empty(0) if is_resized else snapshot.values
+
+        return reference.for_host(self.saved.map(values, Snapshot))
+
+    def restore(self) -> None:
+        """Put the arguments, and the memory around them, back as they were."""
+        for _, snapshot in self.snapshots:
+            if not snapshot.is_reshaped and not same_bits(snapshot.read(), snapshot.region):
+                snapshot.write(snapshot.region)
+
+    def judge(self, result: Any) -> Verdict:
+        require_dense(result)
+        call = self.host_call()
+        after = {
+            id(each): each.read() for name, each in self.snapshots if name in self.op.writes and not each.is_reshaped
+        }
+
+        def now(tensor: Any) -> Any:
+            for _, snapshot in self.snapshots:
+                if snapshot.tensor is tensor and id(snapshot) in after:
+                    return snapshot.view(after[id(snapshot)])
+            return memory.to_host(tensor) if isinstance(tensor, Tensor) else tensor
+
+        unreturned = set(self.op.writes) - set(self.op.returned)
+        written = [(name, now(each.tensor)) for name, each in self.snapshots if name in unreturned]
+        actual = Outcome([now(each) for each in shared_results(call, result)], written)
+        verdict = Comparison(call, self.device, actual).verdict()
+        if verdict.problem or (self.is_piece and self.op.writes):  # the rest of the call writes around a piece
+            return verdict
+        return self._side_effect(after) or verdict
+
+    def _side_effect(self, after: dict[int, Tensor]) -> Verdict | None:
+        for place, (name, snapshot) in enumerate(self.snapshots):
+            if name in families.WORKSPACES or snapshot.is_reshaped:
+                continue
+            is_written = name in self.op.writes
+            if is_written and (not snapshot.is_flat or len(snapshot.region) == snapshot.tensor.numel()):
+                continue
+            region = after[id(snapshot)] if is_written else snapshot.read()
+            if same_bits(region, snapshot.region):
+                continue
+            changed = self._unexplained_changes(snapshot, region, is_written)
+            if changed.any():
+                first = int(changed.byte().argmax())
+                shown = excerpt(snapshot.region, first), excerpt(region, first)
+                if is_written:
+                    text = f"it wrote {int(changed.sum()):,} elements outside the view `{name}`"
+                    return wrong("stray-write", text, *shown, place=place)
+                return wrong("changed-argument", f"it changed `{name}`, which it may only read", *shown, place=place)
+        return None
+
+    def _unexplained_changes(self, snapshot: Snapshot, region: Tensor, is_written: bool) -> Tensor:
+        """Which elements of a region changed, other than those that the call was told to write."""
+        changed = (bits(region) != bits(snapshot.region)).any(1)
+        if is_written:
+            snapshot.view(changed).fill_(False)
+        size = snapshot.tensor.element_size()
+        for name, other in self.snapshots:
+            if other is snapshot or name not in self.op.writes or not other.shares_storage(snapshot):
+                continue
+            if not snapshot.is_flat or other.is_reshaped:
+                return torch.zeros(0, dtype=torch.bool, device=HOST)
+            start, stop = other.byte_range()
+            changed[max(start // size - snapshot.start, 0) : max(-(-stop // size) - snapshot.start, 0)] = False
+        return changed

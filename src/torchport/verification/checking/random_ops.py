@@ -1,0 +1,116 @@
+"""Judging a random op: was its result written, is it in range, and is it distributed as the CPU's is?"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from torchport.verification.checking.calls import HALVES, HOST, Call
+from torchport.verification.checking.memory import same_bits
+
+MAX_SAMPLES = 2**16
+FALSE_ALARM_RATE = 1e-12  # of one test of a distribution
+_CONTINUOUS = ("uniform", "normal", "exponential", "cauchy", "log_normal", "rand", "randn", "rand_like", "randn_like")
+_HEAVY_TAILED = ("cauchy", "log_normal")
+
+
+def _bounds(call: Call) -> tuple[float, float] | None:
+    """The least and the greatest value allowed. Rounding may reach the open end of a continuous range."""
+    family, high = call.op.family, call.get("high") if call.get("to") is None else call.get("to")
+    low = call.get("low") or call.get("from") or 0
+    if family == "uniform":
+        return low, high
+    if family in ("random", "randint", "randint_like") and high is not None:
+        return low, int(high) - 1
+    if family == "multinomial":
+        return 0, call.get("self").shape[-1] - 1
+    if family in ("rand", "rand_like", "bernoulli", "_sample_dirichlet"):
+        return 0, 1
+    if family in ("exponential", "log_normal", "poisson", "binomial", "_standard_gamma", "geometric"):
+        return int(family == "geometric"), math.inf
+    return None
+
+
+def is_unwritten(call: Call, before: Tensor, actual: Tensor, sample: Tensor) -> bool:
+    """Whether it holds what it held, where chance cannot explain that."""
+    enough = 2 if call.op.family in _CONTINUOUS and sample.dtype not in HALVES else 64
+    return same_bits(before, actual) and int((sample != before).sum()) >= enough
+
+
+def impossibility(call: Call, results: list[Tensor], samples: list[Tensor]) -> str | None:
+    """What is certainly wrong with a draw."""
+    family, drawn = call.op.family, results[0]
+    if drawn.is_complex() or not drawn.numel():
+        return None
+    if family not in _HEAVY_TAILED and samples[0].isfinite().all() and not drawn.isfinite().all():
+        return "it drew NaN or infinity"
+    if bounds := _bounds(call):
+        low, high = (
+            torch.tensor(end, device=HOST).to(drawn.dtype).item() if math.isfinite(end) else end for end in bounds
+        )
+        if drawn.min().item() < min(low, bounds[0]) or drawn.max().item() > max(high, bounds[1]):
+            return f"it drew values outside [{bounds[0]}, {bounds[1]}]"
+    if family == "randperm" and not torch.equal(drawn.sort()[0], samples[0].sort()[0]):
+        return "it is not a permutation"
+    if family == "multinomial":
+        return _impossible_choice(call, drawn, samples[0])
+    if family == "bernoulli":
+        chance = call.get("self") if call.get("p") is None else torch.as_tensor(call.get("p"), device=HOST)
+        if (((drawn != 0) & (drawn != 1)) | ((chance == 0) & (drawn != 0)) | ((chance == 1) & (drawn != 1))).any():
+            return "it drew a value whose probability is zero"
+    if family == "native_dropout" and call.get("p") < 1:
+        kept = (call.get("input").double() * results[1] / (1 - call.get("p"))).to(drawn.dtype)
+        limits = torch.finfo(drawn.dtype)
+        if (((drawn - kept).abs() > 4 * limits.eps * kept.abs() + limits.tiny) & drawn.isfinite()).any():
+            return "the result is not the input times the mask"
+    return None
+
+
+def _impossible_choice(call: Call, drawn: Tensor, sample: Tensor) -> str | None:
+    weights = call.get("self")
+    if weights.gather(-1, sample).all() and not weights.gather(-1, drawn).all():
+        return "it chose a category whose probability is zero"
+    if not call.get("replacement") and not drawn.sort()[0].diff().all():
+        return "it chose a category twice"
+    return None
+
+
+def implausibility(call: Call, actual: Tensor, sample: Tensor) -> float:
+    """The Kolmogorov-Smirnov distance between two draws, over the largest that chance allows."""
+    if call.op.family == "random" and call.get("to") is None:  # each backend has its own default range
+        return 0.0
+    one, other = (torch.view_as_real(each) if each.is_complex() else each for each in (actual, sample))
+    one, other = one.reshape(-1), other.reshape(-1)
+    if len(one) > MAX_SAMPLES:
+        chosen = torch.randperm(MAX_SAMPLES, generator=torch.Generator(HOST).manual_seed(0), device=HOST)
+        step = len(one) // MAX_SAMPLES
+        chosen = torch.arange(MAX_SAMPLES, device=HOST) * step + chosen % step
+        one, other = one[chosen], other[chosen]
+    if not len(one):
+        return 0.0
+    one, other = one.double().nan_to_num().sort()[0], other.double().nan_to_num().sort()[0]
+    points = torch.cat([one, other])
+    ranks = torch.searchsorted(one, points, right=True) - torch.searchsorted(other, points, right=True)
+    allowed = math.sqrt(-math.log(FALSE_ALARM_RATE / 2) / len(one))
+    if call.op.family in _CONTINUOUS:  # backends round a draw to the dtype in different directions
+        allowed += int(other.unique_consecutive(return_counts=True)[1].max()) / len(one) * (actual.dtype in HALVES)
+    return int(ranks.abs().max()) / len(one) / allowed
+
+
+@contextlib.contextmanager
+def keeping_streams(call: Call) -> Iterator[None]:
+    """Let a call be repeated on its device without moving the program's random stream."""
+    device = call.device
+    if not call.op.is_seeded or device.type == "cpu":
+        yield
+        return
+    module, generator = torch.get_device_module(device.type), call.get("generator")
+    before = module.get_rng_state(device) if generator is None else generator.get_state()
+    try:
+        yield
+    finally:
+        module.set_rng_state(before, device) if generator is None else generator.set_state(before)

@@ -1,0 +1,113 @@
+"""What the CPU makes of a call: at the call's own precision, in float64, and with its inputs nudged."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchport.verification.checking import families
+from torchport.verification.checking.calls import HALVES, HOST, Call, map_leaves
+from torchport.verification.checking.cpu_versions import cpu_version_of
+
+# The CPU lacks this case, as opposed to the arguments being wrong.
+_LACKING = re.compile(
+    r"not (yet |currently )?(implemented|supported)|unsupported|(only|n't|not) supports?|only (available|implemented)"
+    r"|dtype|scalar ?type|could not run|device|cuda|mps|memory|contiguous|stride",
+    re.IGNORECASE,
+)
+
+
+class UncheckableError(Exception):
+    """This call cannot be judged. The text is the reason, short enough to group calls by."""
+
+
+def is_lacking(error: Exception) -> bool:
+    is_refusal = isinstance(error, RuntimeError | IndexError | ValueError)
+    if isinstance(error, IndexError):
+        return False
+    return not is_refusal or isinstance(error, NotImplementedError) or bool(_LACKING.search(str(error)))
+
+
+def for_host(call: Call) -> Call:
+    """A call whose tensors are already on the host, with its other mentions of the device removed."""
+    changes = {"device": HOST, "pin_memory": False, "generator": None, "non_blocking": False}
+    return call.replace(**{name: value for name, value in changes.items() if call.arguments.get(name) is not None})
+
+
+def is_inexact(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point or dtype.is_complex
+
+
+def _double(dtype: torch.dtype) -> torch.dtype:
+    return torch.complex128 if dtype.is_complex else torch.float64 if dtype.is_floating_point else dtype
+
+
+def in_float64(call: Call) -> Call:
+    doubled = call.map(lambda _, tensor: tensor.to(_double(tensor.dtype)))
+    doubled = doubled.map(lambda _, dtype: _double(dtype), torch.dtype)
+    return doubled.replace(half_to_float=False) if "half_to_float" in call.arguments else doubled
+
+
+def run_on_host(call: Call, seed: int = 0) -> tuple[Call, Any]:
+    """Run a host call on copies of the arguments that it writes. Returns the call with those, and its result."""
+    op = call.op
+    call = call.map(lambda name, tensor: _writable(tensor) if name in op.writes else tensor)
+    function = cpu_version_of(op)
+    if call.is_random and "generator" in op.defaults:
+        call = call.replace(generator=torch.Generator(HOST).manual_seed(seed))
+    elif op.is_seeded or op.namespace != "aten":
+        with _own_host_stream(seed, may_draw=op.is_seeded):
+            return call, _run_widened(call, function)
+    return call, _run_widened(call, function)
+
+
+def _writable(tensor: Tensor) -> Tensor:
+    return torch.empty_like(tensor).copy_(tensor)
+
+
+def _run_widened(call: Call, function: Any) -> Any:
+    """Many CPUs take minutes over half-precision products. They accumulate in float32, so compute in that."""
+    dtypes = [tensor.dtype for _, tensor in call.leaves() if tensor.is_floating_point()]
+    if call.op.family not in families.PRODUCTS or call.op.writes or not dtypes or dtypes[0] not in HALVES:
+        return call.run(function)
+    result = call.map(lambda _, tensor: tensor.float() if tensor.dtype == dtypes[0] else tensor).run(function)
+    wanted = call.get("out_dtype") or dtypes[0]
+    return map_leaves(lambda tensor: tensor.to(wanted) if tensor.dtype == torch.float32 else tensor, result)
+
+
+@contextlib.contextmanager
+def _own_host_stream(seed: int, may_draw: bool) -> Iterator[None]:
+    generator = torch.default_generator
+    before = generator.get_state()
+    if may_draw:
+        generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        drew = not torch.equal(before, generator.get_state())
+        if drew:
+            generator.set_state(before)
+    if drew and not may_draw:
+        raise UncheckableError("it draws random numbers without being tagged as random")
+
+
+def nudged(precise: Call, steps: dict[str, float], only: str | None, seed: int) -> Call:
+    """A float64 call with inputs moved by their rounding step: argument `only` upward, or else all at random."""
+    generator = torch.Generator(HOST).manual_seed(seed)
+
+    def nudge(name: str, tensor: Tensor) -> Tensor:
+        if not is_inexact(tensor.dtype) or name not in steps or (only is not None and name != only):
+            return tensor
+        if only is not None:
+            return tensor * (1 + steps[name])
+        if tensor.dim() == 0:  # a flag or a step count, as often as not
+            return tensor
+        factor = torch.empty(tensor.shape, dtype=torch.float64, device=HOST)
+        return tensor * factor.uniform_(1 - steps[name], 1 + steps[name], generator=generator)
+
+    return precise.map(nudge)

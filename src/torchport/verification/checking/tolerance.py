@@ -1,0 +1,172 @@
+"""How far a result may lie from the float64 reference. docs/verify.md gives the rule and its reasons."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchport.verification.checking import families
+from torchport.verification.checking.calls import Call
+from torchport.verification.checking.reference import is_inexact
+
+CHUNK = 2**20
+TF32_STEP = 2.0**-10
+COARSE = 2.0**-12  # a rounding step above this one is half precision's or TF32's
+CPU_ERRORS = 8  # times the CPU's own error
+# Rounding steps allowed: (in float32 and float64, in half precision). Halves accumulate in float32, so need fewer.
+ARITHMETIC_STEPS, ELEMENTWISE_STEPS, OTHER_STEPS = (4, 2), (64, 4), (256, 4)
+# Fused kernels round in between, and Winograd convolution trades accuracy for speed.
+FUSED_STEPS = {
+    **dict.fromkeys(families.CONVOLUTIONS | families.ATTENTION, (1024, 4)),
+    **dict.fromkeys(families.RECURRENT, (1024, 16)),
+}
+NUDGES = (32, 4)  # times the effect of moving the inputs by one rounding step
+
+
+class Rule(NamedTuple):
+    is_exact: bool
+    is_elementwise: bool
+    steps: tuple[int, int]
+    input_steps: dict[str, float]  # the rounding step of each floating-point argument
+    underflows: bool  # it keeps intermediate values in the result's dtype, where small ones lose their digits
+    spreads_overflow: bool  # one infinity may reach other elements, by a route that depends on the algorithm
+
+
+class Gap(NamedTuple):
+    """The worst element of a result."""
+
+    ratio: float  # error over allowance; above 1 is wrong
+    position: int = 0
+    allowance: float = 0.0
+    wrong_elements: int = 0
+
+
+def rule_for(call: Call, device: torch.device) -> Rule:
+    op = call.op
+    floor = TF32_STEP if _may_use_tf32(op.family, device) else 0.0
+    steps: dict[str, float] = {}
+    for name, tensor in call.leaves():
+        if is_inexact(tensor.dtype) and name not in op.outs:
+            step = max(torch.finfo(tensor.dtype).eps, floor if tensor.dtype in (torch.float32, torch.cfloat) else 0)
+            steps[name] = max(step, steps.get(name, 0.0))
+    allowed = ELEMENTWISE_STEPS if op.is_elementwise else FUSED_STEPS.get(op.family, OTHER_STEPS)
+    is_complex = any(tensor.is_complex() for _, tensor in call.leaves())
+    allowed = ARITHMETIC_STEPS if op.family in families.ARITHMETIC and not is_complex else allowed
+    underflows = op.family in families.ATTENTION or op.family in families.RECURRENT
+    is_exact = op.is_exact and not is_complex
+    return Rule(is_exact, op.is_elementwise, allowed, steps, underflows, op.family in families.PRODUCTS)
+
+
+def _may_use_tf32(family: str, device: torch.device) -> bool:
+    if device.type != "cuda" or not (family in families.PRODUCTS or "linalg" in family or "dist" in family):
+        return False
+    backends = [torch.backends.cuda.matmul]
+    if family in families.CONVOLUTIONS or family in families.RECURRENT:
+        backends.append(getattr(torch.backends.cudnn, "conv" if family in families.CONVOLUTIONS else "rnn"))
+    return any(backend.fp32_precision == "tf32" for backend in backends)
+
+
+def _chunks(*tensors: Tensor) -> Iterator[tuple[int, list[Tensor]]]:
+    flat = [tensor.reshape(-1) for tensor in tensors]
+    for start in range(0, len(flat[0]), CHUNK):
+        yield start, [each[start : start + CHUNK] for each in flat]
+
+
+def _wide(values: Tensor) -> Tensor:
+    return values.to(torch.complex128 if values.is_complex() else torch.float64)
+
+
+def _worse(gap: Gap, start: int, ratios: Tensor, allowance: Tensor | None) -> Gap:
+    ratio, index = ratios.max(0)
+    count = gap.wrong_elements + int((ratios > 1).sum())
+    if ratio <= gap.ratio:
+        return gap._replace(wrong_elements=count)
+    return Gap(float(ratio), start + int(index), 0.0 if allowance is None else float(allowance[index]), count)
+
+
+def exact_gap(actual: Tensor, expected: Tensor) -> Gap:
+    """Equal values pass, as do NaN for NaN and zero for a subnormal number, which GPUs flush."""
+    gap = Gap(0.0)
+    for start, (got, want) in _chunks(actual, expected):
+        if is_inexact(got.dtype):
+            tiny = _smallest(got.dtype)
+            got, want = _wide(got), _wide(want)
+            wrong = (got != want) & ~(got.isnan() & want.isnan()) & ~((got == 0) & (want.abs() < tiny))
+        else:
+            wrong = got != want
+        gap = _worse(gap, start, torch.where(wrong, math.inf, 0.0), None)
+    return gap
+
+
+def _smallest(dtype: torch.dtype) -> float:
+    return torch.finfo(torch.float64 if dtype in (torch.float64, torch.complex128) else torch.float32).tiny
+
+
+class Tolerance:
+    """The allowance of one floating-point result, from the CPU's result and the float64 one."""
+
+    def __init__(self, rule: Rule, expected: Tensor, precise: Tensor) -> None:
+        self.rule, self.expected, self.precise = rule, expected.reshape(-1), precise.reshape(-1)
+        self.limits = torch.finfo(expected.dtype)
+        self.step = max([self.limits.eps, *rule.input_steps.values()])
+        self.is_coarse = self.step > COARSE
+        # One step among the subnormal halves, or all of float32's subnormal numbers.
+        self.floor = max(self.limits.tiny * (1 if rule.underflows else 2 * self.limits.eps), _smallest(expected.dtype))
+        self.sensitivity: Tensor | float = 0.0
+        self.typical, self.noise, self.has_overflow = self._survey()
+
+    def _is_ordinary(self, precise: Tensor) -> Tensor:
+        """A mask value such as `finfo.min` would swamp the statistics of the values beside it."""
+        return precise.abs() < self.limits.max / 2
+
+    def _survey(self) -> tuple[float, float, bool]:
+        middles, squares, count, noise, has_overflow = [], 0.0, 0, 0.0, False
+        for _, (expected, precise) in _chunks(self.expected, self.precise):
+            expected, precise = _wide(expected), _wide(precise)
+            has_overflow = has_overflow or not bool(expected.isfinite().all())
+            ordinary = self._is_ordinary(precise) & expected.isfinite()
+            size = torch.where(ordinary, precise.abs(), 0)
+            error = torch.where(ordinary, (expected - precise).abs(), 0)
+            if self.rule.is_elementwise:  # only cancellation tells on other elements; rounding is each one's own
+                error = torch.where(error > 4 * self.step * size, error, 0)
+                sample = size[:: len(size) // 1021 + 1]
+                middles += [float(sample[sample > 0].median())] if sample.any() else []
+            noise = max(noise, float(error.max()))
+            squares, count = squares + float(size.clamp(max=1e150).square().sum()), count + len(size)
+        typical = min(middles, default=0.0) if self.rule.is_elementwise else math.sqrt(squares / max(count, 1))
+        return typical, noise, has_overflow
+
+    def learn(self, moved: Tensor) -> None:
+        """Widen the allowance by how far the reference `moved` when the inputs were nudged."""
+        change = (_wide(moved.reshape(-1)) - self.precise).abs().nan_to_num_(0.0, 0.0)
+        if self.rule.is_elementwise:
+            self.sensitivity = change.add_(self.sensitivity)
+        else:
+            largest = float(change.masked_fill_(~self._is_ordinary(self.precise), 0).max())
+            self.sensitivity = max(float(self.sensitivity), largest)
+
+    def gap(self, actual: Tensor) -> Gap:
+        gap, nudges = Gap(0.0), NUDGES[self.is_coarse or self.rule.is_elementwise]
+        rounding = self.rule.steps[self.is_coarse] * self.step
+        for start, chunk in _chunks(actual, self.expected, self.precise):
+            got, expected, precise = map(_wide, chunk)
+            matches = (got == expected) | (got == precise) | (got.isnan() & (expected.isnan() | precise.isnan()))
+            if not self.rule.is_elementwise or got.is_complex():  # whether inf or NaN comes out depends on the order
+                spreads = self.has_overflow and self.rule.spreads_overflow
+                matches |= ~got.isfinite() & (~expected.isfinite() | spreads)
+            precise = torch.where(precise.isfinite(), precise, expected)
+            own_error = (expected - precise).abs().nan_to_num(0.0, 0.0)
+            sensitivity = self.sensitivity
+            sensitivity = sensitivity[start : start + CHUNK] if isinstance(sensitivity, Tensor) else sensitivity
+            allowance = rounding * (precise.abs().nan_to_num(0.0, 0.0) + self.typical) + self.floor
+            allowance += CPU_ERRORS * own_error.clamp(min=self.noise) + nudges * sensitivity
+            if not got.is_complex():  # a value at the edge of the range may round to either side of it
+                at_edge = got.isinf() & precise.isfinite()
+                got = torch.where(at_edge, got.sign() * precise.abs().clamp(min=self.limits.max), got)
+            ratios = ((got - precise).abs() / allowance).nan_to_num(math.inf, math.inf).masked_fill(matches, 0)
+            gap = _worse(gap, start, ratios, allowance)
+        return gap

@@ -1,0 +1,64 @@
+"""`with torchport.verify():`"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from torchport.core.errors import UsageError
+from torchport.core.events import Events
+from torchport.core.ledger import Ledger
+from torchport.core.messages import say
+from torchport.core.runtime import Runtime
+from torchport.report.findings import summary_lines
+
+if TYPE_CHECKING:
+    from torchport.verification.explaining.findings import Finding
+
+
+class Verification:
+    """`findings` lists the wrong results so far; `coverage` says what was and was not checked."""
+
+    def __init__(self, check_all: bool, heal: bool, real_inputs: bool | None, quiet: bool) -> None:
+        from torchport.verification.verifier import Verifier
+
+        runtime = Runtime.active
+        # Under `run` the findings belong in its report. Under `verify` they are there already.
+        is_reported = runtime is not None and runtime.settings.verify == "off" and not runtime.settings.heal
+        events = runtime.events if runtime is not None and is_reported else Events()
+        self._verifier = Verifier(events, check_all, heal, real_inputs)
+        self._ledger, self._quiet, self._is_used = Ledger(), quiet, False
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self._verifier.findings.all
+
+    @property
+    def coverage(self) -> dict[str, Any]:
+        return self._verifier.summary()
+
+    def __enter__(self) -> Verification:
+        if self._is_used:
+            raise UsageError("this verification has been used. Call torchport.verify() again for a new one.")
+        self._is_used = True
+        self._verifier.start(self._ledger)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._ledger.undo()
+        coverage = self.coverage
+        if not self._quiet and (self.findings or coverage["unchecked"] or not coverage["calls"]):
+            say("\n".join(summary_lines({"findings": self.findings, "verification": [coverage]})))
+
+
+def verify(
+    *, all: bool = False, heal: bool = False, real_inputs: bool | None = None, quiet: bool = False
+) -> Verification:
+    """Check the ops that run on a device, inside a `with` block, against the CPU.
+
+    `all` checks every call, not just each new kind. `heal` does that too, substitutes right results and remembers
+    the cures. `real_inputs` puts the program's own values into reproducers. `quiet` prints nothing at the end.
+    """
+    for name, value in (("all", all), ("heal", heal), ("real_inputs", real_inputs or False), ("quiet", quiet)):
+        if not isinstance(value, bool):
+            raise UsageError(f"torchport.verify({name}=...) takes True or False, not {value!r}.")
+    return Verification(all, heal, real_inputs, quiet)

@@ -1,0 +1,177 @@
+"""Taking the mode off the main thread once nothing is new, and putting it back for short windows.
+
+A mode can only be moved by its own thread, and only between ops. So a timer raises a signal that nothing else uses
+(simulated: no system call is interrupted), and a profile function then waits for the program's next own line.
+"""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import torch
+
+from torchport.compat.patching import wrap
+from torchport.compat.private_attributes import never_compile
+from torchport.compat.private_modules import MODE_KEEPERS
+from torchport.compat.private_names import _current_graph_task_id
+from torchport.core.callers import package_of
+from torchport.core.ledger import Ledger
+from torchport.verification.watching.mode import Mode
+
+QUIET_CALLS = 3000  # without a new signature, before a window closes
+QUIET_SECONDS = 0.5  # likewise; not for a window in which nothing was new
+FIRST_SECONDS = 3.0  # of the device's use are watched whatever happens: a short program is seen whole
+WATCHED_SHARE = 0.04  # of the time, from then on
+SPOT_CHECKS = 4  # of known signatures, in each window
+RETRY_SECONDS = 0.05
+MAX_EVENTS = 500  # that the profile function looks at before it gives up for now
+_BUSY = (*MODE_KEEPERS, "torchport.verify", "torchport.ops")
+
+
+class Windows:
+    def __init__(self, mode: Mode, before_closing: Callable[[], None]) -> None:
+        self._mode, self._before_closing = mode, before_closing
+        self._signal = getattr(signal, "SIGURG", None)
+        self._phases: set[tuple[type, bool]] = set()
+        self.is_open, self._is_stopped = True, False
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        self._thread = threading.get_ident()
+        self._alarm = _thread.allocate_lock()
+        self._events = self._quiet_calls = 0
+        self._quiet_since = self._closed_at = time.monotonic()
+        self._quiet_seconds, self._unwatched_seconds = QUIET_SECONDS, 0.0
+        self._first_call: float | None = None
+        self.count = 1
+        self.spot_every = 0
+        if not self.is_open:
+            self._open()
+
+    def install(self, ledger: Ledger) -> None:
+        def noticing(train: Callable[..., Any]) -> Callable[..., Any]:
+            def train_and_notice(module: Any, mode: bool = True) -> Any:
+                if not torch.compiler.is_compiling():
+                    self._notice_phase(type(module), bool(mode))
+                return train(module, mode)
+
+            return train_and_notice
+
+        wrap(ledger, torch.nn.Module, "train", noticing)
+        ledger.defer(self._stop)
+
+    @never_compile
+    def _notice_phase(self, kind: type, is_training: bool) -> None:
+        """The first evaluation after long training brings new signatures, and may be over before the next window."""
+        if (kind, is_training) not in self._phases and len(self._phases) < 10_000:
+            self._phases.add((kind, is_training))
+            self.saw_something_new()
+            if not self.is_open and threading.get_ident() == self._thread:
+                self._move_when_safe()
+
+    @property
+    def unwatched_seconds(self) -> float:
+        return self._unwatched_seconds + (0.0 if self.is_open else time.monotonic() - self._closed_at)
+
+    @property
+    def wants_spot_check(self) -> bool:
+        return self.spot_every > 0 and self._quiet_calls < QUIET_CALLS and self._quiet_calls % self.spot_every == 0
+
+    def saw_something_new(self) -> None:
+        self._quiet_calls, self._quiet_since, self._quiet_seconds = 0, time.monotonic(), QUIET_SECONDS
+
+    def saw_call(self) -> None:
+        self._quiet_calls += 1
+        self._first_call = self._first_call or time.monotonic()
+        if self._quiet_calls < QUIET_CALLS or not self.is_open or threading.get_ident() != self._thread:
+            return
+        is_due = time.monotonic() >= max(self._quiet_since + self._quiet_seconds, self._first_call + FIRST_SECONDS)
+        if is_due and _current_graph_task_id() == -1 and self._owns_signal():
+            self._move_when_safe()
+
+    def _owns_signal(self) -> bool:
+        """Without it no window could be opened again, so the mode stays on."""
+        if self._signal is None or threading.current_thread() is not threading.main_thread():
+            return False
+        if signal.getsignal(self._signal) == signal.SIG_DFL:
+            signal.signal(self._signal, self._on_signal)
+        return signal.getsignal(self._signal) == self._on_signal
+
+    def _move_when_safe(self) -> None:
+        if sys.getprofile() is None:
+            self._events = 0
+            sys.setprofile(self._on_event)
+
+    @never_compile
+    def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
+        self._events += 1
+        is_safe = _is_between_ops(frame)
+        if is_safe or self._events > MAX_EVENTS or self._is_stopped:
+            sys.setprofile(None)
+        if is_safe and not self._is_stopped:
+            self._close() if self.is_open else self._open()
+
+    @never_compile
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        if self.is_open or self._is_stopped:
+            return
+        if frame is not None and _is_between_ops(frame):
+            self._open()
+        else:
+            self._move_when_safe()
+
+    def _close(self) -> None:
+        self._before_closing()
+        if not self._mode.take_off():
+            return
+        self.is_open, self._closed_at = False, time.monotonic()
+        self._alarm = _thread.allocate_lock()
+        self._alarm.acquire()
+        pause = (self._closed_at - self._quiet_since) * (1 / WATCHED_SHARE - 1)
+        _thread.start_new_thread(self._ring, (self._alarm, pause))
+
+    def _ring(self, alarm: Any, pause: float) -> None:
+        while not alarm.acquire(timeout=pause):
+            if signal.getsignal(signal.SIGURG) == self._on_signal:
+                _thread.interrupt_main(signal.SIGURG)
+            pause = RETRY_SECONDS
+
+    def _open(self) -> None:
+        self._mode.put_on()
+        now = time.monotonic()
+        self._unwatched_seconds += now - self._closed_at
+        self.is_open, self.count = True, self.count + 1
+        self._quiet_calls, self._quiet_since, self._quiet_seconds = 0, now, 0.0
+        self.spot_every = QUIET_CALLS // SPOT_CHECKS + self.count % 97  # so that each window picks other calls
+        self._silence()
+
+    def _silence(self) -> None:
+        if self._alarm.locked():
+            self._alarm.release()
+
+    def _stop(self) -> None:
+        self._is_stopped = True
+        self._unwatched_seconds, self.is_open = self.unwatched_seconds, True
+        self._silence()
+        if self._signal is not None and signal.getsignal(self._signal) == self._on_signal:
+            with contextlib.suppress(ValueError):  # only the main thread may; ours then stays, and does nothing
+                signal.signal(self._signal, signal.SIG_DFL)
+
+
+def _is_between_ops(top: FrameType) -> bool:
+    if package_of(top) in ("torch", "torchport") or _current_graph_task_id() != -1:
+        return False
+    frame: FrameType | None = top
+    while frame is not None:
+        if frame.f_code.co_name == "__torch_dispatch__" or str(frame.f_globals.get("__name__")).startswith(_BUSY):
+            return False
+        frame = frame.f_back
+    return True

@@ -1,0 +1,163 @@
+"""Verification leaves the program as it is, follows it everywhere, and steps back once nothing is new."""
+
+import contextlib
+import signal
+import sys
+import threading
+import time
+
+import pytest
+import torch
+from broken_kernels import altered
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import torchport
+from torchport.verification.watching import windows
+
+aten = torch.ops.aten
+modes_on = torch._C._len_torch_dispatch_stack
+
+
+def wrong_sine():
+    return altered(aten.sin.default, lambda result, *_: result + 1)
+
+
+def training():
+    torch.manual_seed(0)
+    layers = nn.Conv1d(2, 4, 3), nn.BatchNorm1d(4), nn.GELU(), nn.Dropout(), nn.Linear(6, 6)
+    model, recurrent = nn.Sequential(*layers).to("mps"), nn.LSTM(6, 3).to("mps")
+    optimizer = torch.optim.AdamW([*model.parameters(), *recurrent.parameters()])
+    for _ in range(2):
+        batch = torch.randn(5, 2, 8, device="mps") + torch.rand(8).to("mps")
+        checkpoint(lambda x: recurrent(model(x))[0], batch, use_reentrant=False).square().mean().backward()
+        optimizer.step()
+    with torch.inference_mode(), torch.autocast("mps"):
+        inferred = [model.eval()(batch), torch.tensordot(batch, batch, 0), torch.inner(batch, batch)]
+    spiral = torch.randn(3, 3, dtype=torch.cfloat, device="mps")
+    states = torch.get_rng_state(), torch.mps.get_rng_state()
+    return [*model.state_dict().values(), *inferred, spiral.mH @ spiral, spiral.conj() * 2, *states]
+
+
+@pytest.mark.parametrize("options", [{}, {"all": True}])
+def test_results_and_random_streams_are_unchanged(options):
+    with torchport.verify(**options) as verification:
+        watched = training()
+    torch.testing.assert_close(watched, training(), rtol=0, atol=0)
+    assert not verification.findings and not verification.coverage["unchecked"]
+
+
+@pytest.mark.sim_mps(bugs=["random-inplace-noncontiguous"])
+def test_explaining_a_wrong_draw_leaves_the_streams_alone():
+    states = []
+    for context in (contextlib.nullcontext(), torchport.verify(quiet=True)):
+        torch.manual_seed(0)
+        with context:
+            torch.zeros(9, 9, device="mps").t().normal_()
+        states.append((torch.get_rng_state(), torch.mps.get_rng_state()))
+    assert context.findings
+    torch.testing.assert_close(*states)
+
+
+def test_nothing_is_left_behind():
+    before = threading.Thread.start, nn.Module.train, signal.getsignal(signal.SIGURG)
+    with pytest.raises(ZeroDivisionError), torchport.verify(quiet=True) as verification:
+        assert modes_on() == 1
+        raise ZeroDivisionError
+    assert modes_on() == 0 and before == (threading.Thread.start, nn.Module.train, signal.getsignal(signal.SIGURG))
+    with pytest.raises(torchport.TorchportError, match="has been used"), verification:
+        pass
+    with pytest.raises(torchport.TorchportError, match="takes True or False"):
+        torchport.verify(all="yes")
+
+
+def test_the_devices_own_errors_pass_through():
+    with torchport.verify(all=True, quiet=True), pytest.raises(RuntimeError, match="size"):
+        torch.ones(2, device="mps") + torch.ones(3, device="mps")
+
+
+def test_a_new_thread_is_watched():
+    with wrong_sine(), torchport.verify(quiet=True) as verification:
+        thread = threading.Thread(target=lambda: torch.ones(3, device="mps").sin())
+        thread.start()
+        thread.join()
+    assert [finding.op for finding in verification.findings] == ["aten::sin"]
+
+
+def test_compiled_code_still_compiles_and_is_named_as_unchecked():
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    with torchport.verify(quiet=True) as verification:
+        result = torch.compile(lambda x: x.cos() + 1, backend=backend, fullgraph=True)(torch.zeros(2, device="mps"))
+    assert result.tolist() == [2, 2] and len(graphs) == 1
+    assert "kernels that torch.compile generated" in verification.coverage["blind_spots"]
+    torch.compiler.reset()
+
+
+def test_each_new_signature_is_checked_and_repeats_are_not():
+    square = torch.ones(4, 4, device="mps")
+    with torchport.verify() as verification:
+        for step in range(50):
+            square.mul(0.9 + step / 1000)
+        settled = verification.coverage["checked"]
+        assert settled == 3 and verification.coverage["repeats"] == 47
+        for variant in (square.t(), square[1:], square.view(16), square.view(torch.int32), square[:, ::2]):
+            variant.mul(0.9)
+        square.mul(1e-9), square.mul(2)
+    assert verification.coverage["checked"] == settled + 7
+
+
+@pytest.fixture
+def short_windows(monkeypatch):
+    monkeypatch.setattr(windows, "QUIET_CALLS", 20)
+    monkeypatch.setattr(windows, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(windows, "FIRST_SECONDS", 0)
+
+
+def work_until(condition):
+    value, deadline = torch.ones(2, device="mps"), time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        value.neg()
+
+
+def test_the_mode_comes_off_and_returns_in_windows(short_windows):
+    with wrong_sine(), torchport.verify(quiet=True) as verification:
+        work_until(lambda: modes_on() == 0)
+        work_until(lambda: torch.ones(2, device="mps").sin() is None or verification.findings)
+        work_until(lambda: modes_on() == 0)
+    assert verification.coverage["windows"] >= 2 and 0 < verification.coverage["share_watched"] < 1
+    assert modes_on() == 0 and sys.getprofile() is None and signal.getsignal(signal.SIGURG) == signal.SIG_DFL
+
+
+def test_the_first_evaluation_opens_a_window(short_windows, monkeypatch):
+    monkeypatch.setattr(windows, "WATCHED_SHARE", 1e-7)
+    with wrong_sine(), torchport.verify(quiet=True) as verification:
+        work_until(lambda: modes_on() == 0)
+        nn.Identity().eval()
+        torch.ones(2, device="mps").sin()
+    assert len(verification.findings) == 1
+
+
+def test_a_program_that_uses_the_signal_keeps_it(short_windows):
+    signal.signal(signal.SIGURG, signal.SIG_IGN)
+    try:
+        with torchport.verify() as verification:
+            work_until(lambda: verification.coverage["calls"] > 100)
+            assert modes_on() == 1 and signal.getsignal(signal.SIGURG) == signal.SIG_IGN
+    finally:
+        signal.signal(signal.SIGURG, signal.SIG_DFL)
+
+
+def test_it_lives_with_float64_and_filled_in_ops():
+    running = torchport.enable(device="mps", written_for="cuda", quiet=True)
+    with running, wrong_sine(), torchport.verify(all=True, quiet=True) as verification:
+        weight = torch.linspace(0, 1, 6, device="cuda").requires_grad_()
+        (weight.double().cumprod(0).float() * torch.logspace(0, 1, 6, device="cuda")).sum().backward()
+        weight.grad.mode()[0].sin()
+    assert [finding.op for finding in verification.findings] == ["aten::sin"]
+    assert not [each for each in verification.coverage["unchecked"] if "subclass" not in each["reason"]]
