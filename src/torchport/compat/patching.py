@@ -57,7 +57,8 @@ def wrap(ledger: Ledger, owner: Any, name: str, make: Callable[[Any], Callable[.
         return
     original = getattr(owner, name)
     wrapper: Any = functools.wraps(original)(make(original))
-    if type(original) is FunctionType:  # `getfullargspec`, by which programs filter options, ignores `__wrapped__`
+    # `getfullargspec`, by which programs filter their options, does not follow `__wrapped__`.
+    if type(original) is FunctionType and not hasattr(original, "__wrapped__"):
         wrapper.__signature__ = inspect.signature(original)
     is_method = isinstance(owner, type)
     if isinstance(original, MethodDescriptorType if is_method else BuiltinFunctionType):

@@ -55,10 +55,10 @@ def test_a_store_that_cannot_be_written_costs_only_the_memory_of_the_cure(capsys
 def test_parallel_runs_lose_no_entry(python):
     script = f"""
 import sys
-from torchport.verification.healing.store import Machine, Remedy, remember
+from torchport.verification.healing.store import Machine, Cure, remember
 for number in range(20):
     for name in (sys.argv[1], "shared"):
-        assert remember({MACHINE!r}, Remedy(f"aten::{{name}}_{{number}}", "cpu"))
+        assert remember({MACHINE!r}, Cure(f"aten::{{name}}_{{number}}", "cpu"))
 """
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
         assert [each.returncode for each in pool.map(lambda n: python("-c", script, f"op{n}"), range(8))] == [0] * 8
@@ -68,9 +68,9 @@ for number in range(20):
 def test_without_a_store_a_plain_run_imports_nothing_more(python):
     script = """
 import sys, types
-from torchport import verify
+from torchport import verification
 from torchport.core.runtime import Runtime, Settings
-verify.install(Runtime(Settings(), types.SimpleNamespace(type="mps"), "cuda"))
+verification.install(Runtime(Settings(), types.SimpleNamespace(type="mps"), "cuda"))
 print(sorted({"platformdirs", "torch", "json"} & set(sys.modules)))
 """
     assert python("-c", script).stdout == "[]\n"
