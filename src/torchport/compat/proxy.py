@@ -18,28 +18,28 @@ def proxy_class(original: type, make: Callable[..., Any], *also: type, module: s
         """torch's own code would hand whatever passes the check to C++."""
         return (original,) if package_of(sys._getframe(2)) == "torch" else (original, *also)
 
-    class FacadeType(metaclass):
+    class ProxyType(metaclass):
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-            if cls is not facade:
+            if cls is not proxy:
                 return super().__call__(*args, **kwargs)
             made = make(*args, **kwargs)
             return original(*args, **kwargs) if made is None else made
 
         @property
         def __signature__(cls) -> inspect.Signature | None:
-            return inspect.signature(make) if cls is facade else None
+            return inspect.signature(make) if cls is proxy else None
 
         def __instancecheck__(cls, instance: object) -> bool:
-            return isinstance(instance, relatives()) if cls is facade else super().__instancecheck__(instance)
+            return isinstance(instance, relatives()) if cls is proxy else super().__instancecheck__(instance)
 
         def __subclasscheck__(cls, subclass: type) -> bool:
-            return issubclass(subclass, relatives()) if cls is facade else super().__subclasscheck__(subclass)
+            return issubclass(subclass, relatives()) if cls is proxy else super().__subclasscheck__(subclass)
 
         def __eq__(cls, other: object) -> bool:
-            return other is cls or (cls is facade and other is original)
+            return other is cls or (cls is proxy and other is original)
 
         def __hash__(cls) -> int:
             return hash(original) if cls.__bases__ == (original,) else id(cls)
 
-    facade = FacadeType(original.__name__, (original,), {"__module__": module, "__doc__": original.__doc__})
-    return facade
+    proxy = ProxyType(original.__name__, (original,), {"__module__": module, "__doc__": original.__doc__})
+    return proxy

@@ -1,4 +1,4 @@
-"""The version of CUDA that a program is told when it is shown CUDA on another device."""
+"""The version of CUDA that a program is told when another device stands in for CUDA."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ WITHOUT_A_CUDA_BUILD = "12.8"
 
 
 @functools.cache
-def shown_cuda_version() -> str:
+def cuda_version() -> str:
     """That of the installed builds, because compiled packages refuse to load beside a torch that names another."""
     import torch
 
@@ -30,3 +30,6 @@ def _built_for(package: str) -> str | None:
         if match := re.search(rb"\+cu(\d\d)(\d)", file.read()):
             return f"{int(match[1])}.{int(match[2])}"
     return None
+
+
+shown_cuda_version = cuda_version  # the old name; import `cuda_version`
