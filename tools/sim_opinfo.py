@@ -21,7 +21,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from torchport.sim.refusals import messages
+from torchport.sim.mac_errors import messages
 
 UNINITIALIZED = re.compile(r"(new_)?empty|resize_")
 STAYS_ON_HOST = {"tensor_split"}  # their later tensor arguments must be on the CPU, on every device

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import torch
 
@@ -20,16 +20,14 @@ from torchport.compat.private_names import (
 from torchport.core.errors import not_portable
 from torchport.core.releases import release_of
 from torchport.sim import streams
-
-if TYPE_CHECKING:
-    from torchport.sim.simulator import Simulator
+from torchport.sim.machine import Machine
 
 _CORES = 10
 
 
-def install(simulator: Simulator) -> None:
+def install(machine: Machine) -> None:
     setattr(_C, mps_bindings.HAS_MPS, True)
-    setattr(_C, mps_bindings.CHIP_NAME, lambda: chip_name(simulator.options.bugs))
+    setattr(_C, mps_bindings.CHIP_NAME, lambda: chip_name(machine.options.bugs))
     setattr(_C, mps_bindings.CORE_COUNT, lambda: _CORES)
     for name in mps_bindings.CAPTURE_QUERIES:
         setattr(_C, name, lambda: False)
@@ -41,7 +39,7 @@ def install(simulator: Simulator) -> None:
         setattr(_C, mps_bindings.WAIT_FOR_BUFFERS, lambda addresses: False)  # nothing is ever pending
     if installed >= (2, 16):
         setattr(_C, mps_bindings.SLEEP, lambda cycles: None)
-        setattr(_C, mps_bindings.HAS_PERFORMANCE_PRIMITIVES, lambda: simulator.profile.macos >= (26, 2))
+        setattr(_C, mps_bindings.HAS_PERFORMANCE_PRIMITIVES, lambda: machine.profile.macos >= (26, 2))
     _allow_storages()
     _compile_without_metal()
     forget_answers()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from typing import TYPE_CHECKING
 
 import torch
 
@@ -15,11 +14,10 @@ from torchport.compat.private_names import (
 from torchport.core.imports import ImportWatcher
 from torchport.sim.kernels.detours import install_detours
 from torchport.sim.library import EVERY_DTYPE, PYTHON_KERNELS, Policy, dtype_mask
+from torchport.sim.machine import Machine
 from torchport.sim.profile import Profile
 from torchport.sim.rules import Chain, Rule
-
-if TYPE_CHECKING:
-    from torchport.sim.simulator import Simulator
+from torchport.sim.tables import Table
 
 # A Mac handles these inside code that other builds leave out, so its list of ops does not show them.
 _UNLISTED = {"copy_", "_slow_conv2d_forward"}
@@ -36,12 +34,11 @@ def registered_for(key: str) -> set[str]:
 
 
 class Dispatch:
-    def __init__(self, simulator: Simulator) -> None:
-        self.simulator = simulator
+    def __init__(self, machine: Machine, table: Table) -> None:
+        self.machine, self._table = machine, table
         self.python = torch.library.Library("aten", "IMPL")
-        install_detours(simulator, self.python)
+        install_detours(machine, self.python)
         self._taken = registered_for("MPS")  # by the native essentials, the detours, and torch's own Python code
-        table = simulator.table
         self._existing = {*table.native, *table.missing}
         self._unlisted = _UNLISTED.union(
             name
@@ -60,8 +57,8 @@ class Dispatch:
         dense = (profile.native & self._existing | profile.cpu_fallback | self._unlisted) - self._taken
         wanted = {(name, False) for name in dense} | {(name, True) for name in profile.sparse_native}
         for key in self._registrations.keys() - wanted:
-            self.simulator.native.sim_unregister(self._registrations.pop(key))
-        metadata_only = set(self.simulator.table.metadata_only)
+            self.machine.native.sim_unregister(self._registrations.pop(key))
+        metadata_only = set(self._table.metadata_only)
         for name, is_sparse in sorted(wanted):
             if (name, is_sparse) not in self._registrations:
                 self._register(name, is_sparse)
@@ -76,12 +73,12 @@ class Dispatch:
         for name in _TORCHVISION:
             if hasattr(torch.ops.torchvision, name) and (f"torchvision::{name}", False) not in self._policies:
                 policy = self._policies[f"torchvision::{name}", False] = Policy()
-                self.simulator.native.sim_register(f"torchvision::{name}".encode(), False, policy, ctypes.c_void_p())
+                self.machine.native.sim_register(f"torchvision::{name}".encode(), False, policy, ctypes.c_void_p())
 
     def _register(self, name: str, is_sparse: bool) -> None:
         policy = self._policies.setdefault((name, is_sparse), Policy())
         registration = ctypes.c_void_p()
-        self.simulator.native.sim_register(f"aten::{name}".encode(), is_sparse, policy, registration)
+        self.machine.native.sim_register(f"aten::{name}".encode(), is_sparse, policy, registration)
         self._registrations[name, is_sparse] = registration
 
     def _attach(self, rules: list[Rule], native: set[str]) -> None:
@@ -90,7 +87,7 @@ class Dispatch:
         for rule in rules:
             for name in native.intersection(rule.ops):
                 if name not in self._chains:
-                    self._chains[name] = Chain(self.simulator, name)
+                    self._chains[name] = Chain(self.machine, name)
                     self.python.impl(name, self._chains[name], PYTHON_KERNELS)
                 self._chains[name].rules.append(rule)
                 self._policies[name, False].in_python_for_dtypes |= dtype_mask(*rule.dtypes) or EVERY_DTYPE

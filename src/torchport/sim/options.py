@@ -93,9 +93,9 @@ def _size(text: str) -> int:
 def _bugs(names: Iterable[str]) -> list[str]:
     if not (names := list(names)):
         return []
-    from torchport.sim.bugs import catalog
+    from torchport.sim.tables import bug_catalog
 
-    known = list(catalog())
+    known = list(bug_catalog())
     for name in names:
         if name != "all" and name not in known:
             import difflib

@@ -68,8 +68,10 @@ def pytest_report_header(config: pytest.Config) -> str | None:
         return None
     if (simulator := _simulator()) is None:
         return "torchport: this is a real Mac, so mps is the real device"
-    release, macos = (".".join(map(str, version)) for version in (simulator.profile.torch, simulator.profile.macos))
-    bugs = f", bugs: {' '.join(simulator.options.bugs)}" if simulator.options.bugs else ""
+    release, macos = (
+        ".".join(map(str, version)) for version in (simulator.machine.profile.torch, simulator.machine.profile.macos)
+    )
+    bugs = f", bugs: {' '.join(simulator.machine.options.bugs)}" if simulator.machine.options.bugs else ""
     return f"torchport: mps is simulated (torch {release}, macOS {macos}{bugs})"
 
 
@@ -115,7 +117,7 @@ def _torchport_marked_mac(request: pytest.FixtureRequest) -> Iterator[None]:
         choices.update(mark.kwargs, bugs=[*choices["bugs"], *([bugs] if isinstance(bugs, str) else bugs)])
     simulator = _simulator()
     try:
-        options = (simulator.options if simulator else Options()).updated(**choices)
+        options = (simulator.machine.options if simulator else Options()).updated(**choices)
     except UsageError as error:
         raise pytest.fail.Exception(f"torchport: {error}", pytrace=False) from None
     if simulator is None:

@@ -7,16 +7,14 @@ modes, autograd, autocast or the profiler. It should use `torch.ops` and plain m
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from torchport.compat import mps_bindings
 from torchport.compat.private_attributes import schema_of
+from torchport.sim.machine import Machine
 from torchport.sim.profile import Profile
-
-if TYPE_CHECKING:
-    from torchport.sim.simulator import Simulator
 
 
 def find_op(name: str) -> Any:
@@ -38,15 +36,15 @@ class Call:
 
     @property
     def profile(self) -> Profile:
-        return self.chain.simulator.profile
+        return self.chain.machine.profile
 
     @property
     def history(self) -> dict[Any, Any]:
         """What bugs remember between calls. It is emptied when the options change."""
-        return self.chain.simulator.history
+        return self.chain.machine.history
 
     def is_on_device(self, tensor: torch.Tensor) -> bool:
-        return self.chain.simulator.native.sim_is_on_device(mps_bindings.address(tensor))
+        return self.chain.machine.native.sim_is_on_device(mps_bindings.address(tensor))
 
     def proceed(self, /, **changes: Any) -> Any:
         """The result of the remaining rules and then the CPU's kernel, with some arguments changed."""
@@ -74,8 +72,8 @@ def rules_in(*modules: Any) -> list[Rule]:
 class Chain:
     """The Python kernel of one op: its current rules, outermost first."""
 
-    def __init__(self, simulator: Simulator, name: str) -> None:
-        self.simulator, self.name = simulator, name
+    def __init__(self, machine: Machine, name: str) -> None:
+        self.machine, self.name = machine, name
         self.rules: list[Rule] = []
         self._op: Any = None
 

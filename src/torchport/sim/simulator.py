@@ -7,7 +7,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 
@@ -16,9 +16,10 @@ from torchport.core.releases import OLDEST_TORCH, release_of
 from torchport.sim import bindings, bugs, build, kernels, library, without_cuda
 from torchport.sim.dispatch import Dispatch
 from torchport.sim.kernels.efficient_attention import EFFICIENT_ATTENTION
+from torchport.sim.mac_errors import Explainer
+from torchport.sim.machine import Machine
 from torchport.sim.options import Options
 from torchport.sim.profile import Profile
-from torchport.sim.refusals import Explainer
 
 _SMALLEST_BUFFER_LIMIT = 16 << 30  # so that a small --memory gives "out of memory", not "invalid buffer size"
 _WIDE = (torch.float64, torch.complex128)
@@ -45,36 +46,34 @@ class Simulator:
                 raise _too_late("run a backward pass")
             simulator = cls(options)
             # Autograd counts the devices at its first backward pass, and never again.
-            if is_late and not simulator.native.sim_drain_autograd():
-                simulator.settings.available = False
+            if is_late and not simulator.machine.native.sim_drain_autograd():
+                simulator.machine.settings.available = False
                 cls._refused.append(simulator)
                 raise _too_late("run a backward pass")
-            bindings.install(simulator)
+            bindings.install(simulator.machine)
             atexit.register(simulator._before_exit)
             cls.active = simulator
         return cls.active
 
     def __init__(self, options: Options) -> None:
         path, self.table = build.ensure_built()
-        self.native = library.load(path)
-        self.settings = self.native.sim_settings().contents
-        self._explain = self.settings.explain = library.Explain(Explainer(self).answer)
-        self.settings.available = True
+        machine = self.machine = Machine(library.load(path))
+        self._explain = machine.settings.explain = library.Explain(Explainer(machine).answer)
+        machine.settings.available = True
         # A Mac reads these once, as torch loads.
-        self.settings.falls_back_to_cpu = os.environ.get("PYTORCH_ENABLE_MPS_FALLBACK", "0") != "0"
+        machine.settings.falls_back_to_cpu = os.environ.get("PYTORCH_ENABLE_MPS_FALLBACK", "0") != "0"
         self._watermark = _watermark_ratio()
-        self.native.sim_install()
+        machine.native.sim_install()
         if torch.backends.cuda.is_built():
-            without_cuda.install(self)
-        self.dispatch = Dispatch(self)
+            without_cuda.install(machine.native)
+        self.dispatch = Dispatch(machine, self.table)
         self.configure(options)
 
     def configure(self, options: Options) -> None:
-        self.profile = Profile.choose(options, self.table, torch.__version__, torch.version.git_version)
-        self.options = options
-        self.history: dict[Any, Any] = {}
-        settings, is_old = self.settings, self.profile.macos < (14, 0)
-        settings.macos_major, settings.macos_minor = self.profile.macos
+        profile = Profile.choose(options, self.table, torch.__version__, torch.version.git_version)
+        self.machine.become(options, profile)
+        settings, is_old = self.machine.settings, profile.macos < (14, 0)
+        settings.macos_major, settings.macos_minor = profile.macos
         settings.recommended_bytes = options.memory
         settings.limit_bytes = int(options.memory * self._watermark)
         settings.largest_buffer_bytes = max(2 * options.memory, _SMALLEST_BUFFER_LIMIT)
@@ -82,14 +81,14 @@ class Simulator:
         settings.uncomputable_dtypes = library.dtype_mask(
             *_WIDE, *_FLOAT8, *[torch.complex64, torch.complex32] * is_old
         )
-        settings.chooses_attention = EFFICIENT_ATTENTION in self.profile.native
-        self.dispatch.apply(self.profile, [*kernels.LIMITS, *bugs.rules(options.bugs), *kernels.IMPLEMENTATIONS])
+        settings.chooses_attention = EFFICIENT_ATTENTION in profile.native
+        self.dispatch.apply(profile, [*kernels.LIMITS, *bugs.rules(options.bugs), *kernels.IMPLEMENTATIONS])
         bindings.forget_answers()
 
     @contextlib.contextmanager
     def configured(self, options: Options) -> Iterator[None]:
         """Be another Mac for a while, also in the processes started meanwhile."""
-        before = self.options
+        before = self.machine.options
         try:
             self.configure(options)
             options.write(os.environ)
@@ -99,8 +98,8 @@ class Simulator:
             before.write(os.environ)
 
     def _before_exit(self) -> None:
-        if self.native.sim_was_used():
-            self.native.sim_drain_autograd()
+        if self.machine.native.sim_was_used():
+            self.machine.native.sim_drain_autograd()
 
 
 def _too_late(what: str) -> UsageError:

@@ -77,3 +77,7 @@ def _split(row: str) -> list[str]:
 def profiles() -> dict[str, dict[str, Any]]:
     """What was read off the macOS wheels, oldest release first. tools/sim_tables.py writes the file."""
     return json.loads((DATA / "profiles.json").read_bytes())["profiles"]
+
+
+def bug_catalog() -> dict[str, dict[str, str]]:
+    return json.loads((DATA / "bugs.json").read_bytes())["bugs"]

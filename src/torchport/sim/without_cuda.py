@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import torch
 
 from torchport.compat import mps_bindings
 from torchport.compat.private_names import _C, _set_default_tensor_type, place
 
-if TYPE_CHECKING:
-    from torchport.sim.simulator import Simulator
 
-
-def install(simulator: Simulator) -> None:
-    simulator.native.sim_remove_cuda()
+def install(native: ctypes.CDLL) -> None:
+    native.sim_remove_cuda()
     torch.version.cuda = torch.version.hip = None
     for name in mps_bindings.CUDA_FLAGS:
         setattr(_C, name, False)

@@ -16,6 +16,7 @@ from torchport.core.errors import UsageError
 if sys.platform != "linux":
     pytest.skip("the simulator needs Linux", allow_module_level=True)
 
+from torchport.compat.native_build import cache_folder
 from torchport.sim import build
 
 fork = multiprocessing.get_context("fork")
@@ -39,7 +40,7 @@ def compiler(tmp_path, monkeypatch):
 
 
 def cached():
-    return sorted(path.suffix or path.name for path in build.cache_folder().iterdir())
+    return sorted(path.suffix or path.name for path in cache_folder("sim").iterdir())
 
 
 def wait_until(condition):
@@ -60,7 +61,7 @@ def test_it_builds_once_into_a_private_folder(compiler, capsys):
     first = build.ensure_built()
     assert "compiling the simulated Mac" in capsys.readouterr().err
     assert build.ensure_built() == first and capsys.readouterr() == ("", "")
-    assert stat.S_IMODE(build.cache_folder().stat().st_mode) == 0o700
+    assert stat.S_IMODE(cache_folder("sim").stat().st_mode) == 0o700
     assert "add.Tensor" in first.table.native and "mode" in first.table.missing
 
 
@@ -101,10 +102,10 @@ def test_a_damaged_file_is_built_again(compiler, suffix):
 
 def test_a_folder_that_others_could_write_is_not_trusted(compiler, tmp_path):
     build.ensure_built()
-    build.cache_folder().chmod(0o777)
+    cache_folder("sim").chmod(0o777)
     build.ensure_built()
     assert (tmp_path / "runs").read_text() == "run\nrun\n"
-    assert stat.S_IMODE(build.cache_folder().stat().st_mode) == 0o700
+    assert stat.S_IMODE(cache_folder("sim").stat().st_mode) == 0o700
 
 
 @pytest.mark.parametrize(
@@ -146,12 +147,12 @@ def test_an_unwritable_cache_costs_only_the_cache(compiler, monkeypatch, tmp_pat
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
     library = build.ensure_built().library
     assert library.parent.parent == tmp_path and stat.S_IMODE(library.parent.stat().st_mode) == 0o700
-    assert "cannot write the simulator's cache" in capsys.readouterr().err
+    assert "cannot write the cache of the simulated Mac" in capsys.readouterr().err
 
 
 def test_no_writable_folder_at_all(monkeypatch, tmp_path):
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "file"))
-    with pytest.raises(UsageError, match="cannot write the simulator's cache.*Set XDG_CACHE_HOME"):
+    with pytest.raises(UsageError, match="cannot write the cache of the simulated Mac.*Set XDG_CACHE_HOME"):
         build.ensure_built()

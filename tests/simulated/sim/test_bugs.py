@@ -13,7 +13,7 @@ REPORTS = Path(__file__).parents[2] / "cases" / "reports_mps"
 
 
 def with_bugs(*bugs):
-    return Simulator.active.configured(Simulator.active.options.updated(bugs=bugs))
+    return Simulator.active.configured(Simulator.active.machine.options.updated(bugs=bugs))
 
 
 def run_report(bug):

@@ -5,18 +5,13 @@ A rule reproduces the reported trigger and symptom, not the wrong digits. Listin
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from torchport.sim.tables import DATA
+from torchport.sim.tables import bug_catalog as catalog
 
 if TYPE_CHECKING:
     from torchport.sim.rules import Rule
-
-
-def catalog() -> dict[str, dict[str, str]]:
-    return json.loads((DATA / "bugs.json").read_bytes())["bugs"]
 
 
 def listing() -> str:

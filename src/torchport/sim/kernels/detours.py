@@ -6,7 +6,7 @@ Unlike rules, these get device tensors, and whoever watches the dispatcher sees 
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,23 +15,21 @@ from torchport.compat.private_attributes import run_kernel, schema_of
 from torchport.compat.private_names import DispatchKey
 from torchport.sim.kernels.attention import additive_mask, share_heads
 from torchport.sim.library import PYTHON_KERNELS
-from torchport.sim.refusals import refusal
-
-if TYPE_CHECKING:
-    from torchport.sim.simulator import Simulator
+from torchport.sim.mac_errors import mac_error
+from torchport.sim.machine import Machine
 
 aten = torch.ops.aten
 
 
-def install_detours(simulator: Simulator, library: torch.library.Library) -> None:
+def install_detours(machine: Machine, library: torch.library.Library) -> None:
     for name, function in {
         "lstm.input": _lstm,
         "rms_norm": _rms_norm,
-        "scaled_dot_product_attention": functools.partial(_attention, simulator),
+        "scaled_dot_product_attention": functools.partial(_attention, machine),
     }.items():
         packet, _, overload = name.partition(".")
         library.impl(name, function, PYTHON_KERNELS)
-        simulator.native.sim_detour(f"aten::{packet}".encode(), overload.encode())
+        machine.native.sim_detour(f"aten::{packet}".encode(), overload.encode())
     # Where a Mac's `convolution` picks its own kernels, other builds call these two.
     library.impl("convolution_overrideable", _convolution, "MPS")
     library.impl("convolution_backward_overrideable", _convolution_backward, "MPS")
@@ -82,7 +80,7 @@ def _check_attention_inputs(query: Tensor, key: Tensor, value: Tensor, mask: Ten
 
 
 def _attention(
-    simulator: Simulator,
+    machine: Machine,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -95,7 +93,7 @@ def _attention(
 ) -> Tensor:
     _check_attention_inputs(query, key, value, mask)
     mask = additive_mask(mask, query.dtype)
-    refuses_dropout = (2, 13) <= simulator.profile.torch < (2, 16)
+    refuses_dropout = (2, 13) <= machine.profile.torch < (2, 16)
     if _needs_grad(query, key, value, mask) or (dropout > 0 and not refuses_dropout):
         composite = aten._scaled_dot_product_attention_math.default
         return composite(query, key, value, mask, dropout, is_causal, scale=scale, enable_gqa=enable_gqa)[0]
@@ -116,7 +114,7 @@ def _convolution(input: Tensor, weight: Tensor, bias: Tensor | None, *geometry: 
     stride, padding, dilation, transposed, output_padding, groups = geometry
     for name, other in (("weight", weight), ("bias", bias)):
         if other is not None and (other.dtype != input.dtype or other.is_mps != input.is_mps):
-            error = refusal("mixed_devices_conv_type", input_type=_type_name(input), weight_type=_type_name(other))
+            error = mac_error("mixed_devices_conv_type", input_type=_type_name(input), weight_type=_type_name(other))
             raise RuntimeError(str(error).replace("weight", name))
     if not transposed:
         return aten._mps_convolution.default(input, weight, bias, padding, stride, dilation, groups)

@@ -15,7 +15,7 @@ from torchport.compat.private_names import (
     _get_sdp_priority_order,
 )
 from torchport.sim.kernels.attention import share_heads
-from torchport.sim.refusals import refusal
+from torchport.sim.mac_errors import mac_error
 from torchport.sim.rules import Call, rule
 
 aten = torch.ops.aten
@@ -55,13 +55,13 @@ def choice(call: Call) -> int:
     }
     if objection := _objection(call):
         if not is_on[_MATH]:
-            raise refusal("sdpa_no_kernel", reason=objection)
+            raise mac_error("sdpa_no_kernel", reason=objection)
         return _MATH
     if next(backend for backend in _get_sdp_priority_order() if is_on.get(backend)) == _MATH:
         return _MATH
     if not is_on[_EFFICIENT] and ("sdpa_no_flash" not in call.history or torch.is_warn_always_enabled()):
         call.history["sdpa_no_flash"] = True
-        warnings.warn(refusal("sdpa_no_flash"), stacklevel=1)  # type: ignore[call-overload]
+        warnings.warn(mac_error("sdpa_no_flash"), stacklevel=1)  # type: ignore[call-overload]
     return _EFFICIENT
 
 
@@ -85,7 +85,7 @@ def _scores(call: Call, query: Tensor, key: Tensor) -> Tensor:
 def forward(call: Call) -> tuple[Tensor, ...]:
     """The shapes are those of the op's meta function for mps."""
     if call.is_causal and call.attn_bias is not None:
-        raise refusal("sdpa_mask_and_causal")
+        raise mac_error("sdpa_mask_and_causal")
     query, key, value = _operands(call)
     scores = _scores(call, query, key)
     output = (aten._safe_softmax.default(scores, -1) @ value).to(call.query.dtype).contiguous()
@@ -104,7 +104,7 @@ def _summed_to(grad: Tensor, operand: Tensor, *, shares_heads: bool) -> Tensor:
 @rule(f"{EFFICIENT_ATTENTION}_backward")
 def backward(call: Call) -> tuple[Any, ...]:
     if call.logsumexp.shape != call.out.shape[:-1]:
-        raise refusal("sdpa_no_logsumexp")
+        raise mac_error("sdpa_no_logsumexp")
     query, key, value = _operands(call)
     grad = call.grad_out_.float()
     weights = aten._safe_softmax.default(_scores(call, query, key), -1)

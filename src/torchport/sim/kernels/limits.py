@@ -9,7 +9,7 @@ import torch
 
 from torchport.sim.kernels.attention import ATTENTION
 from torchport.sim.kernels.efficient_attention import EFFICIENT_ATTENTION
-from torchport.sim.refusals import refusal
+from torchport.sim.mac_errors import mac_error
 from torchport.sim.rules import Call, rule
 
 INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
@@ -31,11 +31,11 @@ def adaptive_pooling_needs_divisible_sizes(call: Call) -> Any:
         sides = list(zip(before, after, strict=True))
         if all(old >= new for old, new in sides):
             if any(old % new for old, new in sides):
-                raise refusal("adaptive_pool_input_divisible")
+                raise mac_error("adaptive_pool_input_divisible")
         elif any(old > new for old, new in sides):
-            raise refusal("adaptive_pool_mixed")
+            raise mac_error("adaptive_pool_mixed")
         elif any(new % old for old, new in sides):
-            raise refusal("adaptive_pool_output_divisible")
+            raise mac_error("adaptive_pool_output_divisible")
     return call.proceed()
 
 
@@ -43,23 +43,23 @@ def adaptive_pooling_needs_divisible_sizes(call: Call) -> Any:
 def convolution_size(call: Call) -> Any:
     output = call.proceed()
     if max(output.shape) > _LARGEST_CONVOLUTION_SIDE:
-        raise refusal("conv_65536")
+        raise mac_error("conv_65536")
     return output
 
 
 @rule("_mps_convolution_transpose")
 def transposed_convolution_in_3d(call: Call) -> Any:
     if call.self.dim() == 5 and call.profile.torch < (2, 9):
-        raise refusal("conv_transpose3d")
+        raise mac_error("conv_transpose3d")
     if call.self.dim() == 5 and call.self.dtype in (torch.float16, torch.bfloat16):
-        raise refusal("conv_transpose3d_half")
+        raise mac_error("conv_transpose3d_half")
     return call.proceed()
 
 
 @rule(f"{ATTENTION} {EFFICIENT_ATTENTION} {EFFICIENT_ATTENTION}_backward", when=lambda mac: mac.torch >= (2, 13))
 def attention_dropout(call: Call) -> Any:
     if call.dropout_p > 0:
-        raise refusal("sdpa_dropout")
+        raise mac_error("sdpa_dropout")
     return call.proceed()
 
 
@@ -67,42 +67,42 @@ def attention_dropout(call: Call) -> Any:
 def lstm_projections(call: Call) -> Any:
     hidden, state = call.hx
     if hidden.size(2) != state.size(2):
-        raise refusal("lstm_projections")
+        raise mac_error("lstm_projections")
     return call.proceed()
 
 
 @rule("_lstm_mps", when=lambda mac: mac.torch >= (2, 16))
 def lstm_dtypes(call: Call) -> Any:
     if not call.input.is_floating_point():
-        raise refusal("lstm_dtype", dtype=call.input.type().removeprefix("torch.").removesuffix("Tensor"))
+        raise mac_error("lstm_dtype", dtype=call.input.type().removeprefix("torch.").removesuffix("Tensor"))
     return call.proceed()
 
 
 @rule("logspace.out", dtypes=INTEGERS)
 def integer_logspace(call: Call) -> Any:
     if call.out.dtype in INTEGERS:
-        raise refusal("logspace_integer")
+        raise mac_error("logspace_integer")
     return call.proceed()
 
 
 @rule("linear", dtypes=INTEGERS)
 def integer_linear(call: Call) -> Any:
     if call.input.dtype in INTEGERS:
-        raise refusal("linear_non_float")
+        raise mac_error("linear_non_float")
     return call.proceed()
 
 
 @rule("mm mm.out bmm bmm.out", dtypes=INTEGERS, when=lambda mac: mac.torch < (2, 9))
 def integer_matrix_product(call: Call) -> Any:
     if call.self.dtype in INTEGERS:
-        raise refusal(f"{_family(call)}_non_float")
+        raise mac_error(f"{_family(call)}_non_float")
     return call.proceed()
 
 
 @rule("dot", dtypes=[torch.int64], when=lambda mac: mac.torch < (2, 9))
 def int64_dot(call: Call) -> Any:
     if call.self.dtype == torch.int64:
-        raise refusal("int64_dot")
+        raise mac_error("int64_dot")
     return call.proceed()
 
 
@@ -116,14 +116,14 @@ def int64_is_narrowed(call: Call) -> Any:
         return call.proceed()
     if (key := ("int64_downcast", _family(call))) not in call.history:
         call.history[key] = True
-        warnings.warn(refusal("int64_downcast", op=_family(call)), stacklevel=1)  # type: ignore[call-overload]
+        warnings.warn(mac_error("int64_downcast", op=_family(call)), stacklevel=1)  # type: ignore[call-overload]
     return call.proceed(self=call.self.int().long())
 
 
 @rule("index_reduce index_reduce_ index_reduce.out", when=lambda mac: mac.torch >= (2, 13))
 def int64_index_reduce(call: Call) -> Any:
     if call.self.dtype == torch.int64:
-        raise refusal("int64_index_reduce")
+        raise mac_error("int64_index_reduce")
     return call.proceed()
 
 
@@ -133,35 +133,35 @@ def int64_index_reduce(call: Call) -> Any:
 )
 def int64_scatter_extremes(call: Call) -> Any:
     if call.self.dtype == torch.int64 and call.reduce in ("amin", "amax"):
-        raise refusal("int64_scatter_reduce")
+        raise mac_error("int64_scatter_reduce")
     return call.proceed()
 
 
 @rule("grid_sampler_2d", when=lambda mac: mac.torch < (2, 11))
 def grid_sample_modes(call: Call) -> Any:
     if call.interpolation_mode == _BICUBIC:
-        raise refusal("grid_sample_bicubic")
+        raise mac_error("grid_sample_bicubic")
     if call.padding_mode == _BORDER:
-        raise refusal("grid_sample_border")
+        raise mac_error("grid_sample_border")
     return call.proceed()
 
 
 @rule("grid_sampler_3d", when=lambda mac: mac.torch >= (2, 14))
 def bicubic_grid_sample_in_3d(call: Call) -> Any:
     if call.interpolation_mode == _BICUBIC:
-        raise refusal("grid_sample_3d_bicubic")
+        raise mac_error("grid_sample_3d_bicubic")
     return call.proceed()
 
 
 @rule("_fft_r2c _fft_r2c.out _fft_c2r _fft_c2r.out _fft_c2c _fft_c2c.out")
 def fourier_transforms(call: Call) -> Any:
     if call.profile.macos < (14, 0):
-        raise refusal("fft_macos")
+        raise mac_error("fft_macos")
     if (2, 14) <= call.profile.torch < (2, 16) and len(call.dim) > 4:
-        raise refusal("fft_dims", n=len(call.dim))
+        raise mac_error("fft_dims", n=len(call.dim))
     return call.proceed()
 
 
 @rule("linalg_matrix_exp", when=lambda mac: mac.macos < (15, 0))
 def matrix_exponential(call: Call) -> Any:
-    raise refusal("matrix_exp_macos")
+    raise mac_error("matrix_exp_macos")

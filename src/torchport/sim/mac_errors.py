@@ -6,16 +6,14 @@ import builtins
 import ctypes
 import functools
 import json
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from torchport.sim.library import ANSWER_BYTES
+from torchport.sim.machine import Machine
 from torchport.sim.rules import find_op
 from torchport.sim.tables import DATA
-
-if TYPE_CHECKING:
-    from torchport.sim.simulator import Simulator
 
 _MATRIX_PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "addbmm", "addmv", "addr")
 _INDEXING = ("index", "_index_put_impl_")
@@ -40,7 +38,7 @@ def messages() -> dict[str, list[str]]:
     return json.loads((DATA / "messages.json").read_bytes())["messages"]
 
 
-def refusal(key: str, /, **details: Any) -> Exception:
+def mac_error(key: str, /, **details: Any) -> Exception:
     exception, text = messages()[key]
     return getattr(builtins, exception)(text.format(**details))
 
@@ -55,8 +53,8 @@ def format_size(size: int) -> str:
 class Explainer:
     """Answers the native code. Each kind of refusal is a method that returns the exception, or None to allow it."""
 
-    def __init__(self, simulator: Simulator) -> None:
-        self.simulator = simulator
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
         self.has_warned = False
 
     def answer(self, kind: bytes, op: bytes, detail: bytes, number: int, buffer: int) -> None:
@@ -65,49 +63,49 @@ class Explainer:
         ctypes.memmove(buffer, text + b"\0", len(text) + 1)
 
     def allocation(self, op: str, dtype: str, _: int) -> Exception:
-        return refusal("bf16_macos" if dtype == "BFloat16" else "float64")
+        return mac_error("bf16_macos" if dtype == "BFloat16" else "float64")
 
     def dtype(self, op: str, dtype: str, _: int) -> Exception | None:
         family = op.removeprefix("aten::").partition(".")[0].rstrip("_")
-        if dtype == "Float8_e4m3fn" and family in _TAKE_FLOAT8 and self.simulator.profile.torch >= (2, 15):
+        if dtype == "Float8_e4m3fn" and family in _TAKE_FLOAT8 and self.machine.profile.torch >= (2, 15):
             return None
         if dtype in ("ComplexFloat", "ComplexHalf"):
-            return refusal("fft_macos" if "_fft_" in op else "complex_macos")
-        return refusal("float64_in_kernel") if dtype == "Double" else refusal("unsupported_dtype", dtype=dtype)
+            return mac_error("fft_macos" if "_fft_" in op else "complex_macos")
+        return mac_error("float64_in_kernel") if dtype == "Double" else mac_error("unsupported_dtype", dtype=dtype)
 
     def download(self, op: str, dtype: str, number: int) -> Exception | None:
         """torch 2.14 writes nothing and says nothing (pytorch/pytorch#197715). No Mac gives the right result."""
-        if self.simulator.profile.torch >= (2, 15):
-            return None if dtype == "Float8_e4m3fn" else refusal("undefined_type", dtype=dtype)
-        is_allocation_text = dtype in ("Double", "ComplexDouble") and self.simulator.profile.torch >= (2, 13)
-        return refusal("float64") if is_allocation_text else self.dtype(op, dtype, number)
+        if self.machine.profile.torch >= (2, 15):
+            return None if dtype == "Float8_e4m3fn" else mac_error("undefined_type", dtype=dtype)
+        is_allocation_text = dtype in ("Double", "ComplexDouble") and self.machine.profile.torch >= (2, 13)
+        return mac_error("float64") if is_allocation_text else self.dtype(op, dtype, number)
 
     def dimensions(self, op: str, _: str, count: int) -> Exception:
-        return refusal("max_dims", n=count)
+        return mac_error("max_dims", n=count)
 
     def buffer_size(self, op: str, _: str, size: int) -> Exception:
-        return refusal("invalid_buffer_size", size=format_size(size))
+        return mac_error("invalid_buffer_size", size=format_size(size))
 
     def memory(self, op: str, allocated: str, size: int) -> Exception:
-        sizes = {"allocated": int(allocated), "other": 0, "allowed": self.simulator.settings.limit_bytes, "size": size}
-        return refusal("out_of_memory", **{name: format_size(value) for name, value in sizes.items()})
+        sizes = {"allocated": int(allocated), "other": 0, "allowed": self.machine.settings.limit_bytes, "size": size}
+        return mac_error("out_of_memory", **{name: format_size(value) for name, value in sizes.items()})
 
     def missing(self, op: str, *_: Any) -> Exception:
-        profile = self.simulator.profile
+        profile = self.machine.profile
         if op.startswith("c10d::") and profile.torch >= (2, 11):
-            return refusal("distributed_op", op=op, commit=profile.commit)
+            return mac_error("distributed_op", op=op, commit=profile.commit)
         key = "op_not_implemented" if profile.torch >= (2, 6) else "op_not_implemented_old"
-        return refusal(key, op=op, commit=profile.commit)
+        return mac_error(key, op=op, commit=profile.commit)
 
     def missing_with_fallback(self, op: str, *_: Any) -> Exception | None:
-        return self.missing(op) if op.startswith("c10d::") and self.simulator.profile.torch >= (2, 11) else None
+        return self.missing(op) if op.startswith("c10d::") and self.machine.profile.torch >= (2, 11) else None
 
     def cpu_fallback(self, op: str, *_: Any) -> Exception | None:
         """A Mac warns once a process, whatever the op."""
         if self.has_warned and not torch.is_warn_always_enabled():
             return None
         self.has_warned = True
-        return refusal("cpu_fallback_warning", op=op)
+        return mac_error("cpu_fallback_warning", op=op)
 
     def mixed_devices(self, op: str, detail: str, position: int) -> Exception | None:
         """No wrapper checks devices on a Mac, so the words depend on the kernel."""
@@ -117,20 +115,20 @@ class Explainer:
         if family == "_ctc_loss" and argument != "log_probs" or family == "_ctc_loss_backward":
             return None
         if family == "linear":
-            return refusal(f"mixed_devices_linear_{argument}", device=device)
+            return mac_error(f"mixed_devices_linear_{argument}", device=device)
         if family in _MATRIX_PRODUCTS:
             described = f"argument #{position + 1} '{argument}'"
-            return refusal("mixed_devices_mm", argument=described, it_or_them="it", op=family)
+            return mac_error("mixed_devices_mm", argument=described, it_or_them="it", op=family)
         if family in ("dot", "vdot"):
             first, second = (device, "mps:0") if position == 0 else ("mps:0", device)
-            return refusal("mixed_devices_dot", device1=first, device2=second)
+            return mac_error("mixed_devices_dot", device1=first, device2=second)
         if family == "_slow_conv2d_forward":
-            return refusal("mixed_devices_conv_slow", device1=device, device2="mps:0")
+            return mac_error("mixed_devices_conv_slow", device1=device, device2="mps:0")
         if family in _INDEXING and argument == "self":
-            return refusal("index_device", device=device)
+            return mac_error("index_device", device=device)
         if family in (*_INDEXING, *_CHECKED_AS_ELEMENTWISE) or _is_elementwise(family, name):
-            return refusal("mixed_devices_elementwise", device1="mps:0", device2=device)
-        return refusal("placeholder_storage")
+            return mac_error("mixed_devices_elementwise", device1="mps:0", device2=device)
+        return mac_error("placeholder_storage")
 
 
 def _is_elementwise(family: str, name: str) -> bool:
