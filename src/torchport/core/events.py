@@ -3,12 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from torchport.core.callers import user_line
 
 Grade = Literal["same", "slower", "differs"]
 MAX_LINES = 50  # per substitution, so that generated code cannot grow the record without end
+
+
+class Usage(TypedDict):
+    """How often a substitution was used at one line, and how long its round trips took."""
+
+    file: str | None
+    line: int | None
+    count: int
+    seconds: float
+
+
+class Row(Usage):
+    """A substitution in the report. Its own `file` and `line` are those of the first use."""
+
+    code: str
+    what: str
+    replacement: str
+    grade: Grade
+    lines: list[Usage]
 
 
 class Substitution:
@@ -25,7 +44,7 @@ class Substitution:
         self.count, self.seconds = 0, 0.0
         self.file: str | None = None
         self.line: int | None = None
-        self.lines: dict[tuple[str | None, int | None], list[float]] = {}
+        self.lines: dict[tuple[str | None, int | None], Usage] = {}
 
     def hit(self) -> None:
         """Count a use. Only the first one looks for its source line."""
@@ -39,18 +58,15 @@ class Substitution:
         where = user_line()
         self.seconds += seconds
         if where in self.lines or len(self.lines) < MAX_LINES:
-            totals = self.lines.setdefault(where, [0, 0.0])
-            totals[0] += 1
-            totals[1] += seconds
+            usage = self.lines.setdefault(where, Usage(file=where[0], line=where[1], count=0, seconds=0.0))
+            usage["count"] += 1
+            usage["seconds"] += seconds
         self.hit()
 
-    def as_json(self) -> dict[str, Any]:
-        lines = [
-            {"file": file, "line": line, "count": count, "seconds": seconds}
-            for (file, line), (count, seconds) in list(self.lines.items())
-        ]
-        names = ("code", "what", "replacement", "grade", "count", "file", "line", "seconds")
-        return {**{name: getattr(self, name) for name in names}, "lines": lines}
+    def as_json(self) -> Row:
+        row: Any = {name: getattr(self, name) for name in Row.__annotations__}
+        row["lines"] = [usage.copy() for usage in list(self.lines.values())]
+        return row
 
 
 class Events:

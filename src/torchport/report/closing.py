@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import json
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
+from torchport.core.events import Row, Usage
 from torchport.core.files import write_atomically
 from torchport.core.messages import say
 from torchport.core.settings import Settings
 from torchport.report.terminal import summary
 
 REPORT_VERSION = 1
+Counted = TypeVar("Counted", Row, Usage)
 
 
 def close_run(records: list[dict[str, Any]], settings: Settings) -> None:
@@ -37,27 +40,30 @@ def merge(records: list[dict[str, Any]], settings: Settings) -> dict[str, Any]:
         "version": REPORT_VERSION,
         "device": records[0]["device"] if records else None,
         "written_for": settings.written_for,
-        "substitutions": [],
+        "substitutions": _merged_rows([row for record in records for row in record["substitutions"]]),
         "findings": [finding for record in records for finding in record["findings"]],
     }
-    merged: dict[tuple[str, str], dict[str, Any]] = {}
     for record in records:
-        for substitution in record["substitutions"]:
-            _add(merged, (substitution["what"], substitution["replacement"]), substitution)
         for name, section in record["sections"].items():
             report.setdefault(name, []).append(section)
-    for substitution in merged.values():
-        lines: dict[tuple[str, int], dict[str, Any]] = {}
-        for line in substitution["lines"]:
-            _add(lines, (line["file"], line["line"]), line)
-        substitution["lines"] = sorted(lines.values(), key=lambda line: (-line["seconds"], -line["count"]))
-        report["substitutions"].append(substitution)
     return report
 
 
-def _add(totals: dict[Any, dict[str, Any]], key: Any, item: dict[str, Any]) -> None:
-    if key not in totals:
-        totals[key] = dict(item)
-        return
-    for name in item.keys() & {"count", "seconds", "lines"}:
-        totals[key][name] = totals[key][name] + item[name]
+def _merged_rows(rows: list[Row]) -> list[Row]:
+    merged = _summed(rows, lambda row: (row["what"], row["replacement"]))
+    for key, total in merged.items():
+        lines = [line for row in rows if (row["what"], row["replacement"]) == key for line in row["lines"]]
+        by_place = _summed(lines, lambda line: (line["file"], line["line"]))
+        total["lines"] = sorted(by_place.values(), key=lambda line: (-line["seconds"], -line["count"]))
+    return list(merged.values())
+
+
+def _summed(items: list[Counted], key_of: Callable[[Counted], Hashable]) -> dict[Hashable, Counted]:
+    totals: dict[Hashable, Counted] = {}
+    for item in items:
+        if (total := totals.get(key_of(item))) is None:
+            totals[key_of(item)] = item.copy()
+        else:
+            total["count"] += item["count"]
+            total["seconds"] += item["seconds"]
+    return totals

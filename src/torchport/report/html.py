@@ -6,10 +6,11 @@ import html
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from torchport.core.events import Row
 from torchport.report.findings import combined, coverage_sentence, details, doctor_facts, whereabouts
 from torchport.report.plot import plot
+from torchport.report.terminal import by_importance
 
-_GRADES = ("differs", "slower", "same")
 _STYLE = """
 :root { color-scheme: light dark; --line: #8884; --faint: #8881; --wrong: #d33c32; --right: #3a7fc4; }
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 60rem; margin: 2rem auto; padding: 0 1rem; }
@@ -91,9 +92,9 @@ def _coverage(processes: list[dict[str, Any]], has_findings: bool) -> list[str]:
     return [*parts, "<h2>Not checked</h2>", _table(("Calls", "Op", "Why"), rows)] if rows else parts
 
 
-def _substitutions(substitutions: list[dict[str, Any]]) -> list[str]:
+def _substitutions(substitutions: list[Row]) -> list[str]:
     rows = []
-    for each in sorted(substitutions, key=lambda each: (_GRADES.index(each["grade"]), -each["count"])):
+    for each in by_importance(substitutions):
         places = [f"{line['file']}:{line['line']}" for line in each.get("lines") or [each] if line.get("file")]
         seconds = f" in {each['seconds']:.3g} s" if each.get("seconds") else ""
         rows.append(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
+from torchport.core.events import Row, Usage
 from torchport.core.settings import Settings
 
 GRADES = ("differs", "slower", "same")  # what most needs the user's eye comes first
@@ -37,8 +38,12 @@ def summary(report: dict[str, Any], quiet: bool) -> str:
     )
 
 
-def _rows(substitutions: list[dict[str, Any]]) -> list[str]:
-    ordered = sorted(substitutions, key=lambda each: (GRADES.index(each["grade"]), -each["count"]))
+def by_importance(substitutions: list[Row]) -> list[Row]:
+    return sorted(substitutions, key=lambda each: (GRADES.index(each["grade"]), -each["count"]))
+
+
+def _rows(substitutions: list[Row]) -> list[str]:
+    ordered = by_importance(substitutions)
     shown = ordered[: max(MAX_ROWS, sum(each["grade"] == "differs" for each in ordered))]
     rows = []
     for each in shown:
@@ -50,7 +55,7 @@ def _rows(substitutions: list[dict[str, Any]]) -> list[str]:
     return rows
 
 
-def _trips(substitutions: list[dict[str, Any]]) -> list[str]:
+def _trips(substitutions: list[Row]) -> list[str]:
     trips = [(line, each["what"]) for each in substitutions for line in each["lines"] if line["seconds"] > 0]
     trips.sort(key=lambda trip: -trip[0]["seconds"])
     rows = [
@@ -60,7 +65,7 @@ def _trips(substitutions: list[dict[str, Any]]) -> list[str]:
     return ["CPU round trips, slowest first:", *rows] if rows else []
 
 
-def _place(item: dict[str, Any]) -> str:
+def _place(item: Usage) -> str:
     if not item["file"]:
         return "inside torch"
     file = item["file"].rpartition(f"site-packages{os.sep}")[2]

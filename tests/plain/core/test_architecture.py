@@ -1,10 +1,12 @@
-"""Rules about the source itself."""
+"""Rules about the source itself. Those about imports are in pyproject.toml, for import-linter."""
 
 import ast
 import re
 from pathlib import Path
 
 import torchport
+from torchport.compat.private_names import NAMES
+from torchport.core.imports import locate
 
 ROOT = Path(torchport.__file__).parent
 SOURCES = {path.relative_to(ROOT).as_posix(): ast.parse(path.read_text()) for path in ROOT.rglob("*.py")}
@@ -20,20 +22,6 @@ def dotted_names(tree):
             yield ast.unparse(node)
 
 
-def parts_used_by(*folders):
-    trees = (tree for name, tree in SOURCES.items() if name.partition("/")[0] in folders)
-    return {name.split(".")[1] for tree in trees for name in dotted_names(tree) if name.startswith("torchport.")}
-
-
-def test_product_and_simulator_do_not_know_each_other():
-    assert "sim" not in parts_used_by("core", "redirect", "ops", "verify", "standins", "integrations", "report", "lint")
-    assert not parts_used_by("sim") & {"redirect", "ops", "verify", "standins", "integrations"}
-
-
-def test_core_imports_only_core():
-    assert parts_used_by("core") == {"core"}
-
-
 def test_private_torch_names_are_in_one_place():
     private = re.compile(r"torch(?!\.ops\.)(\.\w+)*\._(?!_\w+__\b)")
     found = {
@@ -43,6 +31,23 @@ def test_private_torch_names_are_in_one_place():
         if private.match(name) and not file.startswith("compat/private_")
     }
     assert not found
+
+
+def strings():
+    trees = (tree for file, tree in SOURCES.items() if file != "compat/private_names.py")
+    constants = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    return {node.value for node in constants if isinstance(node.value, str)}
+
+
+def test_each_function_that_a_string_names_exists():
+    paths = {text for text in strings() if re.fullmatch(r"torchport(\.\w+)+:[\w.]+", text)}
+    assert len(paths) >= 2 and [path for path in paths if locate(path) is None] == []
+
+
+def test_each_private_name_in_the_table_is_used():
+    words = {word for text in strings() for word in text.split(".")}
+    words |= {name.rpartition(".")[2] for tree in SOURCES.values() for name in dotted_names(tree)}
+    assert [name for names in NAMES.values() for name in names.split() if name.rpartition(".")[2] not in words] == []
 
 
 def test_importing_torchport_imports_no_torch(python):
