@@ -37,7 +37,7 @@ test-short: $(VENV)/.dev
 	$(BIN)/torchport sim $(BIN)/pytest -q -n 2 tests/contract tests/simulated/redirect/test_cases.py tests/simulated/removed
 
 test-newest:
-	tools/test_releases.sh test-short $(NEWEST)
+	$(MAKE) test-short VENV=.venv-newest TORCH=--requirement=requirements-newest.txt
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -72,7 +72,7 @@ bench: $(VENV)/.dev
 	PYTHONPATH=build/peers $(BIN)/python benchmarks/bench.py
 
 releases:
-	tools/test_releases.sh test $(RELEASES)
+	tools/test_releases.sh $(RELEASES)
 
 test-install: $(VENV)/.dev
 	tools/test_install.sh

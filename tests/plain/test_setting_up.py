@@ -59,5 +59,9 @@ def test_the_demos_torch(tmp_path, system, torch):
     assert torch in plan
 
 
+def test_ci_tries_the_newest_supported_release():
+    assert f"torch=={release_name(NEWEST_TESTED_TORCH)}." in (ROOT / "requirements-newest.txt").read_text()
+
+
 def test_version(cli):
     assert cli("--version").stdout == f"torchport {__version__}\n"
