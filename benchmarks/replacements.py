@@ -18,7 +18,7 @@ import torch.nn.functional as F
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from plain.ops.recording import calls_made_by, native, replacement_matches
 
-from torchport.host.round_trip import run_on_host
+from torchport.host.run import run_on_host
 from torchport.ops.missing.substitute import run_replacement
 
 aten = torch.ops.aten

@@ -27,6 +27,13 @@ def dispatch_key(device: torch.device) -> str:
     return str(_dispatch_key_for_device(device.type))
 
 
+def missing_on(device: torch.device) -> set[str]:
+    """The ops that the CPU has a kernel for, and the device has no way to run."""
+    # A structured op such as `heaviside` counts as composite: it checks its arguments and calls its `.out` overload.
+    composites = ("CompositeImplicitAutograd", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
+    return registered("CPU") - registered(dispatch_key(device), *composites)
+
+
 @contextlib.contextmanager
 def overriding_kernels() -> Iterator[None]:
     """Keep torch's warning about a replaced kernel from the user, who replaced none."""
@@ -36,19 +43,28 @@ def overriding_kernels() -> Iterator[None]:
 
 
 class Kernels:
-    """A group of kernels that is removed as one, by `close` or when the ledger is undone."""
+    """A group of kernels that is removed as one, by `close` or when the ledger is undone. It can be filled again.
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._libraries: dict[str, torch.library.Library] = {}
-        ledger.defer(self.close)
+    Ops are named "namespace::name.overload". Without a ledger the group lasts as long as this object does.
+    """
 
-    def _library(self, namespace: str) -> torch.library.Library:
-        if namespace not in self._libraries:
-            self._libraries[namespace] = torch.library.Library(namespace, "IMPL")
-        return self._libraries[namespace]
+    def __init__(self, ledger: Ledger | None) -> None:
+        self._libraries: dict[tuple[str, str], torch.library.Library] = {}
+        if ledger is not None:
+            ledger.defer(self.close)
+
+    def _library(self, name: str, kind: str) -> torch.library.Library:
+        if (key := (name.partition("::")[0], kind)) not in self._libraries:
+            self._libraries[key] = torch.library.Library(*key)
+        return self._libraries[key]
+
+    def define(self, name: str, signature: str, kernel: Callable[..., Any]) -> None:
+        """Make a new op for every device, with a signature such as "(Tensor a) -> bool"."""
+        self._library(name, "FRAGMENT").define(name.partition("::")[2] + signature)
+        self.add(name, "CompositeImplicitAutograd", kernel)
 
     def add(self, name: str, key: str, kernel: Callable[..., Any], *, with_keyset: bool = False) -> None:
-        register_kernel(self._library(name.partition("::")[0]), name, key, kernel, with_keyset)
+        register_kernel(self._library(name, "IMPL"), name, key, kernel, with_keyset)
 
     def put_in_front(self, name: str, key: str, make: Callable[[Any], Callable[..., Any]]) -> None:
         """Register `make(present)`. Both it and the present kernel take the dispatch key set first."""

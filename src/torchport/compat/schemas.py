@@ -1,4 +1,4 @@
-"""What an op's schema says about its arguments."""
+"""Finding an op, what its schema says about its arguments, and the tensors among them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from torchport.compat.private_attributes import schema_of
 Op = Any  # an overload, such as torch.ops.aten.add.Tensor
 
 # These update their running statistics although their schemas do not say so.
-_UNDECLARED_WRITERS = ("aten::batch_norm_update_stats", "aten::native_batch_norm")
+_UNDECLARED_WRITES = dict.fromkeys(
+    ("aten::batch_norm_update_stats", "aten::native_batch_norm", "aten::cudnn_batch_norm", "aten::miopen_batch_norm"),
+    ("running_mean", "running_var"),
+)
 
 
 class Signature(NamedTuple):
@@ -32,8 +35,7 @@ class Signature(NamedTuple):
 def signature_of(op: Op) -> Signature:
     schema = schema_of(op)
     written = tuple(each.name for each in schema.arguments if each.alias_info and each.alias_info.is_write)
-    if schema.name in _UNDECLARED_WRITERS:
-        written += ("running_mean", "running_var")
+    written += _UNDECLARED_WRITES.get(schema.name, ())
     return Signature(
         name=schema.name,
         arguments=tuple(each.name for each in schema.arguments),
@@ -52,21 +54,25 @@ def find_op(name: str) -> Op:
 
 
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
+    """The tensors in an op's arguments or results: nested lists, tuples and plain dicts."""
     if isinstance(value, torch.Tensor):
         yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
+    elif isinstance(value, list | tuple) or type(value) is dict:
+        for item in value.values() if type(value) is dict else value:
             yield from tensors_in(item)
 
 
-def map_tensors(change: Callable[[torch.Tensor], Any], value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
+def map_tensors(change: Callable[[Any], Any], value: Any, kind: type = torch.Tensor) -> Any:
+    """An op's arguments or results with each tensor, or each instance of another `kind`, changed."""
+    if isinstance(value, kind):
         return change(value)
     if isinstance(value, list):
-        return [map_tensors(change, item) for item in value]
+        return [map_tensors(change, item, kind) for item in value]
     if isinstance(value, tuple) and not isinstance(value, torch.Size):
-        kind = type(value) if type(value).__module__ == "torch.return_types" else tuple
-        return kind([map_tensors(change, item) for item in value])
+        make = type(value) if type(value).__module__ == "torch.return_types" else tuple
+        return make([map_tensors(change, item, kind) for item in value])
+    if type(value) is dict:
+        return {name: map_tensors(change, item, kind) for name, item in value.items()}
     return value
 
 

@@ -10,7 +10,8 @@ import torch
 from torchport.compat.private_names import _DisableAutocast
 from torchport.compat.schemas import Op, find_op, signature_of, tensors_in
 from torchport.core.runtime import Runtime
-from torchport.host.round_trip import run_on_host, store
+from torchport.host.round_trip import store
+from torchport.host.run import run_on_host
 from torchport.ops.replacements import find_replacement
 from torchport.ops.replacements.table import Declined
 

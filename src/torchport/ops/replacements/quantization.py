@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from torchport.host.round_trip import run_on_host
+from torchport.host.run import run_on_host
 from torchport.ops.replacements.table import along, replaces, require, require_floats, require_within, widened
 
 Pair = tuple[Tensor, Tensor]

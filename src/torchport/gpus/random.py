@@ -1,0 +1,41 @@
+"""Feeding a draw that runs on the CPU from the device's random stream.
+
+Seeding, saving and restoring the device's generator then work as usual, and the CPU's own stream does not move.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator
+
+import torch
+
+# The Mersenne Twister's words in the bytes of `get_state()`. All are filled, because the CPU's generator reads only
+# 32 bits of a seed, and a long run would then repeat whole draws.
+_WORDS = slice(24, 24 + 624 * 8)
+_SWAPPING = threading.RLock()  # the default generator is one for the process
+
+
+def host_generator(device: torch.device, generator: torch.Generator | None = None) -> torch.Generator:
+    """A new CPU generator, whose whole state is drawn from `generator` or else from the device's default one."""
+    # In halves, because some devices make their integers from float32.
+    high, low = torch.randint(2**16, (2, 624), generator=generator, device=device).cpu()
+    made = torch.Generator("cpu")
+    state = made.get_state()
+    state[_WORDS] = (high * 2**16 + low).view(torch.uint8)
+    return made.set_state(state)
+
+
+@contextlib.contextmanager
+def drawing_from(generator: torch.Generator) -> Iterator[None]:
+    """Inside, CPU ops that take no generator draw from this CPU generator, and advance it."""
+    default = torch.default_generator
+    with _SWAPPING:
+        before = default.get_state()
+        default.set_state(generator.get_state())
+        try:
+            yield
+        finally:
+            generator.set_state(default.get_state())
+            default.set_state(before)
