@@ -1,5 +1,6 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run, its links lead somewhere, and the messages that it quotes exist."""
 
+import ast
 import re
 from pathlib import Path
 
@@ -13,13 +14,25 @@ EXAMPLES = {
     for number, code in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL))
     if not code.startswith("# fragment")
 }
+TESTS = {name: code for name, code in EXAMPLES.items() if re.search(r"^def test_", code, re.MULTILINE)}
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize("name", [name for name in EXAMPLES if name not in TESTS])
 def test_python_example(cli, tmp_path, name):
     (tmp_path / "example.py").write_text(EXAMPLES[name])
     done = cli("sim", "python", "example.py")
     assert done.returncode == 0, done.stderr
+
+
+def test_pytest_examples(python, tmp_path):
+    for name, code in TESTS.items():
+        (tmp_path / f"test_{name.replace('-', '_')}.py").write_text(code)
+    done = python("-m", "pytest", "--sim-mps", "-rA")
+    assert done.returncode == 0, done.stdout + done.stderr
+    passed = re.findall(r"^PASSED \S+::(\S+)", done.stdout, re.MULTILINE)
+    assert "test_sum[mps]" in passed and "test_sum[cpu]" in passed
+    # A skipped test leaves the exit status at 0.
+    assert {name.partition("[")[0] for name in passed} == set(re.findall(r"def (test_\w+)", "".join(TESTS.values())))
 
 
 def test_readme_first_screen(cli):
@@ -44,3 +57,23 @@ def test_links(page):
 def test_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def strings_in(file):
+    """The string literals of a module, apart from docstrings. An f-string has {} for each of its fields."""
+    nodes = list(ast.walk(ast.parse(file.read_text())))
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    for node in nodes:
+        if isinstance(node, ast.JoinedStr):
+            yield "".join(part.value if isinstance(part, ast.Constant) else "{}" for part in node.values)
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in docstrings:
+            yield node.value
+
+
+def test_troubleshooting_quotes_the_source():
+    sections = (ROOT / "docs/troubleshooting.md").read_text().split("\n## ")
+    own = "".join(section for section in sections if "| Message |" in section)
+    quotes = [text for cell in re.findall(r"^\|(.*?)\|", own, re.MULTILINE) for text in re.findall("`(.*?)`", cell)]
+    source = "\n".join(text for file in (ROOT / "src").rglob("*.py") for text in strings_in(file))
+    assert len(quotes) > 20
+    assert [text for text in quotes if not re.search(".*".join(map(re.escape, text.split("..."))), source)] == []
