@@ -6,13 +6,12 @@ import atexit
 import contextlib
 import json
 import os
-import sys
 import time
 from collections.abc import Callable
 from types import ModuleType
 
 from torchport.core.events import Events
-from torchport.core.imports import ImportWatcher
+from torchport.core.imports import on_import
 from torchport.core.ledger import Ledger
 from torchport.launch.spool import Spool
 
@@ -23,20 +22,18 @@ class BeforeTorch:
     def __init__(self, run: str) -> None:
         from torchport import removed
 
-        self.ledger, self.events, self._imports = Ledger(), Events(), ImportWatcher()
+        self.ledger, self.events = Ledger(), Events()
         self._folder, self._started = json.loads(run)["spool"], time.time_ns()
         self.events.changed = self._flush
         atexit.register(self._flush)
         os.register_at_fork(after_in_child=self.events.reset)
-        self.ledger.insert(sys.meta_path, 0, self._imports)
         removed.install_without_torch(self)
 
     def on_import(self, name: str, action: Callable[[ModuleType], None]) -> None:
-        self._imports.watch(name, action)
+        on_import(self.ledger, name, action)
 
     def stop(self) -> None:
         """Make way for the runtime, which installs the same names again."""
-        self._imports.clear()
         self.ledger.undo()
         self._flush()
 

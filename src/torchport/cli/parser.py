@@ -7,7 +7,7 @@ from torchport.core.errors import UsageError
 
 
 def _formatter(prog: str) -> argparse.HelpFormatter:
-    return argparse.HelpFormatter(prog, width=100)  # asking for the terminal's width imports shutil, on every run
+    return argparse.HelpFormatter(prog, width=100)
 
 
 class Parser(argparse.ArgumentParser):

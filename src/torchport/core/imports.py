@@ -1,45 +1,59 @@
-"""Acting on a module as soon as it has been imported, without importing it ourselves, and finding who imports."""
+"""Import hooks: acting on a module once the program has imported it, and supplying a module that is absent."""
 
 from __future__ import annotations
 
+import functools
 import importlib
 import sys
+import threading
+import weakref
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import FrameType, ModuleType
 from typing import Any
 
 from torchport.core.callers import package_of
+from torchport.core.ledger import Ledger
+
+
+def on_import(ledger: Ledger, name: str, action: Callable[[ModuleType], None]) -> None:
+    """Call `action` with the module: now if it is there, and after each import of it until the ledger is undone."""
+    watcher = next((each for each in sys.meta_path if isinstance(each, ImportWatcher) and each.ledger is ledger), None)
+    if watcher is None:
+        ledger.insert(sys.meta_path, 0, watcher := ImportWatcher(ledger))
+    actions = watcher.waiting.setdefault(name, [])
+    ledger.insert(actions, len(actions), action)
+    if (module := sys.modules.get(name)) is not None:
+        action(module)
 
 
 class ImportWatcher:
     """A `sys.meta_path` entry that leaves finding and loading to the others."""
 
-    def __init__(self) -> None:
-        self._waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
+    def __init__(self, ledger: Ledger | None = None) -> None:
+        self.ledger = ledger
+        self.waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
 
     def watch(self, name: str, action: Callable[[ModuleType], None]) -> None:
         """Call `action` with the module: now if it is there, and after each import of it."""
-        self._waiting.setdefault(name, []).append(action)
+        self.waiting.setdefault(name, []).append(action)
         if (module := sys.modules.get(name)) is not None:
             action(module)
 
     def forget(self, name: str, action: Callable[[ModuleType], None]) -> None:
-        if action in self._waiting.get(name, ()):
-            self._waiting[name].remove(action)
+        if action in self.waiting.get(name, ()):
+            self.waiting[name].remove(action)
 
     def clear(self) -> None:
-        self._waiting.clear()
+        self.waiting.clear()
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
-        if name not in self._waiting or self not in sys.meta_path:
+        if name not in self.waiting or self not in sys.meta_path:
             return None
-        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            if (spec := finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None) is not None:
-                if hasattr(spec.loader, "exec_module"):
-                    spec.loader = _Notifier(spec.loader, lambda: self._waiting.get(name, []))  # type: ignore[assignment]
-                return spec
-        return None
+        spec = _find_after(self, name, path, target)
+        if spec is not None and hasattr(spec.loader, "exec_module"):
+            spec.loader = _Notifier(spec.loader, lambda: self.waiting.get(name, []))  # type: ignore[assignment]
+        return spec
 
 
 class _Notifier:
@@ -58,6 +72,91 @@ class _Notifier:
             action(sys.modules.get(module.__name__, module))
 
 
+class FallbackFinder:
+    """A late `sys.meta_path` entry that supplies absent modules to imports, and stays invisible to probes."""
+
+    origin = "torchport"
+    makes_packages = False
+
+    def __init__(self) -> None:
+        self._modules: dict[str, ModuleType] = {}
+
+    def knows(self, name: str) -> bool:
+        """Whether this finder has an answer for that module. Asked first, so it must be quick."""
+        raise NotImplementedError
+
+    def serves(self, name: str, importer: FrameType) -> bool:
+        """Whether this importer gets the module. It may raise an ImportError instead."""
+        raise NotImplementedError
+
+    def contents(self, module: str) -> dict[str, object]:
+        """The names that a module starts with."""
+        return {}
+
+    def attribute(self, module: str, name: str) -> object:
+        """The value of any other name."""
+        raise NotImplementedError
+
+    def install(self, ledger: Ledger) -> None:
+        ledger.insert(sys.meta_path, len(sys.meta_path), self)
+        ledger.defer(self._uninstall)
+
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
+        if not self.knows(name):
+            return None
+        importer, depth = importer_of(sys._getframe(1))
+        if importer is None or _find_after(self, name, path, target):
+            return None
+        try:
+            if not self.serves(name, importer):
+                return None
+        except ImportError:
+            self._hide()
+            raise
+        spec = ModuleSpec(name, self, is_package=self.makes_packages)  # type: ignore[arg-type]
+        if depth == 1 or not self.makes_packages:  # otherwise the import goes on to a submodule
+            # The import system drops the spec as the import ends. A module left in `sys.modules` after that would be
+            # found by every later probe, without our being asked.
+            weakref.finalize(spec, self._hide).atexit = False
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return self.module(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        module.__spec__ = ModuleSpec(module.__name__, None, origin=self.origin, is_package=self.makes_packages)
+
+    def module(self, name: str) -> ModuleType:
+        if name not in self._modules:
+            module = ModuleType(name, f"torchport's version of {name}.")
+            vars(module).update(self.contents(name), __getattr__=functools.partial(self.attribute, name))
+            self._modules[name] = module
+        return self._modules[name]
+
+    def is_supplied(self, name: str) -> bool:
+        return name in self._modules and sys.modules.get(name) is self._modules[name]
+
+    def _hide(self) -> None:
+        if threading.current_thread() is threading.main_thread():  # workers may be importing side by side
+            for name in filter(self.is_supplied, list(self._modules)):
+                del sys.modules[name]
+
+    def _uninstall(self) -> None:
+        for name, module in self._modules.items():
+            if self.is_supplied(name):
+                del sys.modules[name]
+            parent, _, child = name.rpartition(".")
+            if getattr(sys.modules.get(parent), "__dict__", {}).get(child) is module:
+                delattr(sys.modules[parent], child)
+
+
+def _find_after(finder: Any, name: str, path: Sequence[str] | None, target: Any) -> ModuleSpec | None:
+    """What the later entries of `sys.meta_path` find."""
+    later = sys.meta_path[sys.meta_path.index(finder) + 1 :]
+    specs = (each.find_spec(name, path, target) for each in later if hasattr(each, "find_spec"))
+    return next(filter(None, specs), None)
+
+
 def importer_of(frame: FrameType | None) -> tuple[FrameType | None, int]:
     """The frame whose import this is (None for a mere `find_spec`), and how many imports it has under way."""
     depth = 0
@@ -69,21 +168,24 @@ def importer_of(frame: FrameType | None) -> tuple[FrameType | None, int]:
             depth += function == "_find_and_load"
         elif depth:
             return (None if function == "importorskip" or package == "pkgutil" else frame), depth
-        elif function not in ("find_spec", "_ask_the_others", "<genexpr>"):  # other finders pass questions on
+        elif package != "torchport" and function not in ("find_spec", "<genexpr>"):  # finders ask each other
             return None, 0
         frame = frame.f_back
     return None, 0
 
 
+def resolve(path: str, package: str | None = None) -> Any:
+    """The present value of "module" or "module:attribute.path". A module that starts with a dot is in `package`."""
+    module, _, attributes = path.partition(":")
+    return functools.reduce(getattr, filter(None, attributes.split(".")), importlib.import_module(module, package))
+
+
 def locate(path: str) -> tuple[Any, str] | None:
     """The owner and the attribute's name for "module:attribute.path", if there is such a thing."""
     module, _, attributes = path.partition(":")
-    *parents, name = attributes.split(".")
+    parents, _, name = attributes.rpartition(".")
     try:
-        owner = importlib.import_module(module)
-        for parent in parents:
-            owner = getattr(owner, parent)
-        getattr(owner, name)
+        getattr(owner := resolve(f"{module}:{parents}"), name)
     except (ImportError, AttributeError):
         return None
     return owner, name

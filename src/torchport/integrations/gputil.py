@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from types import ModuleType
 from typing import Any
 
+from torchport.compat.patching import Function, wrap
 from torchport.core.runtime import Runtime
 
 
 def accept_unknown_load(runtime: Runtime, gputil: ModuleType) -> None:
-    original = getattr(gputil, "getAvailability", None)
-    if original is None or "includeNan" not in (signature := inspect.signature(original)).parameters:
-        return
+    def including_unknown(original: Function) -> Function:
+        def availability(*args: Any, **kwargs: Any) -> Any:
+            return original(**{**inspect.signature(original).bind(*args, **kwargs).arguments, "includeNan": True})
 
-    @functools.wraps(original)
-    def availability(*args: Any, **kwargs: Any) -> Any:
-        return original(**{**signature.bind(*args, **kwargs).arguments, "includeNan": True})
+        return availability
 
-    runtime.ledger.set(gputil, "getAvailability", availability)
+    if hasattr(gputil, "getAvailability") and "includeNan" in inspect.signature(gputil.getAvailability).parameters:
+        wrap(runtime.ledger, gputil, "getAvailability", including_unknown)

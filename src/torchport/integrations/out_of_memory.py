@@ -7,14 +7,18 @@ from __future__ import annotations
 
 from types import ModuleType
 
-from torchport.core.runtime import Runtime
+import torch
 
-_WORDINGS = ("out of memory", "Invalid buffer size", "can't allocate memory")
+from torchport.backends.mps.errors import is_error
+from torchport.compat.patching import Function, wrap
+from torchport.core.runtime import Runtime
 
 
 def recognize_other_devices(runtime: Runtime, module: ModuleType) -> None:
-    def is_out_of_memory(exception: BaseException) -> bool:
-        return isinstance(exception, RuntimeError) and any(words in str(exception) for words in _WORDINGS)
+    def for_any_device(original: Function) -> Function:
+        return lambda exception: (
+            original(exception) or isinstance(exception, torch.OutOfMemoryError) or is_error(exception, "out-of-memory")
+        )
 
     if hasattr(module, "is_cuda_out_of_memory"):
-        runtime.ledger.set(module, "is_cuda_out_of_memory", is_out_of_memory)
+        wrap(runtime.ledger, module, "is_cuda_out_of_memory", for_any_device)

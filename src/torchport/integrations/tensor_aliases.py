@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import torch
 
-from torchport.compat.patching import wrap
+from torchport.compat.patching import Function, wrap
 from torchport.compat.private_attributes import TENSOR_FROM_STORAGE
 from torchport.compat.private_names import _C, place
 from torchport.core.runtime import Runtime
 
 
-def install(runtime: Runtime) -> None:
-    def on_the_real_device(original: Callable[..., Any]) -> Callable[..., Any]:
+def supply_bindings(runtime: Runtime, module: ModuleType) -> None:
+    def on_the_real_device(original: Function) -> Function:
         def storage_at(address: int, device: torch.device, size: int) -> Any:
             if device.type == "cuda":
                 device = runtime.device if runtime.device.type == "cpu" else torch.device(runtime.device.type, 0)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from types import ModuleType
 from typing import Any
 
@@ -10,6 +9,7 @@ import torch
 
 from torchport.api.device import resolve
 from torchport.api.move import move_pipeline_models, to
+from torchport.compat.patching import Function, wrap
 from torchport.core.runtime import Runtime
 
 
@@ -41,20 +41,23 @@ def _place(device: torch.device) -> tuple[str, int]:
 def infer_attention_mask(runtime: Runtime, utils: ModuleType) -> None:
     """Releases around 4.42 refuse to infer a mask on mps, which once lacked `isin`. They are known by that refusal."""
     name = "_prepare_attention_mask_for_generation"
-    original: Any = getattr(getattr(utils, "GenerationMixin", None), name, None)
-    if "mps" not in getattr(getattr(original, "__code__", None), "co_consts", ()):
+    method = getattr(getattr(utils, "GenerationMixin", None), name, None)
+    if "mps" not in getattr(getattr(method, "__code__", None), "co_consts", ()):
         return
-    uses = runtime.events.substitution("transformers' attention mask inference", "the same on the host", "same")
+    what = "transformers' attention mask inference"
+    uses = runtime.events.substitution(what, "the same on the host", "same", "library-patch")
 
-    @functools.wraps(original)
-    def prepare(self: Any, inputs: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return original(self, inputs, *args, **kwargs)
-        except ValueError as error:
-            if "mps" not in str(error):
-                raise
-        uses.hit()
-        host_args, host_kwargs = to((args, kwargs), "cpu")
-        return original(self, inputs.cpu(), *host_args, **host_kwargs).to(inputs.device)
+    def retrying_on_host(original: Function) -> Function:
+        def prepare(self: object, inputs: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+            try:
+                return original(self, inputs, *args, **kwargs)
+            except ValueError as error:
+                if "mps" not in str(error):
+                    raise
+            uses.hit()
+            host_args, host_kwargs = to((args, kwargs), "cpu")
+            return original(self, inputs.cpu(), *host_args, **host_kwargs).to(inputs.device)
 
-    runtime.ledger.set(utils.GenerationMixin, name, prepare)
+        return prepare
+
+    wrap(runtime.ledger, utils.GenerationMixin, name, retrying_on_host)

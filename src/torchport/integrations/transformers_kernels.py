@@ -5,47 +5,46 @@ Each patch looks for the function that it changes, and leaves a release without 
 
 from __future__ import annotations
 
-import functools
 import importlib
 import importlib.util
 import re
 import sys
-from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from torchport.catalog import BY_IMPORT_NAME
+from torchport.compat.patching import Function, replace, wrap
 from torchport.core.errors import not_portable
 from torchport.core.runtime import Runtime
-from torchport.standins.catalog import CATALOG
 
 _FLASH = re.compile(r"flash_attention_\d|kernels-community/(vllm-)?flash-attn\d?(@.*)?")
 _FLASH_2 = "flash_attention_2"
 
 
-def _replace(runtime: Runtime, owner: Any, name: str, replacement: Callable[..., Any]) -> None:
-    """`replacement` is passed the original before the call's own arguments."""
-    if (original := getattr(owner, name, None)) is not None:
-        patched = functools.wraps(original)(lambda *args, **kwargs: replacement(original, *args, **kwargs))
-        runtime.ledger.set(owner, name, patched)
-
-
 def skip_hub_kernels(runtime: Runtime, hub_kernels: ModuleType) -> None:
     """4.57 on: layers are swapped for kernels from the Hub, chosen by the type of the model's device."""
-    uses = runtime.events.substitution("transformers' CUDA kernels from the Hub", "its portable layers", "slower")
+    what = "transformers' CUDA kernels from the Hub"
+    uses = runtime.events.substitution(what, "its portable layers", "slower", "library-patch")
 
-    def real_type(original: Callable[..., str], *args: Any) -> str:
-        if (kind := original(*args)) != "cuda":
-            return kind
-        uses.hit()
-        return runtime.device.type
+    def giving_real_type(original: Function) -> Function:
+        def get_device_type(*args: Any) -> str:
+            if (kind := original(*args)) != "cuda":
+                return kind
+            uses.hit()
+            return runtime.device.type
 
-    _replace(runtime, hub_kernels, "get_device_type", real_type)
-    _replace(runtime, hub_kernels, "lazy_load_kernel", lambda *args, **kwargs: uses.hit())
+        return get_device_type
+
+    if hasattr(hub_kernels, "get_device_type"):
+        wrap(runtime.ledger, hub_kernels, "get_device_type", giving_real_type)
+    if hasattr(hub_kernels, "lazy_load_kernel"):
+        replace(runtime.ledger, [hub_kernels], lazy_load_kernel=lambda *args, **kwargs: uses.hit())
 
 
 def skip_model_kernel(runtime: Runtime, modeling: ModuleType) -> None:
     """RWKV and YOSO fetch or compile a kernel in their constructors."""
-    _replace(runtime, modeling, "is_torch_cuda_available", lambda original: False)
+    if hasattr(modeling, "is_torch_cuda_available"):
+        replace(runtime.ledger, [modeling], is_torch_cuda_available=lambda: False)
 
 
 def refuse_mra(runtime: Runtime, modeling: ModuleType) -> None:
@@ -55,16 +54,20 @@ def refuse_mra(runtime: Runtime, modeling: ModuleType) -> None:
         raise not_portable("MRA's attention exists only as a CUDA kernel", "Use another model, or an NVIDIA GPU.")
 
     skip_model_kernel(runtime, modeling)
-    _replace(runtime, modeling, "mra2_attention", refuse)
+    if hasattr(modeling, "mra2_attention"):
+        replace(runtime.ledger, [modeling], mra2_attention=refuse)
 
 
 def allow_stand_in_imports(runtime: Runtime, dynamic_modules: ModuleType) -> None:
     """Before it runs a model's own code, transformers probes for each package that the code names."""
 
-    def required(original: Callable[..., list[str]], *args: Any, **kwargs: Any) -> list[str]:
-        return [name for name in original(*args, **kwargs) if name not in CATALOG and name != "triton"]
+    stand_ins = {name for name, package in BY_IMPORT_NAME.items() if package.stand_in}
 
-    _replace(runtime, dynamic_modules, "get_imports", required)
+    def without_stand_ins(original: Function) -> Function:
+        return lambda *args, **kwargs: [name for name in original(*args, **kwargs) if name not in stand_ins]
+
+    if hasattr(dynamic_modules, "get_imports"):
+        wrap(runtime.ledger, dynamic_modules, "get_imports", without_stand_ins)
 
 
 def portable_flash_attention(runtime: Runtime, modeling: ModuleType) -> None:
@@ -75,23 +78,28 @@ def portable_flash_attention(runtime: Runtime, modeling: ModuleType) -> None:
         # Only the flash path is sure to keep apart sequences that are packed into one row.
         soft_capped = getattr(config, "attn_logit_softcapping", None)  # which the sdpa path leaves out
         choice = "sdpa" if getattr(model, "_supports_sdpa", False) and not soft_capped else "eager"
-        runtime.events.substitution(what, f"{choice} attention (packed sequences may mix)", "differs").hit()
+        replacement = f"{choice} attention (packed sequences may mix)"
+        runtime.events.substitution(what, replacement, "differs", "library-patch").hit()
         return choice
 
-    def choose(original: Callable[..., str], model: Any, attn_implementation: Any, *args: Any, **kwargs: Any) -> str:
-        if _FLASH.fullmatch(str(attn_implementation)) and getattr(model, "_supports_flash_attn", False):
-            if _stand_in_suffices(model) and _load(runtime):
-                runtime.events.substitution(what, "the stand-in for flash_attn", "slower").hit()
-                return _FLASH_2
-            attn_implementation = without_flash(model, model.config)
-        return original(model, attn_implementation, *args, **kwargs)
+    def choosing(original: Function) -> Function:
+        def choose(model: Any, attn_implementation: object, *args: Any, **kwargs: Any) -> str:
+            if _FLASH.fullmatch(str(attn_implementation)) and getattr(model, "_supports_flash_attn", False):
+                if _stand_in_suffices(model) and _load(runtime):
+                    runtime.events.substitution(what, "the stand-in for flash_attn", "slower", "stand-in").hit()
+                    return _FLASH_2
+                attn_implementation = without_flash(model, model.config)
+            return original(model, attn_implementation, *args, **kwargs)
+
+        return choose
 
     def enable_before_4_54(model_class: Any, config: Any, *args: Any, **kwargs: Any) -> Any:
         config._attn_implementation = without_flash(model_class, config)
         return config
 
     base = getattr(modeling, "PreTrainedModel", None)
-    _replace(runtime, base, "_check_and_adjust_attn_implementation", choose)
+    if hasattr(base, "_check_and_adjust_attn_implementation"):
+        wrap(runtime.ledger, base, "_check_and_adjust_attn_implementation", choosing)
     if hasattr(base, "_check_and_enable_flash_attn_2"):
         runtime.ledger.set(base, "_check_and_enable_flash_attn_2", classmethod(enable_before_4_54))
 
@@ -109,6 +117,6 @@ def _load(runtime: Runtime) -> bool:
     if importlib.util.find_spec("flash_attn") or not hasattr(utils, "lazy_import_flash_attention"):
         return False
     if not utils.is_flash_attn_2_available():
-        runtime.ledger.set(utils, "is_flash_attn_2_available", lambda *args, **kwargs: True)
+        replace(runtime.ledger, [utils], is_flash_attn_2_available=lambda *args, **kwargs: True)
     utils.lazy_import_flash_attention(_FLASH_2)
     return True

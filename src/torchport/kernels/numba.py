@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from torchport.compat.patching import wrap
+from torchport.compat.patching import Function, wrap
 from torchport.core.errors import not_portable
 from torchport.core.runtime import Runtime
 
@@ -17,7 +16,7 @@ def refuse_launches(runtime: Runtime, cuda: ModuleType) -> None:
     if kernel_class is None:  # NUMBA_ENABLE_CUDASIM=1, which runs kernels on the CPU
         return
 
-    def make(original: Callable[..., Any]) -> Callable[..., Any]:
+    def make(original: Function) -> Function:
         def launcher(kernel: Any, *args: Any, **kwargs: Any) -> Any:
             if cuda.is_available():
                 return original(kernel, *args, **kwargs)

@@ -6,23 +6,25 @@ import gc
 import json
 from collections.abc import MutableMapping
 
+from torchport.catalog import ANSWERED_IMPORTS
 from torchport.core.messages import say
 from torchport.core.settings import Settings
+from torchport.launch.commands import add_to_path
 from torchport.launch.environment import INTERNAL_PREFIX, add_hook
 from torchport.launch.spool import Spool
 from torchport.launch.supervisor import die_of, supervise
 from torchport.report.closing import close_run
 
 RUN_VARIABLE = f"{INTERNAL_PREFIX}RUN"
+ANSWERED_VARIABLE = f"{INTERNAL_PREFIX}ANSWERED_IMPORTS"  # boot/sitecustomize.py spells both too
 FOUND_WRONG = "found-wrong-result"
 WRONG_RESULT_STATUS = 3
 
 
 def cover_children(environment: MutableMapping[str, str], settings: Settings, spool: Spool | None) -> None:
     """Make every Python process that inherits `environment` run under these settings."""
-    from torchport.launch.commands import add_to_path
-
     environment[RUN_VARIABLE] = json.dumps({"settings": settings._asdict(), "spool": spool and spool.folder})
+    environment[ANSWERED_VARIABLE] = " ".join(ANSWERED_IMPORTS)
     add_hook(environment, "torchport.activation.child:start")
     if spool is not None and settings.written_for == "cuda" and settings.device != "cuda":
         try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import sys
 from importlib.machinery import PathFinder
 
@@ -37,9 +38,7 @@ def resolve_program(program: list[str]) -> list[str]:
 
 def _find_command(name: str) -> str | None:
     # Our own folder comes last, so that `.venv/bin/torchport run torchrun` works without activating the environment.
-    folders = [""] if os.sep in name else [*os.get_exec_path(), os.path.dirname(sys.executable)]
-    paths = (os.path.join(folder, name) for folder in folders)
-    return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), None)
+    return shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)]))
 
 
 def written_for(program: list[str]) -> str:

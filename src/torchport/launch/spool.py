@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import shutil
+import tempfile
 from typing import Any
 
 from torchport.core.files import write_atomically
@@ -16,12 +18,11 @@ class Spool:
 
     @classmethod
     def create(cls) -> Spool | None:
-        """A new spool, or None if no temporary folder can be written. (`tempfile` is slow to import.)"""
+        """A new spool, or None if no temporary folder can be written."""
+        # Left to choose, `tempfile` would fall back on the working directory, and fix its choice for the program too.
         for parent in filter(None, (os.environ.get("TMPDIR"), "/tmp", "/dev/shm", os.environ.get("TEMP"))):
-            folder = os.path.join(os.path.abspath(parent), f"torchport-{os.urandom(8).hex()}")
             with contextlib.suppress(OSError):
-                os.mkdir(folder, 0o700)
-                return cls(folder)
+                return cls(tempfile.mkdtemp(prefix="torchport-", dir=os.path.abspath(parent)))
         return None
 
     def claim(self, flag: str) -> bool:
@@ -49,8 +50,4 @@ class Spool:
         return records
 
     def remove(self) -> None:
-        for parent, _, files in os.walk(self.folder, topdown=False):
-            with contextlib.suppress(OSError):
-                for name in files:
-                    os.unlink(os.path.join(parent, name))
-                os.rmdir(parent)
+        shutil.rmtree(self.folder, ignore_errors=True)

@@ -36,7 +36,7 @@ def install_without_torch(process: Process) -> None:
 
 def _install_catalog(process: Process, catalog: Catalog) -> None:
     attributes.install(process, catalog.names)
-    modules.install(process, catalog.modules)
+    modules.RemovedModules(process.events, catalog.modules).install(process.ledger)
 
 
 def _apply(process: Process, patch: str, module: ModuleType) -> None:

@@ -30,7 +30,7 @@ def _accept(process: Process, path: str, old: str, new: str, convert: Callable[[
     code = getattr(inspect.unwrap(getattr(owner, name, None)), "__code__", None)  # type: ignore[arg-type]
     if code is None or old in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
         return
-    use = process.events.substitution(f"removed {class_name or name}({old}=)", f"{new}=", "same")
+    use = process.events.substitution(f"removed {class_name or name}({old}=)", f"{new}=", "same", "removed-argument")
 
     def renaming(original: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:

@@ -97,7 +97,8 @@ def install(process: Process, module: ModuleType) -> None:
     for function, replacement in FUNCTIONS.items():
         name = function.__name__
         if name not in vars(module) or getattr(vars(module)[name], "__module__", None) == STUB_MODULE:
-            restored = _counted(function, process.events.substitution(f"removed torch.{name}", replacement, "same"))
+            use = process.events.substitution(f"removed torch.{name}", replacement, "same", "removed-name")
+            restored = _counted(function, use)
             process.ledger.set(module, name, restored)
             if function is not matrix_rank:  # which was never a method
                 process.ledger.set(Tensor, name, restored)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, Protocol
 
+from torchport.core import imports
 from torchport.core.events import Events
 from torchport.core.ledger import Ledger
 
@@ -36,15 +36,11 @@ def renamed(module: str, **names: str) -> dict[str, str]:
 
 def resolve(source: str) -> Any:
     """The value now, so that a later patch of the source is honoured."""
-    module, _, path = source.partition(":")
-    value = importlib.import_module(module, __package__)
-    for name in filter(None, path.split(".")):
-        value = getattr(value, name)
-    return value
+    return imports.resolve(source, __package__)
 
 
 def count_use(events: Events, name: str, source: str) -> None:
     """Put one use of a removed name in the summary."""
     is_ours = source.startswith(".") or source == name
     replacement = "torchport's version" if is_ours else source.replace(":", ".")
-    events.substitution(f"removed {name}", replacement.removeprefix("builtins."), "same").hit()
+    events.substitution(f"removed {name}", replacement.removeprefix("builtins."), "same", "removed-name").hit()

@@ -14,7 +14,7 @@ def install(process: Process, module: ModuleType) -> None:
     sampler = module.Sampler
     if "__init__" in vars(sampler):
         return
-    use = process.events.substitution("removed Sampler(data_source)", "Sampler()", "same")
+    use = process.events.substitution("removed Sampler(data_source)", "Sampler()", "same", "removed-argument")
 
     def __init__(self: object, data_source: object = _NOT_GIVEN) -> None:
         if data_source is not _NOT_GIVEN:

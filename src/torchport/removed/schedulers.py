@@ -48,7 +48,9 @@ def _announce(change: str, group: int, rate: float) -> None:
 
 
 def install(process: Process, module: ModuleType) -> None:
-    use = process.events.substitution("removed verbose of a scheduler", "torchport's version", "same")
+    use = process.events.substitution(
+        "removed verbose of a scheduler", "torchport's version", "same", "removed-argument"
+    )
     # Steps are wrapped only once a scheduler asks for the messages.
     start_printing = functools.cache(functools.partial(_print_after_steps, process.ledger, module))
 

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-TYPE_CHECKING = False  # the launcher imports `commands` and must stay quick
+TYPE_CHECKING = False  # the `nvidia-smi` command imports this package, and must start quickly
 if TYPE_CHECKING:
     from torchport.core.runtime import Runtime
 
 
 def install(runtime: Runtime) -> None:
-    if not runtime.translates or runtime.written_for != "cuda":
-        return
-    from torchport.standins import finder
-    from torchport.standins.nvml import monitoring
+    if runtime.translates and runtime.written_for == "cuda":
+        from torchport.standins.finder import StandInFinder
 
-    finder.install(runtime)
-    monitoring.install(runtime)
+        StandInFinder().install(runtime.ledger)

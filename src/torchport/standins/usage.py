@@ -9,4 +9,4 @@ from torchport.core.runtime import Runtime
 def count(what: str, replacement: str, grade: Grade = "slower") -> None:
     # A counter that compiled code read would recompile it on every call.
     if not torch.compiler.is_compiling() and Runtime.active is not None:
-        Runtime.active.events.substitution(what, replacement, grade).hit()
+        Runtime.active.events.substitution(what, replacement, grade, "stand-in").hit()

@@ -11,12 +11,13 @@ import pytest
 import torch
 
 from torchport import integrations, standins
+from torchport.catalog import BY_IMPORT_NAME
 from torchport.core.errors import NotPortableError
 from torchport.core.runtime import Runtime
 from torchport.core.settings import Settings
-from torchport.standins.catalog import CATALOG
 
-PACKAGES = ["flash_attn", "xformers", "apex", "pynvml", "triton"]
+PACKAGES = [name for name, package in BY_IMPORT_NAME.items() if package.stand_in]
+MODULES = [module for name in PACKAGES for module in BY_IMPORT_NAME[name].stand_in]
 
 
 @pytest.fixture
@@ -50,7 +51,7 @@ def needs_absent(package):
         pytest.skip(f"the real {package} is installed")
 
 
-@pytest.mark.parametrize("name", CATALOG)
+@pytest.mark.parametrize("name", MODULES)
 def test_every_module_imports_in_every_form(run, name):
     needs_absent(name.partition(".")[0])
     parent, _, last = name.rpartition(".")

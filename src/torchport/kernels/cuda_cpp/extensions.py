@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from torchport.compat.patching import wrap
+from torchport.compat.patching import Function, wrap
 from torchport.core.errors import not_portable
 from torchport.core.runtime import Runtime
 
 
 def refuse_cuda_sources(runtime: Runtime, extension: ModuleType) -> None:
-    def make(original: Callable[..., Any]) -> Callable[..., Any]:
+    def make(original: Function) -> Function:
         def build(*args: Any, **kwargs: Any) -> Any:
             given = inspect.signature(original).bind(*args, **kwargs).arguments
             if original.__name__ == "CUDAExtension" or _needs_cuda(given):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any, NoReturn
 
+from torchport.compat.patching import Function, replace, wrap
 from torchport.core.runtime import Runtime
 from torchport.kernels.triton.definitions import launch_error
 
@@ -17,14 +18,16 @@ def refuse_launches(runtime: Runtime, jit: ModuleType) -> None:
     def run(kernel: Any, *args: Any, **kwargs: Any) -> NoReturn:
         raise launch_error(kernel)
 
-    def launcher(kernel: Any, grid: Any) -> Any:
-        inner = kernel
-        while not isinstance(inner, jit.JITFunction) and hasattr(inner, "fn"):  # through autotuners and heuristics
-            inner = inner.fn
-        if isinstance(inner, jit.JITFunction):
-            raise launch_error(inner)
-        return original(kernel, grid)
+    def make(original: Function) -> Function:
+        def launcher(kernel: Any, grid: object) -> object:
+            inner = kernel
+            while not isinstance(inner, jit.JITFunction) and hasattr(inner, "fn"):  # through autotuners and heuristics
+                inner = inner.fn
+            if isinstance(inner, jit.JITFunction):
+                raise launch_error(inner)
+            return original(kernel, grid)
 
-    original = jit.KernelInterface.__getitem__
-    runtime.ledger.set(jit.KernelInterface, "__getitem__", launcher)
-    runtime.ledger.set(jit.JITFunction, "run", run)
+        return launcher
+
+    wrap(runtime.ledger, jit.KernelInterface, "__getitem__", make)
+    replace(runtime.ledger, [jit.JITFunction], run=run)

@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _PACKAGE = os.path.dirname(os.path.dirname(_FOLDER))
-# A hook may supply these when they are absent, and a program may ask for them before it imports torch.
-_SUPPLIED = ("flash_attn", "xformers", "apex", "pynvml", "triton", "cupy")
 _RUN_HOOK = "torchport.activation.child:start"
 _OLDEST_PYTHON = (3, 10)
 
@@ -87,6 +85,8 @@ class _RemovedNames:
 class _TorchWatcher:
     def __init__(self, hooks: list[str]) -> None:
         self.hooks = hooks
+        # The hook answers these when they are absent, and a program may ask for them before it imports torch.
+        self.answered = os.environ.get("_TORCHPORT_ANSWERED_IMPORTS", "").split()
         self.removed_names = _RemovedNames(hooks)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
@@ -98,7 +98,7 @@ class _TorchWatcher:
                 self.removed_names.start()
                 return self._ask_the_others(name, path, target)
             return spec
-        if not self.hooks or (name != "torch" and name not in _SUPPLIED):
+        if not self.hooks or (name != "torch" and name not in self.answered):
             return None
         spec = self._ask_the_others(name, path, target)
         if name == "torch" and spec is not None:

@@ -3,20 +3,17 @@
 import ast
 import re
 from collections.abc import Iterator
-from typing import Any
 
+from torchport.catalog import BY_IMPORT_NAME
 from torchport.lint.module import Module
 from torchport.lint.rule import Site, rule
 
-_CUDA_ONLY = re.compile(
-    r"(apex|amp_C|causal_conv1d|cuda|cudf|cuml|cupy|cupyx|deep_gemm|flash_attn|flash_attn_interface|flashinfer"
-    r"|mamba_ssm|nvidia\.dali|pycuda|tensorrt|tinycudann|torch_tensorrt|transformer_engine|triton|xformers|\w+_cuda)"
-    r"(?:\.|$)"
-)
+_PACKAGES = "|".join(re.escape(name) for name, package in BY_IMPORT_NAME.items() if package.needs_cuda)
+_CUDA_ONLY = re.compile(rf"({_PACKAGES}|\w+_cuda)(?:\.|$)")  # a compiled extension is usually named so
 
 
 @rule("TP016", "cuda-only-import", ("import",), ast.Import | ast.ImportFrom)
-def check(module: Module, statement: Any, _config: object) -> Iterator[Site]:
+def check(module: Module, statement: ast.Import | ast.ImportFrom, _config: object) -> Iterator[Site]:
     """A package that needs CUDA is always imported."""
     if module.parent(statement) is not module.tree or getattr(statement, "level", None):
         return  # inside `try`, `if` or a function, the import is optional

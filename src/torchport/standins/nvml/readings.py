@@ -25,9 +25,7 @@ def measure() -> Figures:
     """The figures that this process gets from `torch.cuda`."""
     import torch
 
-    from torchport.gpus.cuda_version import shown_cuda_version
+    from torchport.gpus.cuda_version import cuda_version
 
     free, total = torch.cuda.mem_get_info()
-    return Figures(
-        torch.cuda.get_device_name(), total, free, torch.cuda.memory_reserved(), os.getpid(), shown_cuda_version()
-    )
+    return Figures(torch.cuda.get_device_name(), total, free, torch.cuda.memory_reserved(), os.getpid(), cuda_version())

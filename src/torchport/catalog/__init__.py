@@ -1,0 +1,7 @@
+"""What torchport knows about each third-party package. Data only: the launcher and the linter import it too."""
+
+from torchport.catalog.packages import PACKAGES
+
+BY_IMPORT_NAME = {name: package for package in PACKAGES for name in package.imports}
+# When one of these is not installed, its import gets a stand-in, or an error with advice.
+ANSWERED_IMPORTS = tuple(name for name, package in BY_IMPORT_NAME.items() if package.stand_in or package.advice)
