@@ -14,6 +14,7 @@ from torchport.compat.devices import device_count
 from torchport.core.devices import ACCELERATORS
 from torchport.core.errors import DeviceError
 from torchport.core.runtime import Runtime
+from torchport.gpus.visible import gpu_count
 
 DeviceSpec = str | SupportsIndex | torch.device | None
 
@@ -40,13 +41,13 @@ def resolve(spec: DeviceSpec, asker: str = "__main__") -> torch.device:
         return torch.device(kind)
     runtime = Runtime.active
     if runtime is not None and kind in ("auto", "gpu", "cuda", "mps", runtime.device.type):
-        return _under_run(runtime, spec, index, asker)
+        return _under_run(runtime, spec, kind, index, asker)
     if kind in ("auto", "gpu"):
         best = _present()[0]
         if best == "cpu" and kind == "gpu":
             raise _absent(spec, "there is no GPU")
         kind = best
-    _check_exists(spec, kind, index)
+    _check_exists(spec, kind, index, _count(kind))
     return _indexed(kind, index)
 
 
@@ -106,8 +107,7 @@ def _present() -> list[str]:
     return [kind for kind in kinds if _count(kind)]
 
 
-def _check_exists(spec: DeviceSpec, kind: str, index: int | None) -> None:
-    count = _count(kind)
+def _check_exists(spec: DeviceSpec, kind: str, index: int | None, count: int) -> None:
     if not count:
         raise _absent(spec, f"there is no {kind} device")
     if (index or 0) >= count:
@@ -119,9 +119,13 @@ def _absent(spec: DeviceSpec, reason: str) -> DeviceError:
     return DeviceError(f'cannot use device {spec!r}: {reason}. This machine has: {present}. Use "auto" for the best.')
 
 
-def _under_run(runtime: Runtime, spec: DeviceSpec, index: int | None, asker: str) -> torch.device:
+def _under_run(runtime: Runtime, spec: DeviceSpec, kind: str, index: int | None, asker: str) -> torch.device:
     """The run's device, under the name that the asker's tensors report."""
-    _check_exists(spec, runtime.device.type, index)
-    if asker in runtime.truthful:
+    if asker in runtime.truthful or not runtime.translates:
+        _check_exists(spec, runtime.device.type, index, _count(runtime.device.type))
         return runtime.device if runtime.device.type == "cpu" else _indexed(runtime.device.type, index)
+    count = gpu_count(runtime.written_for)
+    if kind == "auto" and not count:
+        return torch.device("cpu")
+    _check_exists(spec, runtime.written_for, index, count)
     return _indexed(runtime.written_for, index)

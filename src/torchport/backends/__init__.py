@@ -1,1 +1,1 @@
-"""The real device."""
+"""The real device. Each type has a module of its name, whose `BACKEND` is a subclass of `base.Backend`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 from collections import UserDict, UserList, deque
@@ -18,8 +19,11 @@ NOT_A_LEAF = object()
 Convert = Callable[[Any, str], Any]
 
 
-def map_leaves(thing: Any, convert: Convert) -> Any:
-    """Convert the leaves of `thing`. Containers are never changed; one with nothing to convert is returned itself."""
+def map_leaves(thing: Any, convert: Convert, *, copy_all: bool = False) -> Any:
+    """Convert the leaves of `thing`. Containers are never changed.
+
+    One with nothing to convert is returned itself, except that `copy_all` copies each dict and list.
+    """
     done: dict[int, tuple[Any, Any]] = {}  # holds each original too, so that no id is reused meanwhile
     open_ids: set[int] = set()
 
@@ -39,7 +43,8 @@ def map_leaves(thing: Any, convert: Convert) -> Any:
                 if (converted := visit(child, path + label)) is not child:
                     changed[key] = converted
             open_ids.remove(id(item))
-            result = _rebuilt(item, changed, path) if changed else item
+            is_copied = changed or (copy_all and isinstance(item, dict | list))
+            result = with_items(item, changed, path) if is_copied else item
         done[id(item)] = item, result
         return result
 
@@ -61,14 +66,19 @@ def _children(item: Any) -> list[tuple[Any, str, Any]]:
     return [(name, f".{name}", getattr(item, name)) for name in names]
 
 
-def _rebuilt(item: Any, changed: dict[Any, Any], path: str) -> Any:
+def with_items(item: Any, changed: dict[Any, Any], path: str = "") -> Any:
+    """A copy of a container, with the items at these keys, indices or attribute names replaced."""
     kind: Any = type(item)
     if isinstance(item, dict | UserDict | list | deque | UserList):
-        result: Any = copy.copy(item)  # keeps a default factory, a maximum length, a state dict's metadata
-        for key, value in changed.items():
-            result[key] = value
-        return result
-    if isinstance(item, Mapping | tuple | set | frozenset):
+        # A subclass may be immutable, or raise KeyError for any unknown attribute. Its constructor is tried then.
+        with contextlib.suppress(TypeError, KeyError, NotImplementedError):
+            result: Any = copy.copy(item)  # keeps a default factory, a maximum length, a state dict's metadata
+            if getattr(item, "__dict__", None) is item:  # its keys are its attributes
+                result.__dict__ = result
+            for key, value in changed.items():
+                result[key] = value
+            return result
+    if isinstance(item, Mapping | list | deque | UserList | tuple | set | frozenset):
         try:
             if isinstance(item, Mapping):
                 return kind({**item, **changed})

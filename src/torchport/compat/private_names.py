@@ -52,6 +52,7 @@ NAMES = {
     "torch._dynamo.variables.torch": "TorchInGraphFunctionVariable",
     "torch._functorch.eager_transforms": "_jvp_with_argnums _vjp_with_argnums grad_and_value_impl",
     "torch._functorch.vmap": "_flat_vmap",
+    "torch._inductor.exc": "InductorError LoweringException",
     "torch._ops": "OpOverload",
     "torch._tensor_str": "_add_suffixes _tensor_str",
     "torch._utils": "_rebuild_tensor",

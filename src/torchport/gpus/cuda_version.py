@@ -30,6 +30,3 @@ def _built_for(package: str) -> str | None:
         if match := re.search(rb"\+cu(\d\d)(\d)", file.read()):
             return f"{int(match[1])}.{int(match[2])}"
     return None
-
-
-shown_cuda_version = cuda_version  # the old name; import `cuda_version`

@@ -1,44 +1,73 @@
-"""On the CPU target, whether a tensor stands for a device tensor or a host tensor.
-
-Placement calls mark the storage that they make. An op's result is unmarked, and counts as a device tensor
-once the program has placed anything on the device.
-"""
+"""Where a tensor or a storage is, as the program understands it."""
 
 from __future__ import annotations
 
 import contextlib
-from typing import Any
+from typing import TypeVar
 
 import torch
 
 from torchport.compat.private_names import DisableTorchFunction
 
-SIDE = "_torchport_on_device"
+Location = int | None  # a GPU's index, ON_HOST, or None for unknown
+ON_HOST = -1  # as `Tensor.get_device` has it
+
+Data = torch.Tensor | torch.UntypedStorage
+Made = TypeVar("Made")
+_MARK = "_torchport_location"
 
 
-def storage_of(thing: Any) -> Any:
+def storage_of(thing: object) -> torch.UntypedStorage | None:
     """A tensor's storage, unseen by subclasses and modes; None if it has none (sparse, batched)."""
     if isinstance(thing, torch.UntypedStorage):
         return thing
     with DisableTorchFunction(), contextlib.suppress(RuntimeError, AttributeError):
-        return thing.untyped_storage()
+        return thing.untyped_storage()  # type: ignore[attr-defined]
     return None
 
 
-class Sides:
-    def __init__(self) -> None:
-        self.device_in_use = False
+class Locations:
+    """For a real device other than the CPU: what is on it is on this process's GPU."""
 
-    def marked(self, thing: Any) -> bool | None:
-        """True for the device, False for the host, None if unmarked."""
-        return getattr(storage_of(thing), SIDE, None)
+    def __init__(self, real: str, gpu: torch.device) -> None:
+        self.real = real
+        self.gpu = gpu  # the device that the program sees its tensors on
+        self.index: int = gpu.index
 
-    def mark(self, thing: Any, on_device: bool | None) -> Any:
-        if on_device is not None and (storage := storage_of(thing)) is not None:
-            setattr(storage, SIDE, on_device)
-        self.device_in_use = self.device_in_use or bool(on_device)
+    def location_of(self, thing: Data) -> Location:
+        return {self.real: self.index, "cpu": ON_HOST}.get(thing.device.type)
+
+    def mark(self, thing: Made, location: Location) -> Made:
+        """Record where a placement call put `thing`. Here its real device says so already."""
         return thing
 
-    def is_on_device(self, thing: Any) -> bool:
-        side = self.marked(thing)
-        return self.device_in_use if side is None else side
+    def counts_as_gpu(self, thing: Data) -> bool:
+        """`is_on_gpu` of something that is known to be on the real device."""
+        return True
+
+    def is_on_gpu(self, thing: Data) -> bool:
+        return thing.device.type == self.real and self.counts_as_gpu(thing)
+
+
+class MarkedLocations(Locations):
+    """For the CPU target, where placement calls mark the storage that they make.
+
+    The location of an op's result is unknown. It counts as the GPU once the program has placed anything there.
+    """
+
+    gpu_in_use = False
+
+    def location_of(self, thing: Data) -> Location:
+        return getattr(storage_of(thing), _MARK, None)
+
+    def mark(self, thing: Made, location: Location) -> Made:
+        if location is not None:
+            if (storage := storage_of(thing)) is not None:
+                setattr(storage, _MARK, location)
+            if location != ON_HOST:
+                self.gpu_in_use = True
+        return thing
+
+    def counts_as_gpu(self, thing: Data) -> bool:
+        location = getattr(storage_of(thing), _MARK, None)
+        return self.gpu_in_use if location is None else location != ON_HOST

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 import torch
 
-from torchport.core.errors import TorchportError, not_portable
+from torchport.core.errors import TorchportError
 from torchport.core.runtime import Runtime
+from torchport.gpus.visible import check_gpu_index, own_gpu_index
 
 PORTED = ("cuda", "mps")
 
@@ -48,7 +48,7 @@ class DeviceNames(dict[Any, "torch.device | None"]):
         if isinstance(spec, int):
             if spec < 0 or not self.integers_are_emulated:
                 return None
-            self.check_index(self.written_for, spec)
+            check_gpu_index(self.written_for, spec)
             return self.real
         try:
             device = torch.device(spec)
@@ -56,33 +56,11 @@ class DeviceNames(dict[Any, "torch.device | None"]):
             return None  # torch will name the mistake itself
         if device.type not in self.emulated:
             return None
-        self.check_index(device.type, device.index)
+        check_gpu_index(device.type, device.index)
         return self.real
 
-    def count(self, kind: str) -> int:
-        """How many devices the program may name. The ranks of one torchrun share the real one."""
-        if kind != "cuda":
-            return 1
-        if os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip()[:1] in ("", "-"):
-            return 0
-        ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
-        return max(int(ranks), 1) if ranks.isdigit() else 1
-
     def written_for_device(self) -> torch.device:
-        """The device that the program sees its tensors on."""
-        rank = os.environ.get("LOCAL_RANK", "")
-        index = int(rank) if rank.isdigit() and int(rank) < self.count(self.written_for) else 0
-        return torch.device(self.written_for, index)
-
-    def check_index(self, kind: str, index: int | None) -> None:
-        count = self.count(kind)
-        if count == 0:
-            raise not_portable("No CUDA GPUs are available: CUDA_VISIBLE_DEVICES hides them", "Unset that variable.")
-        if index is not None and index >= count:
-            raise not_portable(
-                f"invalid device ordinal: the program names {kind}:{index}, but sees {count} {kind} device(s)",
-                f"Use {kind}:0, or start one process for each device with torchrun.",
-            )
+        return torch.device(self.written_for, own_gpu_index(self.written_for))
 
     def index_of(self, spec: Any, kind: str = "cuda") -> int:
         """The index meant by the `device` argument of a `torch.cuda` function."""
@@ -97,9 +75,9 @@ class DeviceNames(dict[Any, "torch.device | None"]):
                 raise ValueError(f"Expected a {kind} device, but got: {spec}")
             spec = device.index
         if spec is None:
-            spec = self.written_for_device().index if kind == self.written_for else 0
+            spec = own_gpu_index(kind) if kind == self.written_for else 0
         if not hasattr(spec, "__index__"):
             raise TorchportError(f"torchport: {spec!r} is not a device. Pass an index, a string or a torch.device.")
         if int(spec) >= 0:
-            self.check_index(kind, int(spec))
+            check_gpu_index(kind, int(spec))
         return int(spec)

@@ -6,8 +6,15 @@ All of them are the one real device. There are several only under torchrun, wher
 from __future__ import annotations
 
 import os
+import threading
 
 from torchport.core.errors import not_portable
+
+
+class CurrentGpu(threading.local):
+    """What `torch.cuda.set_device` chose. As on CUDA, each thread has its own."""
+
+    index: int | None = None  # None is the process's own GPU
 
 
 def gpu_count(kind: str = "cuda") -> int:

@@ -31,7 +31,7 @@ class ApiPatches:
 
     @contextlib.contextmanager
     def lifted(self) -> Iterator[None]:
-        """Take the overlays off while the patches below them change."""
+        """Take these patches off while the patches below them change."""
         with self.lock:
             for _, ledger in reversed(self._wanted.values()):
                 ledger.undo()

@@ -13,6 +13,7 @@ import torch
 
 from torchport.compat.patching import wrap
 from torchport.compat.private_names import _package_registry, place
+from torchport.gpus.locations import ON_HOST
 from torchport.redirect.context import Redirect
 from torchport.redirect.placement.storages import upload
 
@@ -20,21 +21,23 @@ DEVICE_LOCATION = b"cpu"  # checkpoint format 1
 
 
 def install(redirect: Redirect) -> None:
-    names, sides = redirect.names, redirect.sides
+    names, locations = redirect.names, redirect.locations
 
-    def tag(storage: Any) -> bytes | None:
-        if not redirect.runtime.translates or storage.device.type != redirect.real:
+    def tag(storage: torch.UntypedStorage) -> bytes | None:
+        if not redirect.runtime.translates or not locations.is_on_gpu(storage):
             return None
-        if sides is not None and not sides.is_on_device(storage):
-            return None
-        redirect.note(f"saving a {redirect.written_for} tensor", "a file that any machine loads", "same")
+        redirect.events.substitution(
+            f"saving a {redirect.written_for} tensor", "a file that any machine loads", "same", "checkpoint"
+        ).hit()
         return DEVICE_LOCATION
 
     def restore(storage: torch.UntypedStorage, location: Any) -> torch.UntypedStorage | None:
         if not isinstance(location, str) or names[location] is None:
-            return sides.mark(storage, False) if sides is not None and location == "cpu" else None
-        redirect.note(f"loading onto {location.partition(':')[0]}", redirect.real, "same")
-        return upload(redirect, storage) if sides is None else sides.mark(storage, True)
+            return locations.mark(storage, ON_HOST) if redirect.backend.is_host and location == "cpu" else None
+        redirect.events.substitution(
+            f"loading onto {location.partition(':')[0]}", redirect.real, "same", "checkpoint"
+        ).hit()
+        return locations.mark(storage, locations.index) if redirect.backend.is_host else upload(redirect, storage)
 
     def decoding(decode: Callable[[Any], str]) -> Callable[[Any], str]:
         return lambda text: (

@@ -89,3 +89,13 @@ def test_cycles_and_extreme_depth_are_refused():
         torchport.to(cycle, "cpu")
     with pytest.raises(torchport.TorchportError, match="more than 200 deep"):
         torchport.to(deep, "cpu")
+
+
+def test_a_dict_whose_keys_are_its_attributes_moves_both():
+    class Options(dict):
+        def __init__(self, **items):
+            super().__init__(items)
+            self.__dict__ = self
+
+    moved = torchport.to(options := Options(x=torch.ones(1)), "meta")
+    assert moved.x is moved["x"] and moved.x.is_meta and not options.x.is_meta

@@ -53,13 +53,13 @@ def test_to_numpy_fetches_from_the_device():
     assert torchport.to_numpy({"x": x.bfloat16()})["x"].tolist() == [1.5]
 
 
-@pytest.mark.parametrize(("real", "shown"), [("mps", "cuda"), ("cpu", "cuda"), ("cpu", "mps"), ("mps", "mps")])
-def test_under_run_the_answers_match_what_tensors_report(real, shown):
-    with torchport.enable(device=real, written_for=shown):
+@pytest.mark.parametrize(("real", "written_for"), [("mps", "cuda"), ("cpu", "cuda"), ("cpu", "mps"), ("mps", "mps")])
+def test_under_run_the_answers_match_what_tensors_report(real, written_for):
+    with torchport.enable(device=real, written_for=written_for):
         for spec in ("auto", "gpu", "cuda", "mps", 0):
-            assert torchport.device(spec).type == torchport.to([torch.ones(1)], spec)[0].device.type == shown
+            assert torchport.device(spec).type == torchport.to([torch.ones(1)], spec)[0].device.type == written_for
         doubles = torchport.to(torch.tensor([0.1], dtype=torch.float64), "auto")
-        assert doubles.device.type == shown and torchport.to_numpy(doubles).tolist() == [0.1]
+        assert doubles.device.type == written_for and torchport.to_numpy(doubles).tolist() == [0.1]
         assert torchport.to(doubles, -1).device.type == "cpu"
         with pytest.raises(torchport.TorchportError, match="index is 0"):
             torchport.device("cuda:1")

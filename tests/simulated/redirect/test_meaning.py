@@ -35,7 +35,7 @@ def test_program_sees_only_its_own_device_but_may_name_the_other(target):
     assert named.is_cuda and not named.is_mps and torch.ones(1, device=np.int64(0)).is_cuda
 
 
-def test_truthful_package_hears_the_real_device():
+def test_truthful_package_sees_the_real_device():
     library = types.ModuleType("kernels.inner")
     exec("import torch\nask = lambda x: (x.is_cuda, x.device.type, torch.cuda.is_available())", vars(library))
     with torchport.enable("mps", written_for="cuda", quiet=True, truthful=["kernels"]):
@@ -78,7 +78,7 @@ def test_lazy_modules_move_and_cast(target):
     assert layer(torch.ones(1, 3).half().cuda()).shape == (1, 2)
 
 
-def test_copies_stay_on_their_side(target):
+def test_copies_keep_their_location(target):
     host, device = nn.Linear(1, 1), nn.Linear(1, 1).cuda()
     assert [copy.deepcopy(each).half().weight.is_cuda for each in (host, device)] == [False, True]
 
@@ -93,8 +93,8 @@ def test_generator_and_foreign_random_state(target):
     generator = torch.Generator("cuda").manual_seed(5)
     assert isinstance(generator, torch.Generator) and isinstance(torch.default_generator, torch.Generator)
     assert (generator.device.type, generator.initial_seed()) == ("cuda", 5)
-    twin = copy.deepcopy(generator)
-    assert torch.equal(*(torch.rand(3, device="cuda", generator=each) for each in (generator, twin)))
+    copied = copy.deepcopy(generator)
+    assert torch.equal(*(torch.rand(3, device="cuda", generator=each) for each in (generator, copied)))
     draws = []
     for _ in range(2):
         torch.cuda.set_rng_state(torch.arange(16, dtype=torch.uint8))  # the size of a real CUDA state

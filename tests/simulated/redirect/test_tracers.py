@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import torchport
+from torchport.core.runtime import Runtime
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -65,6 +66,33 @@ def test_default_compiler_backend_gives_the_right_gradient(on_mps):
     assert torch.allclose(x.grad.cpu(), 2 * torch.full((3,), 2.0).cos())
 
 
+def compile_while_inductor_raises(monkeypatch, error):
+    def fail(*args, **kwargs):
+        raise error
+
+    torch.compiler.reset()
+    monkeypatch.setattr(torch._TorchCompileInductorWrapper, "__call__", fail)
+    with torchport.enable("mps", written_for="cuda", quiet=True):
+        result = torch.compile(lambda t: t * 2 + 1)(torch.ones(2, device="cuda"))
+        return result.tolist(), Runtime.active.events.as_json()["substitutions"]
+
+
+@pytest.mark.parametrize("kind", ["InductorError", "LoweringException", "SyntaxError"])
+def test_a_graph_that_inductor_cannot_build_runs_op_by_op(monkeypatch, kind):
+    from torch._inductor import exc
+
+    arguments = {"InductorError": (ValueError(), None), "LoweringException": (ValueError(), "mul", [], {})}
+    error = type("Subclass", (getattr(exc, kind, SyntaxError),), {})(*arguments.get(kind, ()))
+    values, rows = compile_while_inductor_raises(monkeypatch, error)
+    assert values == [3, 3]
+    assert [(row["grade"], row["count"]) for row in rows if row["code"] == "inductor-fallback"] == [("slower", 1)]
+
+
+def test_other_errors_of_the_compiler_are_raised(monkeypatch):
+    with pytest.raises(RuntimeError, match="only its name"):
+        compile_while_inductor_raises(monkeypatch, type("InductorError", (Exception,), {})("only its name is torch's"))
+
+
 class Branching(nn.Module):
     def __init__(self):
         super().__init__()
@@ -92,7 +120,7 @@ def test_scripted_autocast_block_still_compiles(target):
     assert torch.jit.script(product)(torch.ones(1, 1).cuda()).item() == 1
 
 
-def test_torchs_own_scripted_code_hears_the_truth(on_mps):
+def test_torchs_own_scripted_code_sees_the_real_device(on_mps):
     layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
     encoder, x = nn.TransformerEncoder(layer, 1).cuda().eval(), torch.randn(2, 3, 8).cuda()
     padding = torch.tensor([[False, False, True], [False] * 3]).cuda()

@@ -8,17 +8,14 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from torchport.compat.patching import wrap
+from torchport.compat.patching import Function, wrap
 from torchport.compat.private_attributes import enable_autocast_block
 from torchport.compat.private_names import place
 from torchport.redirect.context import Redirect
-
-Function = Callable[..., Any]
 
 
 def install(redirect: Redirect) -> None:
@@ -65,17 +62,22 @@ class _Mirror:
         self._has_policy, self._installing = False, threading.Lock()
         # Device type -> the other types whose flags follow its own.
         self._followers = {kind: {redirect.real, redirect.written_for} - {kind} for kind in redirect.names.emulated}
-        if redirect.real != "cpu":  # activation checkpointing re-enters a block under the real name
+        if not redirect.backend.is_host:  # activation checkpointing re-enters a block under the real name
             self._followers[redirect.real] = {redirect.written_for} - {redirect.real}
 
     def _use(self, kind: str) -> None:
         redirect = self._redirect
         if kind not in redirect.names.emulated:
             return
-        if redirect.real == "cpu":
-            redirect.note(f"{kind} autocast", "cpu autocast, which also covers results computed on the host", "differs")
+        if redirect.backend.is_host:
+            redirect.events.substitution(
+                f"{kind} autocast",
+                "cpu autocast, which also covers results computed on the host",
+                "differs",
+                "autocast",
+            ).hit()
         else:
-            redirect.note(f"{kind} autocast", f"{redirect.real} autocast", "same")
+            redirect.events.substitution(f"{kind} autocast", f"{redirect.real} autocast", "same", "autocast").hit()
         if kind == "cuda" and not self._has_policy:
             with self._installing, redirect.runtime.feature("CUDA's autocast rules", required=True):
                 from torchport.redirect.amp import casting_rules

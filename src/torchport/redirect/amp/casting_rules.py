@@ -5,23 +5,18 @@ A CUDA program relies on them: without them `sum` and `pow` overflow in float16,
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from torchport.compat.kernels import overriding_kernels
+from torchport.compat.kernels import Kernels, registered
+from torchport.compat.patching import Function
 from torchport.compat.private_attributes import schema_of
-from torchport.compat.private_names import (
-    DispatchKey,
-    DispatchKeySet,
-    _destroy,
-    _dispatch_get_registrations_for_dispatch_key,
-    _ExcludeDispatchKeyGuard,
-    tree_leaves,
-    tree_map_only,
-)
-from torchport.gpus.locations import Sides
+from torchport.compat.private_names import DispatchKey, DispatchKeySet, _ExcludeDispatchKeyGuard
+from torchport.compat.schemas import Op, find_op, map_tensors, signature_of, tensors_in
+from torchport.gpus.locations import ON_HOST, Locations
 from torchport.redirect.context import Redirect
 
 LOWER_PRECISION = """_convolution _convolution.deprecated conv1d conv2d conv3d conv_tbc conv_transpose1d
@@ -44,12 +39,7 @@ WIDEST = "addcdiv addcmul atan2 bilinear cross dot vdot grid_sampler index_put t
 
 def install(redirect: Redirect) -> None:
     key = f"Autocast{redirect.real.upper()}"
-    covered, on_cuda = (
-        set(_dispatch_get_registrations_for_dispatch_key(key)),
-        set(_dispatch_get_registrations_for_dispatch_key("AutocastCUDA")),
-    )
-    library = torch.library.Library("aten", "IMPL")
-    redirect.ledger.defer(lambda: _destroy(library))
+    covered, on_cuda, kernels = registered(key), registered("AutocastCUDA"), Kernels(redirect.ledger)
     rules = (
         (LOWER_PRECISION, _lower),
         (RECURRENT, _lower),
@@ -57,54 +47,42 @@ def install(redirect: Redirect) -> None:
         (WIDEST, _widest),
     )
     for listed, choose in rules:
-        for name in listed.split():
-            if f"aten::{name}" not in on_cuda and listed is not RECURRENT:
+        for name in (f"aten::{each}" for each in listed.split()):
+            if name not in on_cuda and listed is not RECURRENT:
                 continue
-            op = _op(name)
-            if f"aten::{name}" not in covered:
-                library.impl(name, _casting(redirect, op, choose, key), key)
-            elif redirect.sides is not None and listed is LOWER_PRECISION:
-                _override(library, op, key, _sparing_host(redirect.sides, op))
+            op = find_op(name)
+            if name not in covered:
+                kernels.add(name, key, _casting(redirect.locations, op, choose, key))
+            elif redirect.backend.is_host and listed is LOWER_PRECISION:
+                kernels.put_in_front(name, key, functools.partial(_sparing_host, redirect.locations, op))
     for name in covered - on_cuda:
         if not name.startswith("aten::") or "loss" in name or "entropy" in name:  # CUDA's losses end in float32 too
             continue
-        if [str(each.type) for each in schema_of(_op(name)).returns] == ["Tensor"]:
-            _override(library, _op(name), key, _narrowing_again(_op(name), key))
+        if [str(each.type) for each in schema_of(find_op(name)).returns] == ["Tensor"]:
+            kernels.put_in_front(name, key, _narrowing_again)
 
 
-def _op(name: str) -> Any:
-    packet, _, overload = name.removeprefix("aten::").partition(".")
-    return getattr(getattr(torch.ops.aten, packet), overload or "default")
-
-
-def _override(library: torch.library.Library, op: Any, key: str, kernel: Callable[..., Any]) -> None:
-    with overriding_kernels():
-        library.impl(op, kernel, key, with_keyset=True, allow_override=True)
-
-
-def _narrowing_again(op: Any, key: str) -> Any:
+def _narrowing_again(autocast: Function) -> Function:
     """The real device computes this op in float32, for its kernel's sake. CUDA's result has the input's dtype."""
-    autocast = torch.library.get_kernel(op, key)
 
-    def kernel(keyset: Any, *args: Any, **kwargs: Any) -> Any:
-        result, dtype = autocast.call_boxed(keyset, *args, **kwargs), getattr(args[0], "dtype", None)
+    def kernel(keyset: object, *args: Any, **kwargs: Any) -> torch.Tensor:
+        result, dtype = autocast(keyset, *args, **kwargs), getattr(args[0], "dtype", None)
         was_widened = dtype in (torch.float16, torch.bfloat16) and result.dtype == torch.float32
         return result.to(dtype) if was_widened and torch.is_autocast_enabled("cuda") else result
 
     return kernel
 
 
-def _sparing_host(sides: Sides, op: Any) -> Any:
+def _sparing_host(locations: Locations, op: Op, autocast: Function) -> Function:
     """On the CPU target, CUDA autocast must leave alone an op whose tensors are all known to be on the host."""
-    autocast = torch.library.get_kernel(op, "AutocastCPU")
     keys = DispatchKeySet(DispatchKey.AutocastCPU)
 
-    def kernel(keyset: Any, *args: Any, **kwargs: Any) -> Any:
-        tensors = (leaf for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor))
-        if torch.is_autocast_enabled("cuda") and all(sides.marked(tensor) is False for tensor in tensors):
+    def kernel(keyset: object, *args: Any, **kwargs: Any) -> Any:
+        on_host = (locations.location_of(tensor) == ON_HOST for tensor in tensors_in(args))
+        if torch.is_autocast_enabled("cuda") and all(on_host):
             with _ExcludeDispatchKeyGuard(keys):
-                return sides.mark(op(*args, **kwargs), False)
-        return autocast.call_boxed(keyset, *args, **kwargs)
+                return locations.mark(op(*args, **kwargs), ON_HOST)
+        return autocast(keyset, *args, **kwargs)
 
     return kernel
 
@@ -118,25 +96,23 @@ def _widest(tensors: list[torch.Tensor]) -> torch.dtype:
     return dtypes.pop() if len(dtypes) == 1 else torch.float32
 
 
-def _casting(redirect: Redirect, op: Any, choose: Callable[[list[torch.Tensor]], torch.dtype], key: str) -> Any:
-    keys = DispatchKeySet(getattr(DispatchKey, key))
-    names, sides = [argument.name for argument in schema_of(op).arguments], redirect.sides
+def _casting(locations: Locations, op: Op, choose: Callable[[list[torch.Tensor]], torch.dtype], key: str) -> Function:
+    keys, signature = DispatchKeySet(getattr(DispatchKey, key)), signature_of(op)
 
-    def is_eligible(value: Any) -> bool:
+    def is_eligible(tensor: torch.Tensor) -> bool:
         return (
-            isinstance(value, torch.Tensor)
-            and value.dtype in (torch.float16, torch.bfloat16, torch.float32)
-            and value.device.type == redirect.real
-            and (sides is None or sides.marked(value) is not False)
+            tensor.dtype in (torch.float16, torch.bfloat16, torch.float32)
+            and tensor.device.type == locations.real
+            and locations.location_of(tensor) != ON_HOST
         )
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         with _ExcludeDispatchKeyGuard(keys):
-            names_dtype = {**dict(zip(names, args, strict=False)), **kwargs}.get("dtype") is not None
-            tensors = [leaf for leaf in tree_leaves((args, kwargs)) if is_eligible(leaf)]
+            names_dtype = signature.bind(args, kwargs).get("dtype") is not None
+            tensors = list(filter(is_eligible, tensors_in((args, kwargs))))
             if tensors and not names_dtype and torch.is_autocast_enabled("cuda"):
                 dtype = choose(tensors)
-                args, kwargs = tree_map_only(is_eligible, lambda tensor: tensor.to(dtype), (args, kwargs))
+                args, kwargs = map_tensors(lambda each: each.to(dtype) if is_eligible(each) else each, (args, kwargs))
             return op(*args, **kwargs)
 
     return kernel

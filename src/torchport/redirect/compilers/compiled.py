@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from torchport.compat.patching import wrap
+from torchport.compat.patching import Function, wrap
 from torchport.compat.private_modules import DYNAMO
-from torchport.compat.private_names import (
-    place,
-)
+from torchport.compat.private_names import current, place
 from torchport.redirect.context import Redirect
-
-Function = Callable[..., Any]
 
 
 def install(redirect: Redirect) -> None:
     redirect.runtime.on_import(DYNAMO, lambda module: _cover_tracing(redirect))
-    if redirect.real == "mps":
+    if not redirect.backend.has_complete_inductor:
         wrap(
             redirect.ledger,
             *place("_TorchCompileInductorWrapper.__call__"),
@@ -42,13 +37,16 @@ def _cover_tracing(redirect: Redirect) -> None:
 def _or_eager(redirect: Redirect, compile_graph: Function) -> Function:
     """Inductor's Metal backend is a prototype. A graph that it cannot build runs op by op."""
 
-    def compile_or_interpret(self: Any, graph: Any, inputs: Any, **options: Any) -> Any:
+    def compile_or_interpret(self: object, graph: torch.fx.GraphModule, inputs: Any, **options: Any) -> Any:
         try:
             return compile_graph(self, graph, inputs, **options)
         except Exception as error:
-            if type(error).__name__ not in ("InductorError", "LoweringException", "SyntaxError"):
+            # Metal's compiler rejects a shader with a SyntaxError.
+            if not isinstance(error, (current("InductorError"), current("LoweringException"), SyntaxError)):
                 raise
-            redirect.note("torch.compile with Inductor", "the traced graph, op by op", "slower")
+            redirect.events.substitution(
+                "torch.compile with Inductor", "the traced graph, op by op", "slower", "inductor-fallback"
+            ).hit()
             return graph.forward
 
     return compile_or_interpret

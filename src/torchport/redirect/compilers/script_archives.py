@@ -23,21 +23,25 @@ _NATIVE_CALLS = {
 
 def for_any_machine(redirect: Redirect, file: Any) -> bytes:
     """The file as the device that the program was written for would have saved it, without our ops."""
-    real, shown = redirect.real, redirect.written_for
-    renames = redirect.runtime.translates and real != "cpu"
+    real, written_for = redirect.real, redirect.written_for
+    renames = redirect.runtime.translates and not redirect.backend.is_host
 
     def code(text: bytes) -> bytes:
         text = _OUR_OP.sub(lambda call: _NATIVE_CALLS.get(call[1], b"ops.prim.%s(" % call[1]), text)
         return (
-            text.replace(b'torch.device("%s' % real.encode(), b'torch.device("%s' % shown.encode()) if renames else text
+            text.replace(b'torch.device("%s' % real.encode(), b'torch.device("%s' % written_for.encode())
+            if renames
+            else text
         )
 
-    return _rewrite(file, code, lambda place: f"{shown}:0" if renames and place.startswith(real) else place).getvalue()
+    return _rewrite(
+        file, code, lambda place: f"{written_for}:0" if renames and place.startswith(real) else place
+    ).getvalue()
 
 
 def for_this_machine(redirect: Redirect, file: Any) -> io.BytesIO:
     def location(place: str) -> str:
-        return place if redirect.names[place] is None else "cpu" if redirect.real == "cpu" else f"{redirect.real}:0"
+        return place if redirect.names[place] is None else "cpu" if redirect.backend.is_host else f"{redirect.real}:0"
 
     source = io.BytesIO(file.read()) if hasattr(file, "read") else file
     try:

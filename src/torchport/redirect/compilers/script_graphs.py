@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from torchport.compat.kernels import Kernels
 from torchport.redirect.context import Redirect
 
 _QUERIES = ("prim::device", "prim::is_cuda", "prim::is_mps", "prim::is_cpu", "aten::get_device")
@@ -28,13 +29,12 @@ _SCHEMAS = {
 
 
 class _Ops:
-    """Defined once for the process, because a compiled function outlives `disable`; it then sees the truth."""
+    """Defined once for the process, because a compiled function outlives `disable`; it then sees the real device."""
 
     def __init__(self) -> None:
-        self._library = torch.library.Library("torchport", "FRAGMENT")
+        self._kernels = Kernels(None)
         for name, schema in _SCHEMAS.items():
-            self._library.define(name + schema)
-            self._library.impl(name, getattr(self, name), "CompositeImplicitAutograd")
+            self._kernels.define(f"torchport::{name}", schema, getattr(self, name))
 
     @property
     def redirect(self) -> Redirect | None:
@@ -42,8 +42,9 @@ class _Ops:
 
     def device(self, tensor: torch.Tensor) -> torch.device:
         redirect = self.redirect
-        is_shown = redirect is not None and redirect.runtime.translates and redirect.is_on_device(tensor)
-        return redirect.names.written_for_device() if redirect is not None and is_shown else tensor.device
+        if redirect is not None and redirect.runtime.translates and redirect.locations.is_on_gpu(tensor):
+            return redirect.locations.gpu
+        return tensor.device
 
     def is_cuda(self, tensor: torch.Tensor) -> bool:
         return self.device(tensor).type == "cuda"
@@ -69,10 +70,10 @@ class _Ops:
 _ops = _Ops()
 
 
-def adapt_graph(redirect: Redirect, graph: Any) -> None:
+def adapt_graph(redirect: Redirect, graph: torch.Graph) -> None:
     for node in list(_nodes(graph)):
         kind = node.kind()
-        if kind in _PLACEMENTS and "cuda" in redirect.names.emulated:
+        if kind in _PLACEMENTS and redirect.emulates_cuda:
             _replace(graph, node)
         elif kind in _QUERIES:
             if redirect.runtime.translates and _is_observed(node) and not _sees_real_device(redirect, graph):
@@ -88,17 +89,17 @@ def _nodes(block: Any) -> Iterator[Any]:
             yield from _nodes(inner)
 
 
-def _places(node: Any) -> bool:
+def _places(node: torch.Node) -> bool:
     """Whether a node is an op that makes a tensor, and so acts on a device that it is given."""
     return node.kind().startswith("aten::") and any(isinstance(out.type(), torch.TensorType) for out in node.outputs())
 
 
-def _is_observed(node: Any) -> bool:
+def _is_observed(node: torch.Node) -> bool:
     """False for the common `device=x.device`, which needs no translation in either direction."""
     return node.kind() != "prim::device" or not all(_places(use.user) for use in node.output().uses())
 
 
-def _sees_real_device(redirect: Redirect, graph: Any) -> bool:
+def _sees_real_device(redirect: Redirect, graph: torch.Graph) -> bool:
     """A graph is one function's. Not every node knows its source, so the first that does speaks for all."""
     source = next(filter(None, (node.sourceRange() for node in _nodes(graph))), "").partition('File "')[2]
     modules = (sys.modules.get(name) for name in redirect.runtime.truthful)
@@ -106,7 +107,7 @@ def _sees_real_device(redirect: Redirect, graph: Any) -> bool:
     return any(source.startswith(file.removesuffix("__init__.py")) for file in files if file)
 
 
-def _replace(graph: Any, node: Any) -> None:
+def _replace(graph: torch.Graph, node: torch.Node) -> None:
     ours = graph.create(f"torchport::{node.kind().partition('::')[2]}", list(node.inputs()), 1)
     ours.output().setType(node.output().type())
     ours.insertBefore(node)
@@ -114,7 +115,7 @@ def _replace(graph: Any, node: Any) -> None:
     node.destroy()
 
 
-def _translate_inputs(redirect: Redirect, graph: Any, node: Any) -> None:
+def _translate_inputs(redirect: Redirect, graph: torch.Graph, node: torch.Node) -> None:
     for position, value in enumerate(list(node.inputs())):
         name = {"Device": "real_device", "Optional[Device]": "real_optional_device"}.get(str(value.type()))
         source = value.node()

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from torchport.compat.patching import wrap
+from torchport.compat.patching import Function, replace, wrap
 from torchport.compat.private_attributes import compiled_part
 from torchport.compat.private_names import ScriptModule, _get_method, _method_names, current, place
 from torchport.redirect.context import Redirect
-
-Function = Callable[..., Any]
 
 
 def install(redirect: Redirect) -> None:
@@ -73,6 +70,8 @@ def install(redirect: Redirect) -> None:
         ledger.set(torch.jit, "load", current("_serialization.load"))
     for owner in (ScriptModule, torch.jit.ScriptFunction):
         wrap(ledger, owner, "save_to_buffer", saving_to_buffer)
-        redirect.provide(
-            [owner], save=lambda self, f, _extra_files=None: save(self, f, _extra_files=_extra_files or {})
+        replace(
+            redirect.ledger,
+            [owner],
+            save=lambda self, f, _extra_files=None: save(self, f, _extra_files=_extra_files or {}),
         )

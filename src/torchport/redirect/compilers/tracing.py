@@ -1,18 +1,17 @@
 """torch.compile: traced code gets the answers that it would get eagerly.
 
-Dynamo never runs the program's frames, so per-caller answers would all be the truth. These patches ask the same
+Dynamo never runs the program's frames, so per-caller answers would all be the real ones. These patches ask the same
 question of the frame that is being traced.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from types import BuiltinFunctionType, MethodDescriptorType, SimpleNamespace
 from typing import Any
 
 import torch
 
-from torchport.compat.patching import WrappedBuiltin, wrap
+from torchport.compat.patching import ANSWERS, REPLACEMENTS, Function, WrappedBuiltin, wrap
 from torchport.compat.private_modules import DYNAMO_POLYFILLS
 from torchport.compat.private_names import (
     AttrSource,
@@ -26,12 +25,12 @@ from torchport.compat.private_names import (
     place,
 )
 from torchport.core.callers import PACKAGE_FOLDER
-from torchport.gpus.cuda_version import shown_cuda_version
+from torchport.gpus.cuda_version import cuda_version
+from torchport.gpus.properties import invented_version
 from torchport.redirect.context import Redirect
-from torchport.redirect.placement.legacy_types import TensorType, shown_type_name
+from torchport.redirect.placement.legacy_types import TensorType, written_for_type_name
 
-Function = Callable[..., Any]
-_SIDE = "_torchport_is_on_device"
+_IS_ON_GPU = "_torchport_is_on_gpu"
 
 
 def _skipping_ours(check: Function) -> Function:
@@ -43,12 +42,12 @@ def _skipping_ours(check: Function) -> Function:
     return is_skipped
 
 
-def _needs_real_cuda(redirect: Redirect, function: Any) -> bool:
+def _needs_real_cuda(function: object) -> bool:
     """Dynamo models streams, events and device blocks with CUDA's C++ classes, so their stand-ins run eagerly."""
     home = str(getattr(function, "__module__", ""))
-    if id(function) in redirect.queries:
+    if id(function) in ANSWERS:
         return home.startswith("torch.accelerator")
-    return id(function) in redirect.stand_ins and home.startswith(("torch.cuda", "torch.mps", "torchport"))
+    return id(function) in REPLACEMENTS and home.startswith(("torch.cuda", "torch.mps", "torchport"))
 
 
 class Tracing:
@@ -75,8 +74,8 @@ class Tracing:
                 ),
                 self.reading_module,
             )
-            if self.redirect.sides is not None:
-                ledger.set(torch.Tensor, _SIDE, property(self.redirect.is_on_device))
+            if self.redirect.backend.is_host:
+                ledger.set(torch.Tensor, _IS_ON_GPU, property(self.redirect.locations.is_on_gpu))
 
     def sees_real_device(self, tracer: Any) -> bool:
         while str(tracer.f_globals.get("__name__")).startswith(DYNAMO_POLYFILLS):  # these act for their caller
@@ -85,25 +84,25 @@ class Tracing:
             SimpleNamespace(f_globals=tracer.f_globals, f_lineno=tracer.lineno)
         )
 
-    def is_shown_on_device(self, tracer: Any, tensor: Any) -> bool:
-        return not self.sees_real_device(tracer) and self.is_on_device(tensor)
+    def is_seen_on_gpu(self, tracer: Any, tensor: Any) -> bool:
+        return not self.sees_real_device(tracer) and self.is_on_gpu(tensor)
 
-    def is_on_device(self, tensor: Any) -> bool:
+    def is_on_gpu(self, tensor: Any) -> bool:
         if tensor.device is None or tensor.device.type != self.redirect.real:
             return False
-        if (sides := self.redirect.sides) is None:
+        if not self.redirect.backend.is_host:
             return True
-        node = tensor.as_proxy().node
+        node, locations = tensor.as_proxy().node, self.redirect.locations
         if tensor.source is None or "grapharg" not in node.meta:
-            return sides.is_on_device(node.meta["example_value"])
-        side = AttrSource(tensor.source, _SIDE)  # a later call may pass a tensor from the other side
-        install_guard(side.make_guard(GuardBuilder.CONSTANT_MATCH))
-        return sides.is_on_device(node.meta["grapharg"].example)
+            return locations.counts_as_gpu(node.meta["example_value"])
+        flag = AttrSource(tensor.source, _IS_ON_GPU)  # a later call may pass a tensor with another location
+        install_guard(flag.make_guard(GuardBuilder.CONSTANT_MATCH))
+        return locations.counts_as_gpu(node.meta["grapharg"].example)
 
     def calling(self, call_function: Function) -> Function:
         def call(tracer: Any, function: Any, args: list[Any], kwargs: dict[str, Any]) -> None:
             target = getattr(function, "fn", None) if hasattr(function, "fn") else getattr(function, "value", None)
-            answers = self.redirect.queries.get(id(target))
+            answers = ANSWERS.get(id(target))
             if (
                 answers
                 and not isinstance(target, MethodDescriptorType)
@@ -117,7 +116,7 @@ class Tracing:
                     return tracer.push(VariableTracker.build(tracer, answer))
             if target is torch.device and self.redirect.runtime.translates and not self.sees_real_device(tracer):
                 args, kwargs = self.naming_the_device(tracer, args, kwargs)
-            if _needs_real_cuda(self.redirect, target):
+            if _needs_real_cuda(target):
                 VariableTracker.build(tracer, graph_break).call_function(tracer, [], {})
             if target is isinstance and (verdict := self.is_of_legacy_type(*args)) is not None:
                 return tracer.push(VariableTracker.build(tracer, verdict))
@@ -143,32 +142,33 @@ class Tracing:
         types = wanted.as_python_constant()
         types = types if isinstance(types, tuple) else (types,)
         ours = [each for each in types if isinstance(each, TensorType)]
-        holds = any(each.dtype == tensor.dtype for each in ours) and self.is_on_device(tensor)
+        holds = any(each.dtype == tensor.dtype for each in ours) and self.is_on_gpu(tensor)
         return holds if holds or len(ours) == len(types) > 0 else None
 
     def reading_module(self, read_attribute: Function) -> Function:
-        version = shown_cuda_version() if self.redirect.written_for == "cuda" else None
-
         def read(module: Any, tracer: Any, name: str) -> Any:
             if module.value is not torch.version or name != "cuda":
                 return read_attribute(module, tracer, name)
-            return VariableTracker.build(tracer, torch.version.cuda if self.sees_real_device(tracer) else version)
+            if self.sees_real_device(tracer):
+                return VariableTracker.build(tracer, torch.version.cuda)
+            is_cuda = self.redirect.written_for == "cuda"
+            return VariableTracker.build(tracer, invented_version("CUDA", cuda_version()) if is_cuda else None)
 
         return read
 
     def reading(self, read_attribute: Function) -> Function:
         redirect = self.redirect
-        shown = {
-            "device": redirect.names.written_for_device(),
+        on_gpu = {
+            "device": redirect.locations.gpu,
             f"is_{redirect.written_for}": True,
             f"is_{redirect.real}": False,
         }
 
         def read(tensor: Any, tracer: Any, name: str) -> Any:
-            if name not in shown or tensor.device is None:
+            if name not in on_gpu or tensor.device is None:
                 return read_attribute(tensor, tracer, name)
-            truth = tensor.device if name == "device" else name == f"is_{tensor.device.type}"
-            return VariableTracker.build(tracer, shown[name] if self.is_shown_on_device(tracer, tensor) else truth)
+            real = tensor.device if name == "device" else name == f"is_{tensor.device.type}"
+            return VariableTracker.build(tracer, on_gpu[name] if self.is_seen_on_gpu(tracer, tensor) else real)
 
         return read
 
@@ -180,10 +180,10 @@ class Tracing:
                     tensor, tracer, "to", [build(tracer, wanted.kind), build(tracer, wanted.dtype)], kwargs
                 )
             result = call_method(tensor, tracer, name, args, kwargs)
-            if name not in ("get_device", "type") or args or kwargs or not self.is_shown_on_device(tracer, tensor):
+            if name not in ("get_device", "type") or args or kwargs or not self.is_seen_on_gpu(tracer, tensor):
                 return result
             if name == "get_device":
-                return build(tracer, self.redirect.names.written_for_device().index)
-            return build(tracer, shown_type_name(self.redirect, result.as_python_constant()))
+                return build(tracer, self.redirect.locations.index)
+            return build(tracer, written_for_type_name(self.redirect, result.as_python_constant()))
 
         return call

@@ -12,15 +12,15 @@ from torchport.redirect.context import Redirect
 
 
 def install(redirect: Redirect) -> None:
-    if redirect.real not in ("mps", "cpu"):
+    if redirect.backend.checkpoints_replay_random:
         return
-    ledger, generator = redirect.ledger, redirect.hardware.generator
+    ledger, generator = redirect.ledger, redirect.backend.generator
     wrap(
         ledger,
         *place("_get_device_module"),
         lambda find: lambda device="cuda": as_started(find(device)) if device in ("cuda", "mps") else find(device),
     )
-    if redirect.real == "cpu":  # torch finds no device among the arguments, and would save only the host's state
+    if redirect.backend.is_host:  # torch finds no device among the arguments, and would save only the host's state
         wrap(
             ledger,
             *place("_infer_device_type"),

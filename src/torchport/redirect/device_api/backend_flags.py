@@ -8,18 +8,19 @@ from typing import Any
 
 import torch
 
-from torchport.compat.patching import wrap
+from torchport.compat.patching import Function, replace, wrap
 from torchport.compat.private_names import _BlasBackend, _LinalgBackend, current, place
 from torchport.redirect.context import Redirect
 
 
 def install(redirect: Redirect) -> None:
-    if redirect.real == "cuda" or redirect.written_for != "cuda":
+    if not redirect.emulates_cuda or redirect.written_for != "cuda":
         return
     _keep_math_attention(redirect)
     # The foreach ops run everywhere, if only as loops; torch refuses `foreach=True` where they are no faster.
     redirect.ledger.set(*place("_device_has_foreach_support"), lambda device: True)
-    redirect.provide(
+    replace(
+        redirect.ledger,
         [torch.backends.cuda],
         preferred_linalg_library=_preference(_LinalgBackend),
         can_use_flash_attention=lambda params, debug=False: False,
@@ -40,7 +41,7 @@ def install(redirect: Redirect) -> None:
             wrap(redirect.ledger, module, name, with_real_device)
 
 
-def _preference(choices: Any) -> Callable[..., Any]:
+def _preference(choices: Any) -> Function:
     """A choice between NVIDIA's libraries, none of which is used here. It reads as it was set."""
     by_name = {name.lower(): choice for name, choice in choices.__members__.items()}
     chosen = by_name["default"]
@@ -65,7 +66,9 @@ def _keep_math_attention(redirect: Redirect) -> None:
         nonlocal allowed
         allowed = bool(enabled)
         if not allowed:
-            redirect.note("CUDA's fused attention kernels", f"{redirect.real}'s own attention", "slower")
+            redirect.events.substitution(
+                "CUDA's fused attention kernels", f"{redirect.real}'s own attention", "slower", "attention-kernel"
+            ).hit()
 
     redirect.ledger.set(*place("_set_sdp_use_math"), allow)
     redirect.ledger.set(*place("_get_math_sdp_enabled"), lambda: allowed)

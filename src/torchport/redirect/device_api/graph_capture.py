@@ -11,11 +11,10 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from torchport.compat.private_attributes import schema_of
-from torchport.compat.private_names import TorchDispatchMode, tree_map_only
+from torchport.compat.private_names import TorchDispatchMode
+from torchport.compat.schemas import Op, map_tensors, signature_of, tensors_in
 from torchport.core.errors import not_portable
 from torchport.redirect.context import Redirect
-from torchport.redirect.trees import tensors_in
 
 _WOULD_WAIT = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
@@ -28,7 +27,7 @@ class Capture(TorchDispatchMode):  # type: ignore[name-defined]
         self._overwritten: list[tuple[torch.Tensor, torch.Tensor]] = []
 
     def begin(self) -> None:
-        self._random_state = self._redirect.hardware.generator().get_state()
+        self._random_state = self._redirect.backend.generator().get_state()
         self._optimizer_check = register_optimizer_step_pre_hook(_require_capturable)
         self.__enter__()
 
@@ -39,19 +38,20 @@ class Capture(TorchDispatchMode):  # type: ignore[name-defined]
             while self._overwritten:
                 target, before = self._overwritten.pop()
                 target.copy_(before)
-        self._redirect.hardware.generator().set_state(self._random_state)
+        self._redirect.backend.generator().set_state(self._random_state)
 
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(self, op: Op, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        inputs = tensors_in((args, kwargs))
-        on_device = any(map(self._redirect.is_on_device, inputs))
+        inputs = list(tensors_in((args, kwargs)))
+        on_device = any(map(self._redirect.locations.is_on_gpu, inputs))
         if op.is_view or torch.Tag.inplace_view in op.tags or (inputs and not on_device and "device" not in kwargs):
             return op(*args, **kwargs)  # as on CUDA, views and host work happen once, now
-        written = self._written(op, args, kwargs)
+        signature = signature_of(op)
+        written = tensors_in(list(map(signature.bind(args, kwargs).get, signature.written)))
         saved = [(tensor.data, tensor.clone()) for tensor in written]
         result = op(*args, **kwargs)
-        outputs = tensors_in(result)
-        if not on_device and not any(map(self._redirect.is_on_device, outputs)):
+        outputs = list(tensors_in(result))
+        if not on_device and not any(map(self._redirect.locations.is_on_gpu, outputs)):
             return result
         if _WOULD_WAIT.intersection(op.tags) and not _is_integer_indexing(op, args):
             raise not_portable(
@@ -59,27 +59,14 @@ class Capture(TorchDispatchMode):  # type: ignore[name-defined]
                 "Move it out of the graph, as on CUDA.",
             )
         self._overwritten += [(target, before) for target, before in saved if target.numel()]
-        frozen_args, frozen_kwargs = tree_map_only(torch.Tensor, self._freeze, (args, kwargs))
+        frozen_args, frozen_kwargs = map_tensors(self._freeze, (args, kwargs))
         fresh = [None if any(output is tensor for tensor in inputs) else output.data for output in outputs]
         self._steps.append((op, frozen_args, frozen_kwargs, fresh))
         return result
 
     def _freeze(self, tensor: torch.Tensor) -> torch.Tensor:
         """The same memory under today's shape; a host scalar is a kernel argument, fixed at capture."""
-        return tensor.clone() if tensor.dim() == 0 and not self._redirect.is_on_device(tensor) else tensor.data
-
-    @staticmethod
-    def _written(op: Any, args: Any, kwargs: Any) -> list[torch.Tensor]:
-        arguments = schema_of(op).arguments
-        values = {**dict(zip((argument.name for argument in arguments), args, strict=False)), **kwargs}
-        return tensors_in(
-            [
-                values.get(argument.name)
-                for argument in arguments
-                # Batch norm's schema does not admit that it updates its running statistics.
-                if (argument.alias_info and argument.alias_info.is_write) or argument.name.startswith("running_")
-            ]
-        )
+        return tensor.clone() if tensor.dim() == 0 and not self._redirect.locations.is_on_gpu(tensor) else tensor.data
 
     def replay(self) -> None:
         with torch.inference_mode(), torch.autocast(self._redirect.real, enabled=False):
@@ -88,7 +75,7 @@ class Capture(TorchDispatchMode):  # type: ignore[name-defined]
                     if target is not None:
                         target.copy_(value)
 
-    def _run(self, op: Any, args: Any, kwargs: Any) -> Any:
+    def _run(self, op: Op, args: Any, kwargs: Any) -> Any:
         try:
             return op(*args, **kwargs)
         except Exception as error:  # such as an op that makes a float64 tensor
@@ -97,7 +84,7 @@ class Capture(TorchDispatchMode):  # type: ignore[name-defined]
             return result
 
 
-def _is_integer_indexing(op: Any, args: Any) -> bool:
+def _is_integer_indexing(op: Op, args: Any) -> bool:
     return op is torch.ops.aten.index.Tensor and all(index.dtype != torch.bool for index in tensors_in(args[1]))
 
 

@@ -8,12 +8,13 @@ from typing import Any
 
 import torch
 
+from torchport.compat.patching import replace
 from torchport.core.errors import not_portable
 from torchport.redirect.context import Redirect
 
 
 def install(redirect: Redirect) -> None:
-    if redirect.real == "cuda":
+    if not redirect.emulates_cuda:
         return
     thread, pools = threading.local(), itertools.count(1)
 
@@ -36,7 +37,9 @@ def install(redirect: Redirect) -> None:
         def replay(self) -> None:
             if self._capture is None:
                 raise RuntimeError("Called CUDAGraph::replay without a preceding successful capture.")
-            redirect.note("CUDA graph replay", "the captured ops, run one by one", "slower")
+            redirect.events.substitution(
+                "CUDA graph replay", "the captured ops, run one by one", "slower", "cuda-graph"
+            ).hit()
             self._capture.replay()
 
         def reset(self) -> None:
@@ -67,11 +70,14 @@ def install(redirect: Redirect) -> None:
             self.cuda_graph.capture_end()
 
     def make_graphed_callables(callables: Any, sample_args: Any, *args: Any, **kwargs: Any) -> Any:
-        redirect.note("torch.cuda.make_graphed_callables", "the callables themselves", "slower")
+        redirect.events.substitution(
+            "torch.cuda.make_graphed_callables", "the callables themselves", "slower", "cuda-graph"
+        ).hit()
         return callables
 
     owners = [torch.cuda.graphs, torch.cuda]
-    redirect.provide(
+    replace(
+        redirect.ledger,
         owners,
         CUDAGraph=CUDAGraph,
         graph=graph,

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from torchport.compat.patching import replace
 from torchport.compat.private_names import place
 from torchport.redirect.context import Redirect
 
@@ -18,16 +19,19 @@ _COUNTERS = ("num_alloc_retries", "num_ooms", "num_sync_all_streams", "num_devic
 
 
 def install(redirect: Redirect) -> None:
-    if redirect.real == "cuda":
+    if not redirect.emulates_cuda:
         return
     memory = _Memory(redirect)
 
     def skip_history(*args: Any, **kwargs: Any) -> None:
-        redirect.note("CUDA allocation history", "none is recorded or saved", "differs")
+        redirect.events.substitution(
+            "CUDA allocation history", "none is recorded or saved", "differs", "memory-history"
+        ).hit()
 
     for name in ("_record_memory_history", "_dump_snapshot"):
         redirect.ledger.set(*place(name), skip_history)
-    redirect.provide(
+    replace(
+        redirect.ledger,
         [torch.cuda.memory, torch.cuda],
         memory_allocated=lambda device=None: memory.now(device)[0],
         memory_reserved=lambda device=None: memory.now(device)[1],
@@ -41,7 +45,7 @@ def install(redirect: Redirect) -> None:
         memory_summary=memory.summary,
         mem_get_info=memory.free_and_total,
         list_gpu_processes=lambda device=None: f"GPU:0\nprocess {os.getpid()} uses {_mib(memory.now(device)[1])}",
-        empty_cache=redirect.hardware.empty_cache,
+        empty_cache=redirect.backend.empty_cache,
         set_per_process_memory_fraction=memory.limit,
         get_per_process_memory_fraction=lambda device=None: memory.fraction,
         get_allocator_backend=lambda: "native",
@@ -58,36 +62,42 @@ def _mib(size: int) -> str:
 
 class _Memory:
     def __init__(self, redirect: Redirect) -> None:
-        self._redirect, self._hardware = redirect, redirect.hardware
+        self._redirect, self._backend = redirect, redirect.backend
         self._highest_seen = (0, 0)
         self.fraction = 1.0
 
     def now(self, device: Any) -> tuple[int, int]:
         """Bytes allocated and reserved."""
         self._redirect.names.index_of(device)
-        if self._redirect.real == "cpu":
-            self._redirect.note("CUDA memory statistics", "growth of the whole process's heap", "differs")
+        if self._backend.is_host:
+            self._redirect.events.substitution(
+                "CUDA memory statistics", "growth of the whole process's heap", "differs", "memory-statistics"
+            ).hit()
         else:
-            self._redirect.note("CUDA memory statistics", f"those of {self._redirect.real}", "same")
-        allocated = self._hardware.allocated()
-        reserved = max(self._hardware.reserved(), allocated)
+            self._redirect.events.substitution(
+                "CUDA memory statistics", f"those of {self._redirect.real}", "same", "memory-statistics"
+            ).hit()
+        allocated = self._backend.allocated()
+        reserved = max(self._backend.reserved(), allocated)
         self._highest_seen = max(self._highest_seen[0], allocated), max(self._highest_seen[1], reserved)
         return allocated, reserved
 
     def peak(self, device: Any) -> tuple[int, int]:
         self.now(device)
-        if (counted := self._hardware.peaks()) is None:
-            self._redirect.note("CUDA peak memory", "the most seen at any memory query", "differs")
+        if (counted := self._backend.peaks()) is None:
+            self._redirect.events.substitution(
+                "CUDA peak memory", "the most seen at any memory query", "differs", "memory-statistics"
+            ).hit()
             return self._highest_seen
         return max(counted[0], self._highest_seen[0]), max(counted[1], self._highest_seen[1])
 
     def reset_peak(self, device: Any = None) -> None:
-        self._hardware.reset_peaks()
+        self._backend.reset_peaks()
         self._highest_seen = (0, 0)
         self.now(device)
 
     def free_and_total(self, device: Any = None) -> tuple[int, int]:
-        total = self._hardware.total()
+        total = self._backend.total()
         return max(total - self.now(device)[1], 0), total
 
     def limit(self, fraction: float, device: Any = None) -> None:
@@ -96,9 +106,11 @@ class _Memory:
             raise TypeError("Invalid type for fraction argument, must be `float`")
         if not 0 <= fraction <= 1:
             raise ValueError(f"Invalid fraction value: {fraction}. Allowed range: 0~1")
-        if self._redirect.real == "cpu":
-            self._redirect.note("torch.cuda.set_per_process_memory_fraction", "no limit", "differs")
-        self._hardware.limit_memory(fraction)
+        if not self._backend.can_limit_memory:
+            self._redirect.events.substitution(
+                "torch.cuda.set_per_process_memory_fraction", "no limit", "differs", "memory-limit"
+            ).hit()
+        self._backend.limit_memory(fraction)
         self.fraction = fraction
 
     def nested_stats(self, device: Any = None) -> dict[str, Any]:

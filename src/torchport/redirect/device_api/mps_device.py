@@ -7,38 +7,43 @@ from typing import Any
 
 import torch
 
+from torchport.compat.patching import per_caller, replace
 from torchport.core.errors import not_portable
 from torchport.redirect.context import Redirect
 
 
 def install(redirect: Redirect) -> None:
-    if redirect.real == "mps":
+    if not redirect.emulates_mps:
         return
-    hardware = redirect.hardware
+    backend = redirect.backend
 
     def refuse_metal(*args: Any) -> None:
         raise not_portable(f"a Metal shader cannot run on {redirect.real}", "Give the program a path in plain PyTorch.")
 
     def skip_signposts(*args: Any, **kwargs: Any) -> contextlib.AbstractContextManager[None]:
-        redirect.note("torch.mps.profiler", "no Instruments trace", "differs")
+        redirect.events.substitution("torch.mps.profiler", "no Instruments trace", "differs", "profiling").hit()
         return contextlib.nullcontext()
 
-    redirect.provide(
+    replace(
+        redirect.ledger,
         [torch.mps],
-        synchronize=hardware.synchronize,
-        empty_cache=hardware.empty_cache,
-        set_per_process_memory_fraction=lambda fraction: hardware.limit_memory(min(fraction, 1.0) or 1.0),
-        current_allocated_memory=hardware.allocated,
-        driver_allocated_memory=hardware.reserved,
-        recommended_max_memory=hardware.total,
+        synchronize=backend.synchronize,
+        empty_cache=backend.empty_cache,
+        set_per_process_memory_fraction=lambda fraction: backend.limit_memory(min(fraction, 1.0) or 1.0),
+        current_allocated_memory=backend.allocated,
+        driver_allocated_memory=backend.reserved,
+        recommended_max_memory=backend.total,
         compile_shader=refuse_metal,
         load_metallib=refuse_metal,
     )
-    redirect.provide([torch.mps.profiler], start=skip_signposts, stop=lambda: None, profile=skip_signposts)
+    replace(redirect.ledger, [torch.mps.profiler], start=skip_signposts, stop=lambda: None, profile=skip_signposts)
     if redirect.written_for == "mps":
-        backend = [torch.backends.mps]
-        redirect.answer_per_caller(backend, "is_macos_or_newer", lambda major, minor: True)
-        redirect.answer_per_caller(backend, "is_macos13_or_newer", lambda minor=0: True)
-        redirect.answer_per_caller(backend, "is_mpp_available", lambda: False)
-        redirect.answer_per_caller(backend, "get_name", hardware.name)
-        redirect.answer_per_caller(backend, "get_core_count", hardware.cores)
+        per_caller(
+            redirect.runtime,
+            [torch.backends.mps],
+            is_macos_or_newer=lambda major, minor: True,
+            is_macos13_or_newer=lambda minor=0: True,
+            is_mpp_available=lambda: False,
+            get_name=backend.name,
+            get_core_count=backend.cores,
+        )

@@ -12,20 +12,21 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity, record_function
 
-from torchport.compat.patching import wrap
+from torchport.compat.patching import Function, replace, wrap
 from torchport.compat.private_names import place
 from torchport.core.errors import not_portable
+from torchport.core.events import Events
 from torchport.redirect.context import Redirect
-
-Function = Callable[..., Any]
 
 
 def install(redirect: Redirect) -> None:
-    if redirect.real == "cuda":
+    if not redirect.emulates_cuda:
         return
 
     def note_host_only() -> None:
-        redirect.note("profiling CUDA activity", "host-side times of the same ops", "differs")
+        redirect.events.substitution(
+            "profiling CUDA activity", "host-side times of the same ops", "differs", "profiling"
+        ).hit()
 
     def without_cuda_activity(initialize: Function) -> Function:
         def start(self: Any, *args: Any, activities: Any = None, **kwargs: Any) -> None:
@@ -47,14 +48,16 @@ def install(redirect: Redirect) -> None:
         return start
 
     def no_trace(*args: Any, **kwargs: Any) -> None:
-        redirect.note("Nsight profiling", "no trace; use torch.profiler", "differs")
+        redirect.events.substitution("Nsight profiling", "no trace; use torch.profiler", "differs", "profiling").hit()
 
     runtime_library = _CudaRuntime(no_trace)
     wrap(redirect.ledger, *place("_KinetoProfile.__init__"), without_cuda_activity)
     wrap(redirect.ledger, torch.autograd.profiler.profile, "__init__", without_cuda_device)
-    redirect.provide([torch.autograd.profiler.emit_nvtx], __enter__=no_trace, __exit__=_ignore)
-    redirect.ledger.set(*place("_nvtx"), _Ranges(redirect))
-    redirect.provide([torch.cuda, torch.cuda.profiler], cudart=lambda: runtime_library, check_error=_check_error)
+    replace(redirect.ledger, [torch.autograd.profiler.emit_nvtx], __enter__=no_trace, __exit__=_ignore)
+    redirect.ledger.set(*place("_nvtx"), _Ranges(redirect.events))
+    replace(
+        redirect.ledger, [torch.cuda, torch.cuda.profiler], cudart=lambda: runtime_library, check_error=_check_error
+    )
 
 
 def _ignore(*args: Any) -> None:
@@ -88,8 +91,8 @@ class _CudaRuntime:
 class _Ranges:
     """NVTX's functions. A range shows in torch.profiler under its name."""
 
-    def __init__(self, redirect: Redirect) -> None:
-        self._used = redirect.substitution("NVTX range", "a torch.profiler range", "same")
+    def __init__(self, events: Events) -> None:
+        self._used = events.substitution("NVTX range", "a torch.profiler range", "same", "profiling")
         self._thread = threading.local()
         self._started: dict[int, contextlib.ExitStack] = {}
         self._numbers = itertools.count(1)

@@ -4,50 +4,52 @@ from __future__ import annotations
 
 import sys
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from torchport.backends.hardware import SEED_MASK
-from torchport.compat.patching import wrap
+from torchport.backends.base import Backend
+from torchport.compat.patching import Function, replace, wrap
 from torchport.compat.private_names import Generator as NativeGenerator
 from torchport.compat.proxy import proxy_class
+from torchport.gpus.visible import gpu_count, own_gpu_index
 from torchport.redirect.context import Redirect
 
 
 def install(redirect: Redirect) -> None:
-    hardware, names = redirect.hardware, redirect.names
+    backend = redirect.backend
 
     def manual_seed(seed: int) -> None:
-        hardware.seed(int(seed))
+        backend.seed(int(seed))
 
     def seed() -> None:
-        hardware.generator().seed()
+        backend.generator().seed()
 
     def get_rng_state(device: Any = None) -> torch.Tensor:
-        return hardware.generator().get_state()
+        return backend.generator().get_state()
 
     def set_rng_state(new_state: torch.Tensor, device: Any = None) -> None:
-        _restore(redirect, hardware.generator(), new_state)
+        _restore(redirect, backend.generator(), new_state)
 
     common = dict(manual_seed=manual_seed, seed=seed, get_rng_state=get_rng_state, set_rng_state=set_rng_state)
-    if redirect.real != "mps":
-        redirect.provide([torch.mps], **common)
-    if redirect.real != "cuda":
-        redirect.provide(
+    if redirect.emulates_mps:
+        replace(redirect.ledger, [torch.mps], **common)
+    if redirect.emulates_cuda:
+        replace(
+            redirect.ledger,
             [torch.cuda.random, torch.cuda],
             **common,
             manual_seed_all=manual_seed,
             seed_all=seed,
-            initial_seed=hardware.initial_seed,
-            get_rng_state_all=lambda: [get_rng_state()] * names.count("cuda"),
-            set_rng_state_all=lambda new_states: set_rng_state(list(new_states)[names.written_for_device().index]),
-            default_generators=_DefaultGenerators(redirect),
+            initial_seed=backend.initial_seed,
+            get_rng_state_all=lambda: [get_rng_state()] * gpu_count(),
+            set_rng_state_all=lambda new_states: set_rng_state(list(new_states)[own_gpu_index(redirect.written_for)]),
+            default_generators=_DefaultGenerators(backend),
         )
     wrap(redirect.ledger, torch.random, "fork_rng", lambda fork_rng: _forking(redirect, fork_rng))
     _cover_generator(redirect)
-    if redirect.real == "cpu":
+    if redirect.backend.is_host:
         from torchport.redirect.device_api import cpu_random
 
         cpu_random.install(redirect)
@@ -56,7 +58,9 @@ def install(redirect: Redirect) -> None:
 def _restore(redirect: Redirect, generator: torch.Generator, state: torch.Tensor) -> None:
     state = state.to("cpu").contiguous()
     if state.dtype == torch.uint8 and state.numel() != generator.get_state().numel():
-        redirect.note("a random state saved on another kind of device", "a seed made from it", "differs")
+        redirect.events.substitution(
+            "a random state saved on another kind of device", "a seed made from it", "differs", "random-state"
+        ).hit()
         generator.manual_seed(zlib.crc32(bytes(state.tolist())))
     else:
         NativeGenerator.set_state(generator, state)
@@ -65,19 +69,19 @@ def _restore(redirect: Redirect, generator: torch.Generator, state: torch.Tensor
 class _DefaultGenerators(Sequence[torch.Generator]):
     """Looks the generator up when asked, because that starts the device."""
 
-    def __init__(self, redirect: Redirect) -> None:
-        self._redirect = redirect
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
 
     def __len__(self) -> int:
-        return self._redirect.names.count("cuda")
+        return gpu_count()
 
     def __getitem__(self, index: Any) -> Any:
-        return ([self._redirect.hardware.generator()] * len(self))[index]
+        return ([self._backend.generator()] * len(self))[index]
 
 
-def _forking(redirect: Redirect, fork_rng: Callable[..., Any]) -> Callable[..., Any]:
+def _forking(redirect: Redirect, fork_rng: Function) -> Function:
     def fork(devices: Any = None, *args: Any, **kwargs: Any) -> Any:
-        # torch would ask itself how many CUDA devices there are, and hear none.
+        # torch would ask itself how many CUDA devices there are, and find none.
         if devices is None and len(args) < 4 and (kwargs.get("device_type") or "cuda") in redirect.names.emulated:
             devices = [0]
         return fork_rng(devices, *args, **kwargs)
@@ -87,7 +91,7 @@ def _forking(redirect: Redirect, fork_rng: Callable[..., Any]) -> Callable[..., 
 
 def _cover_generator(redirect: Redirect) -> None:
     names, sees_real_device, original = redirect.names, redirect.runtime.sees_real_device, NativeGenerator
-    mask = SEED_MASK if redirect.real == "cpu" else 0
+    mask = redirect.backend.seed_mask
 
     class Generator(original):  # type: ignore[valid-type, misc]
         """A generator on the real device that says it is on the one named."""

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from torchport.compat.patching import replace
 from torchport.compat.proxy import proxy_class
 from torchport.core.errors import not_portable
 from torchport.redirect.context import Redirect
@@ -20,8 +21,8 @@ from torchport.redirect.context import Redirect
 
 def install(redirect: Redirect) -> None:
     event_class = _event_class(redirect)
-    if redirect.real != "mps":
-        redirect.provide([torch.mps, torch.mps.event], Event=event_class)
+    if redirect.emulates_mps:
+        replace(redirect.ledger, [torch.mps, torch.mps.event], Event=event_class)
     stream_class = _stream_class(redirect, event_class)
     _cover_generic_classes(redirect, stream_class, event_class)
 
@@ -39,7 +40,8 @@ def install(redirect: Redirect) -> None:
 
     record_stream = torch.Tensor.record_stream
     for kind in redirect.names.emulated:
-        redirect.provide(
+        replace(
+            redirect.ledger,
             [getattr(torch, kind)],
             Stream=stream_class,
             stream=lambda stream: StreamContext(stream),
@@ -47,20 +49,22 @@ def install(redirect: Redirect) -> None:
             current_stream=lambda device=None: stream_class.current(device),
             default_stream=lambda device=None: stream_class.default(device),
         )
-    if redirect.real != "cuda":
+    if redirect.emulates_cuda:
         context = proxy_class(torch.cuda.StreamContext, StreamContext, StreamContext, module="torch.cuda")
-        redirect.provide([torch.cuda.streams], Stream=stream_class)
-        redirect.provide([torch.cuda, torch.cuda.streams], Event=event_class, StreamContext=context)
-    if redirect.real == redirect.written_for == "cuda":
+        replace(redirect.ledger, [torch.cuda.streams], Stream=stream_class)
+        replace(redirect.ledger, [torch.cuda, torch.cuda.streams], Event=event_class, StreamContext=context)
+    if not redirect.emulates_cuda and not redirect.runtime.translates:
         return
     # Memory is reused in queue order, so no other stream can still be reading it.
-    redirect.provide(
-        [torch.Tensor], record_stream=lambda self, s: None if isinstance(s, stream_class) else record_stream(self, s)
+    replace(
+        redirect.ledger,
+        [torch.Tensor],
+        record_stream=lambda self, s: None if isinstance(s, stream_class) else record_stream(self, s),
     )
 
 
 def _event_class(redirect: Redirect) -> Any:
-    hardware = redirect.hardware
+    backend = redirect.backend
 
     class Event:
         def __init__(self, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False, **_: Any):
@@ -71,18 +75,20 @@ def _event_class(redirect: Redirect) -> Any:
         def record(self, stream: Any = None) -> None:
             self.device = redirect.names.written_for_device()
             if self.enable_timing:
-                redirect.note("timing event", "the host's clock, after waiting for the device", "slower")
-                hardware.synchronize()
+                redirect.events.substitution(
+                    "timing event", "the host's clock, after waiting for the device", "slower", "timing-event"
+                ).hit()
+                backend.synchronize()
                 self._recorded_at = time.perf_counter()
 
         def wait(self, stream: Any = None) -> None:
             """Later work is behind this event in the one queue already."""
 
         def synchronize(self) -> None:
-            hardware.synchronize()
+            backend.synchronize()
 
         def query(self) -> bool:
-            hardware.synchronize()
+            backend.synchronize()
             return True
 
         def elapsed_time(self, end_event: Event) -> float:
@@ -108,7 +114,9 @@ def _stream_class(redirect: Redirect, event_class: Any) -> Any:
             self.priority = priority
             self.stream_id = self.cuda_stream = next(numbers) if stream_id is None else stream_id
             if stream_id is None:
-                redirect.note("side stream", "the device's one queue, without overlap", "slower")
+                redirect.events.substitution(
+                    "side stream", "the device's one queue, without overlap", "slower", "stream"
+                ).hit()
 
         @classmethod
         def default(cls, device: Any = None) -> Stream:
@@ -146,7 +154,7 @@ def _stream_class(redirect: Redirect, event_class: Any) -> Any:
             return event
 
         def synchronize(self) -> None:
-            redirect.hardware.synchronize()
+            redirect.backend.synchronize()
 
         def query(self) -> bool:
             self.synchronize()

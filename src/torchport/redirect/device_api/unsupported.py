@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import torch
 
+from torchport.compat.patching import replace
 from torchport.core.errors import not_portable
 from torchport.redirect.context import Redirect
 
@@ -17,7 +18,7 @@ _HANDLE = "deals in a raw CUDA handle or pointer, for a compiled CUDA extension"
 _ALLOCATOR = "controls CUDA's own allocator", _GUARD
 
 # Module under torch -> name -> (why it cannot be ported, the next step). "*" is every function and class it defines.
-_REFUSED: dict[str, dict[str, tuple[str, str]]] = {
+_UNSUPPORTED: dict[str, dict[str, tuple[str, str]]] = {
     "cuda": {
         **dict.fromkeys(("temperature", "power_draw", "clock_rate", "utilization", "memory_usage"), _SENSORS),
         **dict.fromkeys(("current_blas_handle", "current_solver_handle", "get_stream_from_external"), _HANDLE),
@@ -40,25 +41,25 @@ _REFUSED: dict[str, dict[str, tuple[str, str]]] = {
 
 
 def install(redirect: Redirect) -> None:
-    if redirect.real == "cuda":
+    if not redirect.emulates_cuda:
         return
-    for path, refusals in _REFUSED.items():
+    for path, reasons in _UNSUPPORTED.items():
         module: Any = torch
         for part in path.split("."):
             module = getattr(module, part, None)
-        if "*" in refusals:
-            refusals = dict.fromkeys(getattr(module, "__all__", ()), refusals["*"])
+        if "*" in reasons:
+            reasons = dict.fromkeys(getattr(module, "__all__", ()), reasons["*"])
         owners = [module, torch.cuda.memory, torch.cuda.streams] if path == "cuda" else [module]
-        for name, (reason, next_step) in refusals.items():
-            refuse = _refusal(f"torch.{path}.{name} {reason}, and this is {redirect.real}", next_step)
+        for name, (reason, next_step) in reasons.items():
+            stop = _raising(f"torch.{path}.{name} {reason}, and this is {redirect.real}", next_step)
             if isinstance(original := getattr(module, name, None), type):  # classes stay classes
-                redirect.ledger.set(original, "__new__", staticmethod(refuse))
+                redirect.ledger.set(original, "__new__", staticmethod(stop))
             else:
-                redirect.provide(owners, **{name: refuse})
+                replace(redirect.ledger, owners, **{name: stop})
 
 
-def _refusal(problem: str, next_step: str) -> Callable[..., NoReturn]:
-    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+def _raising(problem: str, next_step: str) -> Callable[..., NoReturn]:
+    def stop(*args: Any, **kwargs: Any) -> NoReturn:
         raise not_portable(problem, next_step)
 
-    return refuse
+    return stop

@@ -7,13 +7,16 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.utils.rnn import PackedSequence
 
-from torchport.compat.private_names import tree_map, tree_map_only
+from torchport.compat.containers import NOT_A_LEAF, map_leaves, with_items
+from torchport.compat.patching import replace
+from torchport.gpus.visible import gpu_count
 from torchport.redirect.context import Redirect
 
 
 def install(redirect: Redirect) -> None:
-    if redirect.real not in ("mps", "cpu") or redirect.written_for != "cuda":
+    if redirect.backend.has_collectives or redirect.written_for != "cuda":
         return
     names = redirect.names
 
@@ -23,7 +26,7 @@ def install(redirect: Redirect) -> None:
     def start(self: Any, module: nn.Module, device_ids: Any = None, output_device: Any = None, dim: int = 0) -> None:
         nn.Module.__init__(self)
         self.module, self.dim = module, dim
-        self.device_ids = indices(device_ids)[:1] if names.count("cuda") else []
+        self.device_ids = indices(device_ids)[:1] if gpu_count() else []
         if self.device_ids:
             self.output_device, self.src_device_obj = names.index_of(output_device), names.written_for_device()
             module.to(self.src_device_obj)
@@ -40,12 +43,7 @@ def install(redirect: Redirect) -> None:
         return (moved,) if isinstance(inputs, torch.Tensor) else [moved]
 
     def gather(outputs: Any, target_device: Any, dim: int = 0) -> Any:
-        def join(*parts: Any) -> Any:
-            if not isinstance(parts[0], torch.Tensor):
-                return parts[0]
-            return torch.cat([torch.atleast_1d(part) for part in parts], dim)
-
-        return move_all(tree_map(join, *outputs), "cpu" if target_device in ("cpu", -1) else names.real)
+        return move_all(_joined(list(outputs), dim), "cpu" if target_device in ("cpu", -1) else names.real)
 
     def parallel_apply(modules: Any, inputs: Any, kwargs_tup: Any = None, devices: Any = None) -> list[Any]:
         calls = zip(modules, inputs, kwargs_tup or [{}] * len(modules), strict=True)
@@ -63,9 +61,10 @@ def install(redirect: Redirect) -> None:
         inputs = inputs if isinstance(inputs, tuple) else () if inputs is None else (inputs,)
         return module(*move_all(inputs, names.real), **move_all(module_kwargs or {}, names.real))
 
-    redirect.provide([nn.DataParallel], __init__=start, forward=forward)
+    replace(redirect.ledger, [nn.DataParallel], __init__=start, forward=forward)
     files = ("data_parallel", "scatter_gather", "replicate", "parallel_apply")
-    redirect.provide(
+    replace(
+        redirect.ledger,
         [*(sys.modules[f"torch.nn.parallel.{file}"] for file in files), nn.parallel],
         scatter=scatter,
         gather=gather,
@@ -75,5 +74,22 @@ def install(redirect: Redirect) -> None:
     )
 
 
-def move_all(tree: Any, device: torch.device | str) -> Any:
-    return tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), tree)
+def move_all(inputs: Any, device: torch.device | str) -> Any:
+    """Like torch's scatter: it copies dicts, lists and tuples, subclasses too, and looks inside nothing else."""
+
+    def move(item: object, path: str) -> object:
+        if isinstance(item, torch.Tensor | PackedSequence):
+            return item.to(device)  # type: ignore[arg-type]
+        if isinstance(item, tuple) and type(item) is not tuple and not hasattr(item, "_fields"):
+            return move_all(tuple(item), device)  # its constructor is unknown, so torch makes it a plain tuple
+        return NOT_A_LEAF if isinstance(item, dict | list | tuple) else item
+
+    return map_leaves(inputs, move, copy_all=True)
+
+
+def _joined(parts: list[Any], dim: int) -> Any:
+    first = parts[0]
+    if isinstance(first, torch.Tensor):
+        return torch.cat([torch.atleast_1d(part) for part in parts], dim)
+    keys = first if isinstance(first, dict) else range(len(first)) if isinstance(first, list | tuple) else ()
+    return with_items(first, {key: _joined([part[key] for part in parts], dim) for key in keys}) if keys else first

@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import nn
 
-from torchport.compat.patching import wrap
+from torchport.compat.patching import Function, wrap
 from torchport.compat.private_names import _BatchNorm, place
 from torchport.redirect.context import Redirect
 from torchport.redirect.distributed.data_parallel import move_all
 
-Function = Callable[..., Any]
-
 
 def install(redirect: Redirect) -> None:
-    if redirect.real not in ("mps", "cpu"):
+    if redirect.backend.has_collectives:
         return
     if dist.is_available():
         _cover_distributed_data_parallel(redirect)
@@ -41,9 +38,9 @@ def _cover_distributed_data_parallel(redirect: Redirect) -> None:
             call.arguments.pop("output_device", None)
             if device_ids and len(device_ids) > 1:
                 raise ValueError("device_ids can only be None or contain a single element.")
-            shown_ids = [names.index_of(each, redirect.written_for) for each in device_ids or ()]
+            indices = [names.index_of(each, redirect.written_for) for each in device_ids or ()]
             initialize(*call.args, **call.kwargs)
-            self._torchport_device_ids = shown_ids or None
+            self._torchport_device_ids = indices or None
 
         return start
 

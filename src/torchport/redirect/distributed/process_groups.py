@@ -4,44 +4,43 @@ from __future__ import annotations
 
 import inspect
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from torchport.compat.patching import wrap
+from torchport.compat.patching import Function, per_caller, replace, wrap
 from torchport.compat.private_names import _get_backend, _register_backend
+from torchport.gpus.properties import invented_version
 from torchport.redirect.context import Redirect
 
-Function = Callable[..., Any]
 # Sharding looks these up in the device's module, and torch.mps lacks them.
 _STREAM_FUNCTIONS = ("current_device", "set_device", "is_initialized", "Stream", "Event", "stream", "current_stream")
 
 
 def install(redirect: Redirect) -> None:
-    if redirect.real == "cuda" or not dist.is_available():
+    if not redirect.emulates_cuda or not dist.is_available():
         return
     owners = [dist.distributed_c10d, dist]
     asked_for: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
-    get_backend, has_collectives = dist.get_backend, False
+    get_backend, has_kernels = dist.get_backend, False
 
     def over_gloo(create: Function) -> Function:
         def create_group(*args: Any, **kwargs: Any) -> Any:
-            nonlocal has_collectives
+            nonlocal has_kernels
             call = inspect.signature(create).bind(*args, **kwargs)
             backend = _replace_nccl(redirect, call.arguments, inherits=create.__name__ == "new_group")
-            if redirect.real != "cpu" and not has_collectives:
+            if not redirect.backend.is_host and not has_kernels:
                 from torchport.redirect.distributed import collectives
 
-                has_collectives = True
+                has_kernels = True
                 with redirect.runtime.feature("collectives on device tensors"):
-                    collectives.install(redirect)
+                    collectives.install(redirect.runtime)
             group = create(*call.args, **call.kwargs)
             made = dist.group.WORLD if group is None else group
             if isinstance(made, dist.ProcessGroup):
                 asked_for[made] = backend or _inherited(call.arguments, asked_for) or get_backend(made)
-                if redirect.real != "cpu" and get_backend(made) == "gloo":
+                if not redirect.backend.is_host and get_backend(made) == "gloo":
                     gloo = _get_backend(made, torch.device("cpu"))
                     _register_backend(made, redirect.names.real, dist.ProcessGroup.BackendType.GLOO, gloo)
             return group
@@ -50,12 +49,12 @@ def install(redirect: Redirect) -> None:
 
     def without_devices(barrier: Function) -> Function:
         def wait_for_all(*args: Any, **kwargs: Any) -> Any:
-            redirect.hardware.synchronize()
+            redirect.backend.synchronize()
             return barrier(*args[:2], *[None for _ in args[2:3]], *args[3:], **_without(kwargs, "device_ids"))
 
         return wait_for_all
 
-    def shown_backend(group: Any = None) -> str:
+    def backend_for_program(group: Any = None) -> str:
         backend = get_backend(group)
         return asked_for.get(group or dist.group.WORLD, backend)
 
@@ -63,10 +62,15 @@ def install(redirect: Redirect) -> None:
         wrap(redirect.ledger, owners[0], name, make)
         redirect.ledger.set(dist, name, getattr(owners[0], name))
     _cover_device_meshes(redirect)
-    redirect.answer_per_caller(owners, "get_backend", shown_backend)
+    per_caller(redirect.runtime, owners, get_backend=backend_for_program)
     if redirect.written_for == "cuda":
-        redirect.answer_per_caller(owners, "is_nccl_available", lambda: True)
-        redirect.provide([torch.cuda.nccl], version=lambda: (2, 27, 0), is_available=lambda tensors: False)
+        per_caller(redirect.runtime, owners, is_nccl_available=lambda: True)
+        replace(
+            redirect.ledger,
+            [torch.cuda.nccl],
+            version=lambda: invented_version("NCCL", (2, 27, 0)),
+            is_available=lambda tensors: False,
+        )
 
 
 def _cover_device_meshes(redirect: Redirect) -> None:
@@ -74,8 +78,8 @@ def _cover_device_meshes(redirect: Redirect) -> None:
         def start(self: Any, device_type: str, *args: Any, **kwargs: Any) -> None:
             if device_type in redirect.names.emulated:
                 device_type = redirect.real
-                for name in _STREAM_FUNCTIONS if redirect.real == "mps" else ():
-                    redirect.ledger.set(torch.mps, name, getattr(torch.cuda, name))
+                for name in () if redirect.backend.has_streams else _STREAM_FUNCTIONS:
+                    redirect.ledger.set(redirect.backend.module, name, getattr(torch.cuda, name))
             initialize(self, device_type, *args, **kwargs)
 
         return start
@@ -97,12 +101,12 @@ def _replace_nccl(redirect: Redirect, arguments: dict[str, Any], inherits: bool)
     if redirect.names[device] is not None:
         del arguments["device_id"]
         backend = backend or "nccl"
-    if backend is None and not inherits and redirect.real in ("mps", "cpu"):
+    if backend is None and not inherits and not redirect.backend.has_collectives:
         arguments["backend"] = "gloo"
         return "nccl" if redirect.written_for == "cuda" else None
     if "nccl" not in str(backend).lower():
         return None
-    redirect.note("the nccl backend", "gloo", "slower")
+    redirect.events.substitution("the nccl backend", "gloo", "slower", "process-group").hit()
     arguments["backend"] = "gloo"
     arguments.pop("pg_options", None)
     return str(backend).lower()

@@ -7,23 +7,22 @@ from typing import Any
 
 import torch
 
-from torchport.compat.patching import wrap
+from torchport.compat.patching import per_caller, wrap
 from torchport.compat.private_attributes import torch_default_device
 from torchport.compat.private_names import DeviceContext
 from torchport.redirect.context import Redirect
-from torchport.redirect.placement.on_device import placement_counter
 
 
 def install(redirect: Redirect) -> None:
-    names, placed = redirect.names, placement_counter(redirect)
+    names = redirect.names
 
     def translating(initialize: Callable[..., None]) -> Callable[..., None]:
         def start(self: Any, device: Any) -> None:
             real = names[device]
             initialize(self, device if real is None else real)
             if real is not None:
-                self.device = real  # this very object: on the CPU target it is what tells the two sides apart
-                placed.hit()
+                self.device = real  # this very object: on the CPU target its identity tells the GPU from the host
+                redirect.placements.hit()
 
         return start
 
@@ -32,10 +31,10 @@ def install(redirect: Redirect) -> None:
         return
     get_default_device = torch.get_default_device
 
-    def shown_default() -> torch.device:
+    def default_for_program() -> torch.device:
         device = get_default_device()
-        if redirect.real == "cpu":
+        if redirect.backend.is_host:
             return names.written_for_device() if torch_default_device() is names.real else device
         return names.written_for_device() if device.type == redirect.real else device
 
-    redirect.answer_per_caller([torch], "get_default_device", shown_default)
+    per_caller(redirect.runtime, [torch], get_default_device=default_for_program)

@@ -7,20 +7,18 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from torchport.compat.patching import wrap
+from torchport.compat.patching import Function, wrap
 from torchport.compat.private_attributes import torch_default_device
 from torchport.core.callers import package_of
 from torchport.core.ledger import Ledger
 from torchport.redirect.api_patches import api_patches
 from torchport.redirect.placement import samplers
 from torchport.redirect.placement.factories import find_factories
-
-Function = Callable[..., Any]
 
 
 class _Choice:

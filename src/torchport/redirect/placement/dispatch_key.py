@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from torchport.compat.devices import device_count
-from torchport.compat.kernels import overriding_kernels
-from torchport.compat.patching import wrap
-from torchport.compat.private_names import _destroy, _dispatch_has_kernel_for_dispatch_key
+from torchport.compat.kernels import Kernels
+from torchport.compat.patching import Function, wrap
+from torchport.compat.private_names import _dispatch_has_kernel_for_dispatch_key
+from torchport.compat.schemas import Op, find_op
 from torchport.redirect.context import Redirect
-
-Function = Callable[..., Any]
 
 
 def install(redirect: Redirect) -> None:
-    if redirect.real == "cuda" or redirect.written_for != "cuda":
+    if not redirect.emulates_cuda or redirect.written_for != "cuda":
         return
     _allocate_on_the_real_device(redirect)
     wrap(redirect.ledger, torch.library.Library, "impl", lambda register: _also_for_real_device(redirect, register))
@@ -27,39 +25,42 @@ def _allocate_on_the_real_device(redirect: Redirect) -> None:
     """Every factory ends in one of these two, also when called through `torch.ops` or from C++."""
     if device_count("cuda"):
         return  # torch's own code may be using that GPU
-    library = torch.library.Library("aten", "IMPL")
-    redirect.ledger.defer(lambda: _destroy(library))
+    kernels, locations = Kernels(redirect.ledger), redirect.locations
 
-    def allocating(op: Any) -> Function:
+    def allocating(op: Op) -> Function:
         def allocate(*args: Any, device: torch.device, **kwargs: Any) -> torch.Tensor:
-            made = op(*args, device=redirect.names[device], **kwargs)
-            return made if redirect.sides is None else redirect.sides.mark(made, True)
+            return locations.mark(op(*args, device=redirect.names[device], **kwargs), locations.index)
 
         return allocate
 
-    for op in (torch.ops.aten.empty.memory_format, torch.ops.aten.empty_strided.default):
-        with overriding_kernels():
-            library.impl(op, allocating(op), "CUDA", allow_override=True)
+    for name in ("aten::empty.memory_format", "aten::empty_strided"):
+        kernels.replace(name, "CUDA", allocating(find_op(name)))
 
 
 def _also_for_real_device(redirect: Redirect, register: Function) -> Function:
     """A custom op's Python kernel for CUDA serves the real device, unless the op has or gets one for that."""
     real_key = redirect.real.upper()
-    borrowed: dict[str, torch.library.Library] = {}
+    borrowed: dict[str, Kernels] = {}
 
-    def impl(self: Any, op_name: Any, fn: Function, dispatch_key: str = "", **options: Any) -> None:
+    def impl(
+        self: torch.library.Library, op_name: str | Op, fn: Function, dispatch_key: str = "", **options: Any
+    ) -> None:
         name = op_name if isinstance(op_name, str) else op_name.name()
         name, key = name if "::" in name else f"{self.ns}::{name}", dispatch_key or self.dispatch_key
         if key in (real_key, "CUDA") and name in borrowed:
-            _destroy(borrowed.pop(name))
+            borrowed.pop(name).close()
         register(self, op_name, fn, dispatch_key, **options)
         if (
             key == "CUDA"
             and not name.startswith("aten::")
             and not _dispatch_has_kernel_for_dispatch_key(name, real_key)
         ):
-            borrowed[name] = torch.library.Library(name.partition("::")[0], "IMPL")
-            register(borrowed[name], op_name, fn, real_key, **options)
+            borrowed[name] = Kernels(None)
+            borrowed[name].add(name, real_key, fn, with_keyset=options.get("with_keyset", False))
 
-    redirect.ledger.defer(lambda: [_destroy(library) for library in borrowed.values()])
+    def give_back() -> None:
+        while borrowed:
+            borrowed.popitem()[1].close()
+
+    redirect.ledger.defer(give_back)
     return impl

@@ -8,14 +8,13 @@ from typing import Any
 
 import torch
 
-from torchport.compat.patching import wrap
+from torchport.compat.patching import Function, replace, wrap
 from torchport.core.ledger import Ledger
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from torchport.redirect.context import Redirect
 
-Function = Callable[..., Any]
 DTYPES = {
     "Float": torch.float32,
     "Double": torch.float64,
@@ -68,18 +67,22 @@ class TensorType(type):
 
 def install(redirect: Redirect) -> None:
     def holder(kind: str) -> Callable[[torch.Tensor], bool]:
-        return redirect.is_on_device if kind in redirect.names.emulated else lambda tensor: tensor.device.type == kind
+        return (
+            redirect.locations.is_on_gpu
+            if kind in redirect.names.emulated
+            else lambda tensor: tensor.device.type == kind
+        )
 
     def name_for(caller: Any, tensor: torch.Tensor, name: str) -> str:
         if (
             not redirect.runtime.translates
             or redirect.runtime.sees_real_device(caller)
-            or not redirect.is_on_device(tensor)
+            or not redirect.locations.is_on_gpu(tensor)
         ):
             return name
-        return shown_type_name(redirect, name)
+        return written_for_type_name(redirect, name)
 
-    kinds = ["mps"] if redirect.real == "cuda" else ["mps", "cuda"]
+    kinds = ["mps", "cuda"] if redirect.emulates_cuda else ["mps"]
     define_types(redirect.ledger, {kind: holder(kind) for kind in kinds}, name_for)
     redirect.ledger.defer(_forget_default_type)
     if "cuda" in kinds:
@@ -88,8 +91,10 @@ def install(redirect: Redirect) -> None:
                 continue
             facts = {"dtype": dtype, "layout": torch.sparse_coo, "is_cuda": True, "is_sparse": True}
             names = {"__module__": "torch.cuda.sparse", "kind": "cuda", "holds": staticmethod(holder("cuda"))}
-            redirect.provide(
-                [torch.cuda.sparse], **{f"{prefix}Tensor": TensorType(f"{prefix}Tensor", (), facts | names)}
+            replace(
+                redirect.ledger,
+                [torch.cuda.sparse],
+                **{f"{prefix}Tensor": TensorType(f"{prefix}Tensor", (), facts | names)},
             )
 
 
@@ -99,7 +104,7 @@ def _forget_default_type() -> None:
     default_device.forget_tensor_type()
 
 
-def shown_type_name(redirect: Redirect, name: str) -> str:
+def written_for_type_name(redirect: Redirect, name: str) -> str:
     return f"torch.{redirect.written_for}." + name.removeprefix("torch.").removeprefix(f"{redirect.real}.")
 
 

@@ -24,7 +24,7 @@ def install(redirect: Redirect) -> None:
                 return original(cls, args, kwargs)
             if not sees_real_device(sys._getframe(1)):
                 return original(cls, (redirect.written_for, spec), {})
-            return redirect.names.real if redirect.real == "cpu" and spec >= 0 else original(cls, args, kwargs)
+            return redirect.names.real if redirect.backend.is_host and spec >= 0 else original(cls, args, kwargs)
 
         return construct
 

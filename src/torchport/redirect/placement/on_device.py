@@ -3,46 +3,40 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from torchport.compat.patching import wrap
+from torchport.backends.mps.errors import is_error
+from torchport.compat.patching import Function, wrap
 from torchport.compat.private_names import place
+from torchport.gpus.locations import MarkedLocations
 from torchport.redirect.context import Redirect
 from torchport.redirect.placement import pinned
 from torchport.redirect.placement.factories import find_factories
 
-Function = Callable[..., Any]
 _NOTHING = object()
-_OUT_OF_MEMORY = ("MPS backend out of memory", "Invalid buffer size", "can't allocate memory")
 
 
 def install(redirect: Redirect) -> None:
-    if redirect.sides is None:
+    if isinstance(redirect.locations, MarkedLocations):
+        from torchport.redirect.placement import on_cpu
+
+        on_cpu.install(redirect, redirect.locations)
+    else:
         for factory in find_factories():
             wrap(redirect.ledger, factory.owner, factory.name, functools.partial(_placing_factory, redirect))
         wrap(redirect.ledger, torch.Tensor, "to", functools.partial(_placing_to, redirect))
-    else:
-        from torchport.redirect.placement import on_cpu
-
-        on_cpu.install(redirect)
-    if "cuda" in redirect.names.emulated:
+    if redirect.emulates_cuda:
         wrap(redirect.ledger, torch.Tensor, "cuda", functools.partial(_placing_cuda, redirect))
     wrap(redirect.ledger, *place("_parse_to"), functools.partial(_parsing_to, redirect))
     if redirect.runtime.translates and redirect.written_for == "cuda":
         redirect.runtime.recoverers.append(_as_cuda_out_of_memory)
 
 
-def placement_counter(redirect: Redirect) -> Any:
-    named = redirect.written_for if redirect.runtime.translates else " or ".join(sorted(redirect.names.emulated))
-    return redirect.substitution(f"device {named}", redirect.real, "same")
-
-
 def _placing_factory(redirect: Redirect, original: Function) -> Function:
-    names, recover, placed = redirect.names, redirect.runtime.recover, placement_counter(redirect)
-    cannot_pin = redirect.real == "mps"
+    names, recover, placed = redirect.names, redirect.runtime.recover, redirect.placements
+    cannot_pin = not redirect.backend.can_pin
 
     def factory(*args: Any, **kwargs: Any) -> Any:
         try:
@@ -65,9 +59,8 @@ def _placing_factory(redirect: Redirect, original: Function) -> Function:
 
 
 def _placing_to(redirect: Redirect, original: Function) -> Function:
-    names, recover, placed = redirect.names, redirect.runtime.recover, placement_counter(redirect)
-    # CUDA stages a pageable source before a non-blocking upload returns. Metal reads it later, freed or not.
-    must_block = redirect.real == "mps"
+    names, recover, placed = redirect.names, redirect.runtime.recover, redirect.placements
+    must_block = not redirect.backend.can_upload_without_blocking
     plain, watchers = torch.Tensor, redirect.runtime.dtype_watchers
 
     def translate(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -122,7 +115,7 @@ def _placing_cuda(redirect: Redirect, original: Function) -> Function:
 
 def _parsing_to(redirect: Redirect, original: Function) -> Function:
     """`Module.to` parses its arguments first, and would turn 0 into this build's accelerator, or fail."""
-    names, sides = redirect.names, redirect.sides
+    names = redirect.names
 
     def written_for_device(spec: Any) -> Any:
         return torch.device(redirect.written_for, spec) if type(spec) is int and names[spec] is not None else spec
@@ -132,8 +125,8 @@ def _parsing_to(redirect: Redirect, original: Function) -> Function:
             kwargs["device"] = written_for_device(kwargs["device"])
         device, *rest = original(*map(written_for_device, args[:1]), *args[1:], **kwargs)
         like = args[0] if args else kwargs.get("device")
-        if sides is not None and (
-            like is names.real or (isinstance(like, torch.Tensor) and redirect.is_on_device(like))
+        if redirect.backend.is_host and (
+            like is names.real or (isinstance(like, torch.Tensor) and redirect.locations.is_on_gpu(like))
         ):
             device = names.written_for_device()
         return (device, *rest)
@@ -141,7 +134,7 @@ def _parsing_to(redirect: Redirect, original: Function) -> Function:
     return parse_to
 
 
-def _as_cuda_out_of_memory(error: Exception, call: Function, args: Any, kwargs: Any) -> Any:
-    if type(error) is RuntimeError and any(text in str(error) for text in _OUT_OF_MEMORY):
+def _as_cuda_out_of_memory(error: Exception, call: Function, args: object, kwargs: object) -> Any:
+    if type(error) is RuntimeError and is_error(error, "out-of-memory"):
         raise torch.OutOfMemoryError(f"CUDA out of memory. The real device said: {error}") from None
     return NotImplemented

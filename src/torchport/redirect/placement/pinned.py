@@ -7,33 +7,34 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils.data import DataLoader
 
-from torchport.compat.patching import wrap
+from torchport.compat.patching import Function, per_caller, replace, wrap
 from torchport.compat.private_names import pin_memory as pin_batch
 from torchport.compat.private_names import place
-from torchport.gpus.locations import storage_of
+from torchport.gpus.locations import ON_HOST, storage_of
 from torchport.redirect.context import Redirect
 
 _PINNED = "_torchport_pinned"
 
 
 def install(redirect: Redirect) -> None:
-    if redirect.real not in ("mps", "cpu"):
+    if redirect.backend.can_pin:
         return
     in_loader = threading.local()
 
-    def is_pinned(self: Any, device: Any = None) -> bool:
+    def is_pinned(self: torch.Tensor, device: Any = None) -> bool:
         return getattr(storage_of(self), _PINNED, False)
 
     def pin_memory(self: torch.Tensor, device: Any = None) -> torch.Tensor:
-        if self.device.type != "cpu" or (redirect.sides is not None and redirect.sides.marked(self)):
+        if self.device.type != "cpu" or redirect.locations.location_of(self) not in (ON_HOST, None):
             raise RuntimeError(f"cannot pin '{self.type()}' only dense CPU tensors can be pinned")
         if is_pinned(self):
             return self
         return _mark(redirect, self if getattr(in_loader, "active", False) else self.clone())
 
     def starting(initialize: Callable[..., None]) -> Callable[..., None]:
-        def start(self: Any, loader: Any) -> None:
+        def start(self: Any, loader: DataLoader[Any]) -> None:
             self._torchport_pins = loader.pin_memory
             initialize(self, _Unpinned(loader) if loader.pin_memory else loader)
 
@@ -52,9 +53,9 @@ def install(redirect: Redirect) -> None:
 
         return next_batch
 
-    redirect.provide([torch.Tensor], pin_memory=pin_memory)
+    replace(redirect.ledger, [torch.Tensor], pin_memory=pin_memory)
     if redirect.written_for == "cuda":
-        redirect.answer_per_caller([torch.Tensor], "is_pinned", is_pinned)
+        per_caller(redirect.runtime, [torch.Tensor], is_pinned=is_pinned)
         wrap(redirect.ledger, *place("_BaseDataLoaderIter.__init__"), starting)
         wrap(redirect.ledger, *place("_BaseDataLoaderIter.__next__"), pinning)
 
@@ -64,19 +65,19 @@ class _Unpinned:
 
     pin_memory = False
 
-    def __init__(self, loader: Any) -> None:
+    def __init__(self, loader: DataLoader[Any]) -> None:
         self._loader = loader
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
 
-def make_pinned(redirect: Redirect, factory: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> torch.Tensor:
+def make_pinned(redirect: Redirect, factory: Function, args: Any, kwargs: dict[str, Any]) -> torch.Tensor:
     return _mark(redirect, factory(*args, **{**kwargs, "pin_memory": False}))
 
 
 def _mark(redirect: Redirect, tensor: torch.Tensor) -> torch.Tensor:
-    redirect.note("pinned memory", "ordinary host memory", "same")
+    redirect.events.substitution("pinned memory", "ordinary host memory", "same", "pinned-memory").hit()
     if (storage := storage_of(tensor)) is not None:
         setattr(storage, _PINNED, True)
-    return tensor if redirect.sides is None else redirect.sides.mark(tensor, False)
+    return redirect.locations.mark(tensor, ON_HOST)

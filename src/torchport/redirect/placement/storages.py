@@ -3,52 +3,57 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from torchport.compat.patching import wrap
+from torchport.backends.mps.errors import retry_on
+from torchport.compat.patching import Function, replace, wrap
 from torchport.redirect.context import Redirect
-
-Function = Callable[..., Any]
 
 
 def install(redirect: Redirect) -> None:
-    names, sides, ledger, Storage = redirect.names, redirect.sides, redirect.ledger, torch.UntypedStorage
+    names, locations, ledger, Storage = redirect.names, redirect.locations, redirect.ledger, torch.UntypedStorage
     new = Storage.__new__
 
     def construct(cls: type, *args: Any, **kwargs: Any) -> Any:
         if (real := names[kwargs.get("device")]) is None:
             return new(cls, *args, **kwargs)
-        made: Any = new(cls, *args, **{**kwargs, "device": real})
-        return made if sides is None else sides.mark(made, True)
+        return locations.mark(new(cls, *args, **{**kwargs, "device": real}), locations.index)
 
     def moving(to: Function) -> Function:
-        def move(self: Any, *, device: Any, non_blocking: bool = False) -> Any:
+        def move(self: torch.UntypedStorage, *, device: Any, non_blocking: bool = False) -> Any:
             if names[device] is None:
                 return to(self, device=device, non_blocking=non_blocking)
-            is_there = self.device.type == redirect.real and (sides is None or sides.marked(self))
+            is_there = self.device.type == redirect.real and locations.location_of(self) == locations.index
             return self if is_there else upload(redirect, self)
 
         return move
 
     ledger.set(Storage, "__new__", staticmethod(construct))
     wrap(ledger, Storage, "to", moving)
-    if "cuda" in names.emulated:
-        redirect.provide(
+    if redirect.emulates_cuda:
+        replace(
+            redirect.ledger,
             [Storage],
             cuda=lambda self, device=None, non_blocking=False: self.to(device=f"cuda:{names.index_of(device)}"),
         )
-    if sides is not None:
-        wrap(ledger, Storage, "clone", lambda clone: lambda self: sides.mark(clone(self), sides.marked(self)))
-    if redirect.runtime.translates and redirect.real == "mps":
+    if redirect.backend.is_host:
+        wrap(
+            ledger,
+            Storage,
+            "clone",
+            lambda clone: lambda self: locations.mark(clone(self), locations.location_of(self)),
+        )
+    if redirect.runtime.translates and not redirect.backend.deepcopy_keeps_views:
         wrap(ledger, torch.Tensor, "__deepcopy__", _keeping_views)
-        wrap(ledger, Storage, "resize_", lambda resize: _resizing(redirect, resize))
+    if redirect.runtime.translates and not redirect.backend.can_resize_storages:
+        resizing = retry_on("storage-resize", lambda _, args, kwargs: _resize(redirect, *args, **kwargs))
+        wrap(ledger, Storage, "resize_", resizing)
     if redirect.runtime.translates:
         for name in ("UntypedStorage", "TypedStorage"):
             with redirect.runtime.feature(f"showing torch.{name} on the written-for device"):
-                _show_device(redirect, getattr(torch, name))
+                _answer_device(redirect, getattr(torch, name))
 
 
 def _keeping_views(deepcopy: Function) -> Function:
@@ -71,28 +76,21 @@ def _keeping_views(deepcopy: Function) -> Function:
     return copy_with_storage
 
 
-def _resizing(redirect: Redirect, resize: Function) -> Function:
+def _resize(redirect: Redirect, storage: torch.UntypedStorage, size: int) -> torch.UntypedStorage:
     """Sharded training frees and refills storages in place. On mps only a tensor can grow one, and none can shrink."""
-
-    def resize_(self: torch.UntypedStorage, size: int) -> torch.UntypedStorage:
-        try:
-            return resize(self, size)
-        except RuntimeError as error:
-            if "unexpected device type" not in str(error):
-                raise
-        if size < self.nbytes():
-            redirect.note("shrinking a storage", "it keeps its size and memory", "differs")
-        torch.empty(0, dtype=torch.uint8, device=self.device).set_(self).resize_(size)
-        return self
-
-    return resize_
+    if size < storage.nbytes():
+        redirect.events.substitution(
+            "shrinking a storage", "it keeps its size and memory", "differs", "storage-resize"
+        ).hit()
+    torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage).resize_(size)
+    return storage
 
 
 def upload(redirect: Redirect, storage: torch.UntypedStorage) -> torch.UntypedStorage:
     return torch.UntypedStorage(storage.nbytes(), device=min(redirect.names.emulated)).copy_(storage)
 
 
-def _show_device(redirect: Redirect, owner: Any) -> None:
+def _answer_device(redirect: Redirect, owner: Any) -> None:
     true_device, sees_real_device = owner.device.__get__, redirect.runtime.sees_real_device
 
     def device_for(caller: Any, storage: Any) -> torch.device:
@@ -100,11 +98,7 @@ def _show_device(redirect: Redirect, owner: Any) -> None:
         if found.type != redirect.real or sees_real_device(caller):
             return found
         untyped = storage if isinstance(storage, torch.UntypedStorage) else storage.untyped()
-        return (
-            redirect.names.written_for_device()
-            if redirect.sides is None or redirect.sides.is_on_device(untyped)
-            else found
-        )
+        return redirect.locations.gpu if redirect.locations.counts_as_gpu(untyped) else found
 
     redirect.ledger.set(owner, "device", property(lambda self: device_for(sys._getframe(1), self)))
     redirect.ledger.set(owner, "is_cuda", property(lambda self: device_for(sys._getframe(1), self).type == "cuda"))

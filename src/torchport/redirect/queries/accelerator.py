@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from torchport.compat.newer_names import is_expected
+from torchport.compat.patching import Function, per_caller
+from torchport.gpus.visible import gpu_count
 from torchport.redirect.context import Redirect
 
 # torch.accelerator's name -> torch.cuda's, which is real or stood in for on every target.
@@ -30,30 +31,35 @@ def install(redirect: Redirect) -> None:
     names, accelerator = redirect.names, torch.accelerator
 
     def count() -> int:
-        return names.count(redirect.written_for)
+        return gpu_count(redirect.written_for)
 
     def current_accelerator(check_available: bool = False) -> torch.device | None:
         return torch.device(redirect.written_for) if count() or not check_available else None
 
-    def in_cuda(name: str) -> Callable[..., Any]:
+    def in_cuda(name: str) -> Function:
         def call(*args: Any) -> Any:
             is_device = args and isinstance(args[0], str | torch.device) and names[args[0]] is not None
             return getattr(torch.cuda, name)(*([names.index_of(args[0], redirect.written_for)] if is_device else args))
 
         return call
 
-    answer = redirect.answer_per_caller
-    answer([accelerator], "is_available", lambda: count() > 0)
-    answer([accelerator], "device_count", count)
-    answer([accelerator], "current_accelerator", current_accelerator)
-    for name, cuda_name in _AS_IN_CUDA.items():
-        answer([accelerator, accelerator.memory], name, in_cuda(cuda_name))
+    runtime = redirect.runtime
+    per_caller(
+        runtime,
+        [accelerator],
+        is_available=lambda: count() > 0,
+        device_count=count,
+        current_accelerator=current_accelerator,
+    )
+    per_caller(runtime, [accelerator, accelerator.memory], **{name: in_cuda(_AS_IN_CUDA[name]) for name in _AS_IN_CUDA})
     get_device_module = torch.get_device_module
-    answer([torch], "get_device_module", lambda device=None: get_device_module(device or redirect.written_for))
+    per_caller(
+        runtime, [torch], get_device_module=lambda device=None: get_device_module(device or redirect.written_for)
+    )
     _cover_index_block(redirect)
     if is_expected("torch.accelerator", "random", torch.__version__):
         for name in ("get_rng_state", "get_rng_state_all", "initial_seed"):
-            answer([accelerator.random], name, in_cuda(name))  # type: ignore[attr-defined]
+            per_caller(runtime, [accelerator.random], **{name: in_cuda(name)})  # type: ignore[attr-defined]
 
 
 def _cover_index_block(redirect: Redirect) -> None:

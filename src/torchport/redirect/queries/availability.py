@@ -8,7 +8,12 @@ from typing import Any
 
 import torch
 
-from torchport.gpus.cuda_version import shown_cuda_version
+from torchport.compat.patching import per_caller
+from torchport.core.runtime import Runtime
+from torchport.gpus.cuda_version import cuda_version
+from torchport.gpus.names import PORTED
+from torchport.gpus.properties import invented_version
+from torchport.gpus.visible import gpu_count
 from torchport.redirect.context import Redirect
 
 CUDNN_VERSION = 91000
@@ -17,40 +22,43 @@ CUDNN_VERSION = 91000
 def install(redirect: Redirect) -> None:
     if not redirect.runtime.translates:
         return
-    _answer_for_cuda(redirect, present=redirect.written_for == "cuda")
-    _answer_for_mps(redirect, present=redirect.written_for == "mps")
-    if redirect.real == "xpu":
-        redirect.answer_per_caller([torch.xpu], "is_available", lambda: False)
-        redirect.answer_per_caller([torch.xpu], "device_count", lambda: 0)
+    _answer_for_cuda(redirect.runtime, present=redirect.written_for == "cuda")
+    _answer_for_mps(redirect.runtime, present=redirect.written_for == "mps")
+    if redirect.real not in PORTED and not redirect.backend.is_host:
+        per_caller(redirect.runtime, [redirect.backend.module], is_available=lambda: False, device_count=lambda: 0)
 
 
-def _answer_for_cuda(redirect: Redirect, present: bool) -> None:
+def _answer_for_cuda(runtime: Runtime, present: bool) -> None:
     def count() -> int:
-        return redirect.names.count("cuda") if present else 0
+        return gpu_count() if present else 0
 
-    answer = redirect.answer_per_caller
-    answer([torch.cuda], "is_available", lambda: count() > 0)
-    answer([torch.cuda], "device_count", count)
-    answer([torch.cuda], "is_initialized", lambda: count() > 0)
-    answer([torch.cuda], "is_bf16_supported", lambda including_emulation=True: count() > 0)
-    answer([torch.cuda], "is_tf32_supported", lambda: count() > 0)
-    answer([torch.backends.cuda], "is_built", lambda: present)
+    per_caller(
+        runtime,
+        [torch.cuda],
+        is_available=lambda: count() > 0,
+        device_count=count,
+        is_initialized=lambda: count() > 0,
+        is_bf16_supported=lambda including_emulation=True: count() > 0,
+        is_tf32_supported=lambda: count() > 0,
+    )
+    per_caller(runtime, [torch.backends.cuda], is_built=lambda: present)
     cudnn = getattr(torch.backends.cudnn, "m", torch.backends.cudnn)  # the module behind torch's property proxy
-    answer([cudnn], "is_available", lambda: present)
-    answer([cudnn], "version", lambda: CUDNN_VERSION if present else None)
-    _show_version(redirect, present)
+    per_caller(
+        runtime,
+        [cudnn],
+        is_available=lambda: present,
+        version=lambda: invented_version("cuDNN", CUDNN_VERSION) if present else None,
+    )
+    _answer_version(runtime, present)
 
 
-def _answer_for_mps(redirect: Redirect, present: bool) -> None:
-    answer = redirect.answer_per_caller
-    answer([torch.backends.mps], "is_available", lambda: present)
-    answer([torch.backends.mps], "is_built", lambda: present)
-    answer([torch.mps], "is_available", lambda: present)
-    answer([torch.mps], "device_count", lambda: int(present))
+def _answer_for_mps(runtime: Runtime, present: bool) -> None:
+    per_caller(runtime, [torch.backends.mps], is_available=lambda: present, is_built=lambda: present)
+    per_caller(runtime, [torch.mps], is_available=lambda: present, device_count=lambda: int(present))
 
 
-def _show_version(redirect: Redirect, present: bool) -> None:
-    sees_real_device = redirect.runtime.sees_real_device
+def _answer_version(runtime: Runtime, present: bool) -> None:
+    sees_real_device = runtime.sees_real_device
     assigned: dict[str, Any] = {}
 
     class Version(ModuleType):
@@ -58,11 +66,13 @@ def _show_version(redirect: Redirect, present: bool) -> None:
         def cuda(self) -> Any:
             if sees_real_device(sys._getframe(1)):
                 return vars(self)["cuda"]
-            return assigned.get("cuda", shown_cuda_version() if present else None)
+            if present and not assigned:
+                return invented_version("CUDA", cuda_version())
+            return assigned.get("cuda")
 
         @cuda.setter
         def cuda(self, value: Any) -> None:
             assigned["cuda"] = value
 
     torch.version.__class__ = Version
-    redirect.ledger.defer(lambda: setattr(torch.version, "__class__", ModuleType))
+    runtime.ledger.defer(lambda: setattr(torch.version, "__class__", ModuleType))

@@ -1,0 +1,64 @@
+"""Every way to ask about the GPUs agrees, and what is invented about them is reported."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import torchport
+from torchport.core.runtime import Runtime
+from torchport.gpus.locations import ON_HOST
+from torchport.redirect.context import Redirect
+
+
+@pytest.fixture(params=["mps", "cpu"])
+def second_rank(request, monkeypatch):
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    with torchport.enable(request.param, written_for="cuda", quiet=True):
+        yield
+
+
+def test_all_name_the_ranks_gpu(second_rank):
+    x = torch.ones(1, device=torchport.device("cuda:1"))
+    assert x.device == x.untyped_storage().device == torchport.device(1) == torch.device("cuda:1")
+    assert x.get_device() == torch.cuda.current_device() == 1
+    assert [Redirect.active.locations.location_of(each) for each in (x, x.cpu(), x.to("meta"))] == [1, ON_HOST, None]
+    with pytest.raises(torchport.TorchportError, match="highest cuda index is 1"):
+        torchport.device(2)
+
+
+def test_each_thread_has_its_own_current_gpu(second_rank):
+    with ThreadPoolExecutor(1) as other:
+        with torch.cuda.device(0):
+            assert (torch.cuda.current_device(), other.submit(torch.cuda.current_device).result()) == (0, 1)
+        other.submit(torch.cuda.set_device, 0).result()
+        assert (torch.cuda.current_device(), other.submit(torch.cuda.current_device).result()) == (1, 0)
+
+
+def test_hidden_gpus_are_hidden_from_torchport_device(target, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert torchport.device() == torch.device("cpu")
+    with pytest.raises(torchport.TorchportError, match="there is no cuda device"):
+        torchport.device("cuda")
+
+
+def invented():
+    rows = Runtime.active.events.as_json()["substitutions"]
+    return [(row["what"], row["grade"], row["file"]) for row in rows if row["code"].startswith("invented-")]
+
+
+@pytest.mark.parametrize(
+    ("read", "what"),
+    [
+        (lambda: torch.cuda.get_device_capability(), "CUDA device properties"),
+        (lambda: torch.cuda.get_arch_list(), "CUDA device properties"),
+        (lambda: torch.cuda.get_device_properties(0).warp_size, "CUDA device properties"),
+        (lambda: torch.version.cuda, "the CUDA version"),
+        (lambda: torch.backends.cudnn.version(), "the cuDNN version"),
+        (lambda: torch.cuda.nccl.version(), "the NCCL version"),
+    ],
+)
+def test_an_invented_value_is_reported_when_it_is_read(target, read, what):
+    assert torch.cuda.get_device_name() and torch.cuda.get_device_properties(0).total_memory and invented() == []
+    assert read() and invented() == [(what, "differs", __file__)]
