@@ -1,7 +1,7 @@
-"""Host twins of the ops that only `mps` runs: the same schema and meaning, on CPU tensors.
+"""CPU versions of the ops that only `mps` runs: the same schema and meaning, on CPU tensors.
 
-An output that is a kernel's private workspace has no meaning on the host. A twin returns None in its place,
-as it does for a gradient that was not asked for, and reads no workspace that it is given.
+An output that is a kernel's private workspace has no meaning on the host. A CPU version returns None in its
+place, as it does for a gradient that was not asked for, and reads no workspace that it is given.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from torchport.compat.private_names import (
     _dispatch_tls_local_include_set,
     _ForceDispatchKeyGuard,
 )
+from torchport.compat.schemas import Op
 from torchport.core.errors import not_portable
 
 aten = torch.ops.aten
@@ -201,6 +202,6 @@ _CPU_VERSIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def cpu_version(op: Any) -> Callable[..., Any] | None:
-    """The twin of an `OpOverload`, to be called as a dispatch handler would call the op; None if it needs none."""
+def cpu_version(op: Op) -> Callable[..., Any] | None:
+    """What to call in the place of `op`, with the arguments of a dispatch handler; None if the CPU runs it itself."""
     return _CPU_VERSIONS.get(op.name())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from torchport.core.errors import UsageError
 from torchport.core.events import Events
@@ -13,6 +13,7 @@ from torchport.report.findings import summary_lines
 
 if TYPE_CHECKING:
     from torchport.verification.explaining.findings import Finding
+    from torchport.verification.watching.coverage import Summary
 
 
 class Verification:
@@ -33,7 +34,7 @@ class Verification:
         return self._verifier.findings.all
 
     @property
-    def coverage(self) -> dict[str, Any]:
+    def coverage(self) -> Summary:
         return self._verifier.summary()
 
     def __enter__(self) -> Verification:

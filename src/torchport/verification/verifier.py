@@ -14,13 +14,15 @@ import torch
 
 from torchport.compat.private_modules import DYNAMO_UTILS
 from torchport.compat.private_names import OpOverload, _dispatch_key_for_device, current
+from torchport.compat.schemas import tensors_in
 from torchport.core.events import Events
 from torchport.core.ledger import Ledger
-from torchport.verification.checking.calls import Call, Op, accelerator_of, flatten, op_of
+from torchport.verification.checking.calls import Call, Op, accelerator_of, op_of
 from torchport.verification.checking.check import size_of
 from torchport.verification.explaining.findings import Findings
 from torchport.verification.healing.healer import Healer
 from torchport.verification.inspector import Inspector
+from torchport.verification.watching.coverage import Summary
 from torchport.verification.watching.mode import Mode
 from torchport.verification.watching.signatures import signature
 from torchport.verification.watching.sites import Sites
@@ -73,16 +75,17 @@ class Verifier:
             if self._windows is not None:
                 self._windows.start_afresh()
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Summary:
         windows = self._windows
-        summary = self._inspector.coverage.as_json(windows.unwatched_seconds if windows else 0.0, self._ended)
+        coverage, unwatched = self._inspector.coverage, windows.unwatched_seconds if windows else 0.0
+        summary = coverage.as_json(windows.count if windows else None, unwatched, self._ended)
         if DYNAMO_UTILS in sys.modules and current("counters")["stats"].get("unique_graphs"):
             summary["blind_spots"].append("kernels that torch.compile generated")
         if self.findings.left_out:
             summary["blind_spots"].append(
                 f"{self.findings.left_out:,} further wrong results, past the limit of findings"
             )
-        return {"mode": "sampled" if windows else "all", "windows": windows.count if windows else 1, **summary}
+        return summary
 
     def _dispatch(self, overload: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._ended is not None:  # a thread that outlived the verification
@@ -139,7 +142,7 @@ class Verifier:
 
 def _is_taken_apart(op: Op, device: torch.device | None, args: tuple[Any, ...]) -> bool:
     """Whether the dispatcher would run this composite op's parts, rather than a kernel of the backend's own."""
-    tensors = [each for each in flatten(args) if isinstance(each, torch.Tensor)]
+    tensors = tensors_in(args)
     if any(each.layout != torch.strided or each.is_nested or each.is_quantized or each.is_meta for each in tensors):
         return False
     return not op.has_kernel(_dispatch_key_for_device(device.type) if device else "CPU")

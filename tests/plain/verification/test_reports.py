@@ -24,7 +24,7 @@ def report(ratios=(0.0, 0.01, 40.0)):
     for ratio in ratios:
         covered.add_check(MARKUP, ratio, in_part=False)
     covered.add_unchecked("aten::mystery", MARKUP)
-    verification = [covered.as_json(0.0, None)]
+    verification = [covered.as_json(None, 0.0, None)]
     return {"device": "mps", "substitutions": [SUBSTITUTION], "findings": [FINDING], "verification": verification}
 
 

@@ -10,13 +10,14 @@ from torchport.verification.healing import store
 from torchport.verification.healing.store import Cure, Machine
 
 MACHINE = Machine("2.13.0", "macOS 15.1", "mps", "Apple M2")
-REMEDY = Cure("aten::abs", "cpu", ("not-float32",))
+FIELDS = {"op": "aten::abs", "cure": "cpu", "only": ["not-float32"]}
+CURE = Cure("aten::abs", "cpu", ("not-float32",))
 
 
 def test_cures_are_listed_and_cleared(capsys):
     assert not store.may_exist()
-    store.remember(MACHINE, REMEDY)
-    store.remember(MACHINE, REMEDY)
+    store.remember(MACHINE, CURE)
+    store.remember(MACHINE, CURE)
     assert store.may_exist() and main(["cures"]) == 0
     assert capsys.readouterr().out.splitlines()[:2] == [
         "Apple M2 (mps), torch 2.13.0, macOS 15.1",
@@ -28,7 +29,7 @@ def test_cures_are_listed_and_cleared(capsys):
 
 
 def entry(**changes):
-    return json.dumps({"version": 1, "machine": MACHINE._asdict(), **REMEDY._asdict(), **changes}).encode()
+    return json.dumps({"version": 1, "machine": MACHINE._asdict(), **FIELDS, **changes}).encode()
 
 
 @pytest.mark.parametrize(
@@ -37,19 +38,19 @@ def entry(**changes):
     ids=range(8),
 )
 def test_a_damaged_entry_is_reported_and_the_rest_are_kept(content, capsys):
-    store.remember(MACHINE, REMEDY)
+    store.remember(MACHINE, CURE)
     pathlib.Path(store.folder(), "bad.json").write_bytes(content)
-    assert [each.remedy for each in store.load()] == [REMEDY]
+    assert [each.cure for each in store.load()] == [CURE]
     assert "ignoring the remembered cure" in capsys.readouterr().err
 
 
 def test_a_store_that_cannot_be_written_costs_only_the_memory_of_the_cure(capsys):
     os.makedirs(os.path.dirname(store.folder()))
     pathlib.Path(store.folder()).write_text("not a folder")
-    assert not store.remember(MACHINE, REMEDY) and store.load() == []
+    assert not store.remember(MACHINE, CURE) and store.load() == []
     assert "holds for this run only" in capsys.readouterr().err
     store.clear()
-    assert store.remember(MACHINE, REMEDY)
+    assert store.remember(MACHINE, CURE)
 
 
 def test_parallel_runs_lose_no_entry(python):

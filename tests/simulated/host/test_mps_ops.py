@@ -1,4 +1,4 @@
-"""Each twin equals what the CPU computes by its own route."""
+"""Each CPU version equals what the CPU computes by its own route."""
 
 import pytest
 import torch
@@ -23,9 +23,9 @@ def with_gradients(output, inputs):
 def test_linear_backward(shape, dtype):
     x, weight, bias = leaves(shape, (4, 3), (4,), dtype=dtype)
     grad, expected = with_gradients(F.linear(x, weight, bias), (x, weight, bias))
-    twin = cpu_version(aten.linear_backward.default)
-    torch.testing.assert_close(twin(x, grad, weight, [True] * 3), expected)
-    assert twin(x, grad, weight, [False] * 3) == (None, None, None)
+    on_cpu = cpu_version(aten.linear_backward.default)
+    torch.testing.assert_close(on_cpu(x, grad, weight, [True] * 3), expected)
+    assert on_cpu(x, grad, weight, [False] * 3) == (None, None, None)
 
 
 def test_max_pool2d_backward():

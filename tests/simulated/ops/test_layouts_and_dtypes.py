@@ -64,10 +64,10 @@ def test_a_compressed_tensor_behaves_like_a_tensor(runtime):
     csr = host.to("mps")
     assert (csr.device.type, csr.is_cpu, csr.layout, csr.shape) == ("mps", False, torch.sparse_csr, (4, 4))
     assert csr.to("mps") is csr and csr.half().is_mps and csr.crow_indices().is_mps and "nnz=5" in repr(csr)
-    twin, back = copy.deepcopy(csr), csr.cpu()
+    copied, back = copy.deepcopy(csr), csr.cpu()
     csr.values().mul_(2)
     assert torch.equal(torch.zeros(4, 4, device="mps").add_(csr).cpu(), DENSE * 2)
-    assert all(torch.equal(each.to_dense().cpu(), DENSE) for each in (host, twin, back))
+    assert all(torch.equal(each.to_dense().cpu(), DENSE) for each in (host, copied, back))
     assert type(back) is torch.Tensor and back.is_cpu
     torch.save(csr, file := io.BytesIO())
     loaded = torch.load(io.BytesIO(file.getvalue()), map_location="mps")

@@ -10,6 +10,7 @@ from simulated.ops.comparing import assert_as_on_cpu, leaf
 import torchport
 from torchport.compat.kernels import registered
 from torchport.ops.missing.dense import missing_ops
+from torchport.ops.replacements.table import REPLACEMENTS, Replacement
 
 aten = torch.ops.aten
 LABELS = torch.tensor([[1, 2, -1], [0, -1, 1]])
@@ -119,6 +120,28 @@ def test_random_ops_use_the_device_stream(profile, runtime):
 def test_wrong_arguments_get_the_usual_error(runtime):
     with pytest.raises(IndexError, match="out of range"):
         torch.ones(3, device="mps").take(torch.tensor([3], device="mps"))
+
+
+def replace_mode_by(monkeypatch, function):
+    monkeypatch.setitem(REPLACEMENTS, "mode", Replacement(function, takes_out=False))
+
+
+def test_a_bug_in_a_replacement_is_not_hidden_by_the_cpu(runtime, monkeypatch):
+    replace_mode_by(monkeypatch, lambda x, *_: x.view(7))
+    with pytest.raises(RuntimeError, match="invalid for input of size 3"):
+        torch.ones(3, device="mps").mode()
+
+
+def test_wrong_arguments_that_a_replacement_trips_over_get_the_ops_own_error(runtime, monkeypatch):
+    replace_mode_by(monkeypatch, lambda x, *_: x.view(7))
+    with pytest.raises(IndexError, match="Dimension out of range"):
+        torch.ones(3, device="mps").mode(4)
+
+
+def test_a_replacement_that_the_device_cannot_run_leaves_the_call_to_the_cpu(round_trips, monkeypatch):
+    replace_mode_by(monkeypatch, lambda x, *_: x.new_empty(1 << 40))
+    assert torch.tensor([1.0, 2, 2], device="mps").mode().values.item() == 2
+    assert round_trips() == ["aten::mode"]
 
 
 @PROFILES

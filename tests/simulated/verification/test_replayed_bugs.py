@@ -14,32 +14,68 @@ EACH_BUG = [pytest.param(bug, marks=pytest.mark.sim_mps(bugs=[bug])) for bug in 
 TRIGGERS = {
     "abs-integer-via-float32": "only for int64 (float32 is right)",
     "addcdiv-noncontiguous": "only when `self` is non-contiguous",
+    "arange-zeros": "wrong in every variation tried",
+    "argsort-dim0-large": "wrong in every variation tried",  # the test leaves no time to try smaller sizes
+    "baddbmm-beta0-nan": "only when `beta` is 0, not 1",
+    "batchnorm-backward-channels-last": "only when `input` is non-contiguous",
     "batchnorm-sliced-input": "only when `input` has a storage offset",
     "cast-reinterprets-bits": "only when dtypes are mixed (float32 with int32)",
+    "clamp-inplace-box-columns": "only when `self` is non-contiguous and when `self` has a storage offset",
+    "clamp-min-int-float-bound": "only for int64 (float32 is right) and when `min` is a float",
+    "clamp-tiny-min-cached": "only after certain earlier calls, if it is the known bug that it resembles",
     "cpu-scalar-view-offset": "only when `other` has a storage offset",
+    "embedding-out-of-range": "only with arguments that the CPU rejects",
+    "layernorm-mixed-dtype": "only when dtypes are mixed (bfloat16 with float32)",
     "linear-noncontiguous-weight": "only when `weight` is non-contiguous",
+    "lstm-eval-after-training": "only after certain earlier calls, if it is the known bug that it resembles",
+    "pad-5d-large-frame": (
+        "only when dimension 4 of `self` is at least 512 and when dimension 3 of `self` is at least 128"
+    ),
+    "random-inplace-noncontiguous": "only when `self` is non-contiguous",
+    "sdpa-fully-masked-row": "only for certain values",
+    "sdpa-permuted-qkv": "only when an argument is non-contiguous and when dimension 3 of `query` is at least 64",
+    "setitem-spills-macos-14-4": "not wrong when repeated alone: it depends on earlier calls or on timing",
     "topk-over-16": "only when `k` is at least 17",
+    "where-noncontiguous-condition": "only when `condition` is non-contiguous and for int64 (float32 is right)",
 }
 CURES = {
+    "abs-integer-via-float32": "the CPU, for dtypes other than float32",
     "addcdiv-noncontiguous": "contiguous copies",
+    "arange-zeros": "the CPU",
+    "argsort-dim0-large": "the CPU",
     "baddbmm-beta0-nan": "other ops on the device",
+    "batchnorm-backward-channels-last": "contiguous copies",
+    "batchnorm-sliced-input": "contiguous copies",
+    "cast-reinterprets-bits": "the CPU, for mixed dtypes",
+    "clamp-inplace-box-columns": "contiguous copies",
+    "clamp-min-int-float-bound": "other ops on the device, for dtypes other than float32",
+    "clamp-tiny-min-cached": "other ops on the device",
+    "cpu-scalar-view-offset": "contiguous copies",
     "embedding-out-of-range": "the CPU",
+    "layernorm-mixed-dtype": "the CPU, for mixed dtypes",
+    "linear-noncontiguous-weight": "contiguous copies",
+    "lstm-eval-after-training": "the CPU",
+    "pad-5d-large-frame": "other ops on the device",
     "random-inplace-noncontiguous": "contiguous copies",
+    "sdpa-fully-masked-row": "the CPU",
+    "sdpa-permuted-qkv": "contiguous copies",
+    "setitem-spills-macos-14-4": "the CPU, for views",
+    "topk-over-16": "the CPU",
+    "where-noncontiguous-condition": "contiguous copies",
 }
 
 
 @pytest.mark.parametrize("bug", EACH_BUG)
 def test_a_bug_is_found_healed_and_remembered(bug, tmp_path, later_run, monkeypatch):
-    if bug in SLOW:
-        monkeypatch.setattr(narrowing, "MAX_SECONDS", 0)
+    monkeypatch.setattr(narrowing, "MAX_SECONDS", 0 if bug in SLOW else 600)  # so that no trigger depends on speed
     program = program_of(bug, tmp_path)
     with torchport.verify(heal=True, quiet=True) as verification:
         runpy.run_path(str(program))
     finding = verification.findings[0]
     assert (finding.op, finding.file, finding.line) == (CULPRITS[bug][0], str(program), line_of(bug, program))
     assert finding.known_bug["id"] == bug
-    assert finding.trigger == TRIGGERS.get(bug, finding.trigger)
-    assert finding.cure == CURES.get(bug, finding.cure) is not None
+    assert finding.trigger == TRIGGERS[bug]
+    assert finding.cure == CURES[bug]
     assert "torchport" not in finding.reproducer.partition("import torch\n")[2]
     with pytest.raises(AssertionError):
         exec(finding.reproducer, {})

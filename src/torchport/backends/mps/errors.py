@@ -29,6 +29,11 @@ ERRORS = {
     "float8": DeviceError(r"Trying to convert Float8\w* to the MPS backend", "all; e4m3fn only until 2.14"),
     "bfloat16": DeviceError("MPS BFloat16 is only supported on MacOS 14", "until 2.6, before macOS 14"),
     "complex": DeviceError("MPS complex types are only supported on MacOS 14", "until 2.6, before macOS 14"),
+    # Any dtype that a kernel lacks. The last text is from a Metal shader that was not built for the dtype.
+    "dtype": DeviceError(
+        r"Trying to convert \w+ to the MPS backend|^Undefined type \w+|Failed to create function state object", "all"
+    ),
+    "dimensions": DeviceError("MPS supports tensors with dimensions <= 16", "all"),
     "compressed-sparse": DeviceError(
         "Could not run 'new_compressed_tensor'|from the 'SparseCsrMPS' backend|The operator 'aten::_to_sparse_[bc]s",
         "all",
@@ -72,16 +77,17 @@ def is_error(error: BaseException, *kinds: str) -> bool:
 
 
 def retry_on(
-    kind: str, retry: Callable[[Function, tuple[Any, ...], dict[str, Any]], Any]
+    kind: str | tuple[str, ...], retry: Callable[[Function, tuple[Any, ...], dict[str, Any]], Any]
 ) -> Callable[[Function], Function]:
-    """A `make` for `wrap`: a call that fails with this kind of error returns `retry(original, args, kwargs)`."""
+    """A `make` for `wrap`: a call that fails with such an error returns `retry(original, args, kwargs)`."""
+    kinds = (kind,) if isinstance(kind, str) else kind
 
     def make(original: Function) -> Function:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             try:
                 return original(*args, **kwargs)
             except (RuntimeError, TypeError) as error:
-                if not is_error(error, kind):
+                if not is_error(error, *kinds):
                     raise
             return retry(original, args, kwargs)
 

@@ -6,23 +6,21 @@ device, or refused by a factory or a cast.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from torchport.backends.mps.errors import is_error, retry_on
 from torchport.compat.kernels import Kernels
-from torchport.compat.patching import wrap
+from torchport.compat.patching import Function, wrap
 from torchport.core.runtime import Runtime
 from torchport.ops.limits.guards import Limit, guard
-
-Function = Callable[..., Any]
 
 _FLOAT8 = frozenset(value for name, value in vars(torch).items() if name.startswith("float8_"))
 _CASTS = ("bfloat16", "copy_", "float", "half", "type_as")
 _STORAGE_OPS = Limit(
     "float8",
-    "Trying to convert Float8",
+    ("float8",),
     """copy_ fill_.Scalar zero_ _local_scalar_dense cat cat.out index.Tensor index_select gather _index_put_impl_
     flip repeat constant_pad_nd where.self masked_fill_.Scalar equal""".split(),  # noqa: SIM905
     meets_numbers=True,
@@ -46,19 +44,12 @@ class Float8:
         return True
 
     def recover(self, error: Exception, call: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        is_new = _STORAGE_OPS.refusal in str(error) and self.start_guarding()
+        is_new = is_error(error, "float8") and self.start_guarding()
         return call(*args, **kwargs) if is_new else NotImplemented
 
-    def retrying(self, original: Function) -> Function:
-        def cast(*args: Any, **kwargs: Any) -> Any:
-            try:
-                return original(*args, **kwargs)
-            except TypeError as error:
-                if (result := self.recover(error, original, args, kwargs)) is NotImplemented:
-                    raise
-                return result
-
-        return cast
+    def retry(self, call: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self.start_guarding()
+        return call(*args, **kwargs)
 
     def notice(self, placed: torch.Tensor) -> None:
         if not placed.is_cpu:
@@ -69,6 +60,6 @@ def install(runtime: Runtime) -> None:
     float8 = Float8(runtime)
     runtime.ledger.insert(runtime.recoverers, 0, float8.recover)
     for name in _CASTS:
-        wrap(runtime.ledger, torch.Tensor, name, float8.retrying)
+        wrap(runtime.ledger, torch.Tensor, name, retry_on("float8", float8.retry))
     for dtype in _FLOAT8:
         runtime.ledger.set_item(runtime.dtype_watchers, dtype, float8.notice)

@@ -1,18 +1,20 @@
 """Calls that an mps kernel refuses although the op exists.
 
-A guard tries the device's kernel and recognises its refusal, so a limit that a later release lifts costs nothing more.
+A guard tries the device's kernel and recognises its error, so a limit that a later release lifts costs nothing more.
 A guard takes about two microseconds, so hot ops get one only on a device that is found to have the limit.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
 
+from torchport.backends.mps.errors import retry_on
 from torchport.compat.kernels import Kernels, dispatch_key, registered
+from torchport.compat.patching import Function
 from torchport.compat.schemas import find_op, signature_of, with_numbers_as_tensors
 from torchport.core.runtime import Runtime
 from torchport.ops.limits.first_use import on_first_use
@@ -23,10 +25,10 @@ MAX_ISIN_PAIRS = 2**24
 
 class Limit(NamedTuple):
     case: str  # as the report names it
-    refusal: str  # a part of the device's error
+    errors: tuple[str, ...]  # kinds in backends/mps/errors.py, which has their releases
     ops: Iterable[str]
     # Calls that some releases accept and get wrong. They are not offered to the device.
-    is_unsafe: Callable[..., Any] | None = None
+    is_unsafe: Function | None = None
     meets_numbers: bool = False  # some of the ops get Python numbers in the place of tensors
 
 
@@ -41,40 +43,43 @@ def _isin_is_large(elements: torch.Tensor, tests: torch.Tensor, **_: Any) -> boo
 LIMITS = (
     Limit(
         "uneven windows",
-        "Adaptive pool MPS",
+        ("adaptive-pool",),
         ("_adaptive_avg_pool2d", "adaptive_avg_pool2d.out", "_adaptive_avg_pool2d_backward"),
     ),
     # These kernels skip the check of the average's, and use windows of one size and stride instead of the right ones.
     Limit(
         "uneven windows",
-        "Adaptive pool MPS",
+        ("adaptive-pool",),
         ("adaptive_max_pool2d", "adaptive_max_pool2d.out"),
         lambda self, output_size, **_: _is_uneven(self.shape[-2:], output_size),
     ),
     Limit(
         "uneven windows",
-        "Adaptive pool MPS",
+        ("adaptive-pool",),
         ("adaptive_max_pool2d_backward", "adaptive_max_pool2d_backward.grad_input"),
         lambda grad, self, indices, **_: _is_uneven(self.shape[-2:], grad.shape[-2:]),
     ),
-    Limit("3D or long", "not supported", ("_mps_convolution_transpose", "mps_convolution_transpose_backward")),
-    Limit("dropout", "does not support dropout", ("_scaled_dot_product_attention_math_for_mps",)),
-    Limit("border or bicubic", "MPS: Unsupported", ("grid_sampler_2d", "grid_sampler_3d")),
-    Limit("int64", "does not support torch.long", ("index_reduce", "index_reduce_", "index_reduce.out")),
-    Limit("int64", "requires macOS", ("scatter_reduce.two", "scatter_reduce_.two", "scatter_reduce.two_out")),
-    Limit("before macOS 15", "requires macOS", ("linalg_matrix_exp",)),
-    Limit("beyond the device", "FFT", [f"_fft_{kind}{out}" for kind in ("r2c", "c2r", "c2c") for out in ("", ".out")]),
-    # Some releases return an empty `out` as it is.
-    Limit("out=", "not supported", ("linalg_lu_solve.out",), lambda *_, out, **__: not out.numel()),
+    Limit(
+        "3D or long",
+        ("transposed-convolution-3d", "long-convolution"),
+        ("_mps_convolution_transpose", "mps_convolution_transpose_backward"),
+    ),
+    Limit("dropout", ("attention-dropout",), ("_scaled_dot_product_attention_math_for_mps",)),
+    Limit("border or bicubic", ("grid-sample",), ("grid_sampler_2d", "grid_sampler_3d")),
+    Limit("int64", ("int64-index-reduce",), ("index_reduce", "index_reduce_", "index_reduce.out")),
+    Limit("int64", ("int64-scatter-reduce",), ("scatter_reduce.two", "scatter_reduce_.two", "scatter_reduce.two_out")),
+    Limit("before macOS 15", ("matrix-exp",), ("linalg_matrix_exp",)),
+    Limit(
+        "beyond the device", ("fft",), [f"_fft_{kind}{out}" for kind in ("r2c", "c2r", "c2c") for out in ("", ".out")]
+    ),
+    # torch 2.11 and 2.13 return an empty `out` as it is.
+    Limit("out=", (), ("linalg_lu_solve.out",), lambda *_, out, **__: not out.numel()),
     # The device's kernel has compared every element with every test element in one buffer.
-    Limit("large", "Invalid buffer size", ("isin.Tensor_Tensor", "isin.Tensor_Tensor_out"), _isin_is_large),
+    Limit("large", ("buffer-size",), ("isin.Tensor_Tensor", "isin.Tensor_Tensor_out"), _isin_is_large),
 )
-INTEGER_LINEAR = Limit("integers", "linear for non-float", ("linear",))
-LONG_CONVOLUTIONS = Limit("long", "> 65536 not supported", ("_mps_convolution", "mps_convolution_backward"))
-INTEGER_PRODUCTS = (
-    Limit("integers", "for non-float inputs", ("mm", "mm.out", "bmm", "bmm.out")),
-    Limit("integers", "doesn't support int64", ("dot",)),
-)
+INTEGER_LINEAR = Limit("integers", ("integer-linear",), ("linear",))
+LONG_CONVOLUTIONS = Limit("long", ("long-convolution",), ("_mps_convolution", "mps_convolution_backward"))
+INTEGER_PRODUCTS = Limit("integers", ("integer-product",), ("mm", "mm.out", "bmm", "bmm.out", "dot"))
 
 
 def install(runtime: Runtime) -> None:
@@ -84,14 +89,14 @@ def install(runtime: Runtime) -> None:
         if not torch.backends.mps.is_macos_or_newer(15, 1):
             guard(runtime, kernels, LONG_CONVOLUTIONS)
         if _refuses_integer_products(runtime.device):
-            guard(runtime, kernels, *INTEGER_PRODUCTS)
+            guard(runtime, kernels, INTEGER_PRODUCTS)
         if not torch.backends.mps.is_macos_or_newer(14, 0):
             guard(runtime, kernels, _complex_numbers(runtime.device))
 
     guard(runtime, kernels, *LIMITS)
     if runtime.written_for != "cuda":  # the op is hot, and CUDA refuses integers too
         guard(runtime, kernels, INTEGER_LINEAR)
-    guard(runtime, kernels, Limit("out=", "only supports CPU", ("mode.values",)), even_composites=True)
+    guard(runtime, kernels, Limit("out=", ("mode-out",), ("mode.values",)), even_composites=True)
     on_first_use(runtime, guard_hot_ops)
 
 
@@ -109,7 +114,7 @@ def _complex_numbers(device: torch.device) -> Limit:
     computing = {name.removeprefix("aten::") for name in registered(dispatch_key(device)) if name.startswith("aten::")}
     keeping = ("empty", "set_", "resize_", "view", "as_strided", "_reshape_alias", "unfold")
     ops = {name for name in computing if not name.startswith(keeping)}
-    return Limit("complex", "complex types are only", ops, meets_numbers=True)
+    return Limit("complex", ("complex",), ops, meets_numbers=True)
 
 
 def guard(runtime: Runtime, kernels: Kernels, *limits: Limit, even_composites: bool = False) -> None:
@@ -122,26 +127,20 @@ def guard(runtime: Runtime, kernels: Kernels, *limits: Limit, even_composites: b
                 kernels.put_in_front(name, key, functools.partial(_guarded, name, limit, substitute))
 
 
-def _guarded(
-    name: str, limit: Limit, substitute: Callable[..., Any], present: Callable[..., Any]
-) -> Callable[..., Any]:
-    refusal, is_unsafe = limit.refusal, limit.is_unsafe
+def _guarded(name: str, limit: Limit, substitute: Function, present: Function) -> Function:
     if limit.meets_numbers:
         present = _taking_numbers(name, present)
+    trying = retry_on(limit.errors, lambda _, args, kwargs: substitute(*args[1:], **kwargs))(present)
+    if (is_unsafe := limit.is_unsafe) is None:
+        return trying
 
     def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if is_unsafe is None or not is_unsafe(*args, **kwargs):
-            try:
-                return present(keys, *args, **kwargs)
-            except (RuntimeError, TypeError) as error:
-                if refusal not in str(error):
-                    raise
-        return substitute(*args, **kwargs)
+        return substitute(*args, **kwargs) if is_unsafe(*args, **kwargs) else trying(keys, *args, **kwargs)
 
     return kernel
 
 
-def _taking_numbers(name: str, present: Callable[..., Any]) -> Callable[..., Any]:
+def _taking_numbers(name: str, present: Function) -> Function:
     """A Python kernel gets the 2 of `x * 2` as a number, which the kernel behind it does not take."""
     signature = signature_of(find_op(name))
 

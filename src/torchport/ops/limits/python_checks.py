@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from torchport.compat.patching import wrap
+from torchport.compat.patching import Function, wrap
 from torchport.compat.private_names import place
 from torchport.core.runtime import Runtime
-
-Function = Callable[..., Any]
 
 
 def install(runtime: Runtime) -> None:
@@ -32,7 +27,9 @@ def _norm_as_on_cuda(runtime: Runtime) -> None:
 
 def _allow_flex_attention(runtime: Runtime) -> None:
     """Uncompiled, it is made of ordinary ops in both directions. Only Inductor's kernels are limited."""
-    substitution = runtime.events.substitution("flex_attention", "its reference form, made of ordinary ops", "slower")
+    substitution = runtime.events.substitution(
+        "flex_attention", "its reference form, made of ordinary ops", "slower", "replaced-op"
+    )
 
     def allowing(validate: Function) -> Function:
         def validate_device(query: Tensor, key: Tensor, value: Tensor) -> None:

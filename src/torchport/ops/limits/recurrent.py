@@ -2,35 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from torchport.backends.mps.errors import retry_on
 from torchport.compat.kernels import Kernels, dispatch_key
+from torchport.compat.patching import Function
 from torchport.core.runtime import Runtime
 
 
 def install(runtime: Runtime) -> None:
-    substitution = runtime.events.substitution("aten::lstm (projections)", "other ops on the device", "same")
+    substitution = runtime.events.substitution(
+        "aten::lstm (projections)", "other ops on the device", "same", "replaced-op"
+    )
 
-    def guarded(present: Callable[..., Any]) -> Callable[..., Any]:
-        def kernel(keys: Any, /, *args: Any) -> Any:
-            try:
-                return present(keys, *args)
-            except RuntimeError as error:
-                if "LSTM with projections" not in str(error):
-                    raise
-            substitution.hit()
-            return _as_packed_sequence(*args)
-
-        return kernel
+    def by_other_ops(_: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        substitution.hit()
+        return _as_packed_sequence(*args[1:])  # the first is the dispatch key set
 
     # Above autograd, because the fused kernel's backward has the same limit; and below it, for inference mode.
     kernels, key = Kernels(runtime.ledger), dispatch_key(runtime.device)
     for each in (f"Autograd{key}", key):
-        kernels.put_in_front("aten::lstm.input", each, guarded)
+        kernels.put_in_front("aten::lstm.input", each, retry_on("lstm-projections", by_other_ops))
 
 
 def _as_packed_sequence(input: Tensor, state: Sequence[Tensor], weights: Sequence[Tensor], *options: Any) -> Any:

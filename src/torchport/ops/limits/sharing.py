@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 import weakref
-from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -12,7 +11,7 @@ import torch
 from torch import UntypedStorage
 from torch.multiprocessing.reductions import reduce_storage
 
-from torchport.compat.patching import wrap
+from torchport.compat.patching import Function, wrap
 from torchport.core.callers import user_line
 from torchport.core.runtime import Runtime
 
@@ -20,11 +19,14 @@ from torchport.core.runtime import Runtime
 def install(runtime: Runtime) -> None:
     device_type = runtime.device.type
     copied = runtime.events.substitution(
-        "a device tensor shared with another process", "a copy; neither process sees the other's writes", "differs"
+        "a device tensor shared with another process",
+        "a copy; neither process sees the other's writes",
+        "differs",
+        "unshared-memory",
     )
     meant_to_be_shared: weakref.WeakSet[UntypedStorage] = weakref.WeakSet()
 
-    def sharing_nothing(original: Callable[..., Any]) -> Callable[..., Any]:
+    def sharing_nothing(original: Function) -> Function:
         def share_memory_(self: UntypedStorage, *args: Any, **kwargs: Any) -> Any:
             if self.device.type != device_type:
                 return original(self, *args, **kwargs)

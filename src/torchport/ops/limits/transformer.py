@@ -6,21 +6,22 @@ from those positions like any others, so a mean over the sequence would quietly 
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchport.compat.patching import wrap
+from torchport.compat.patching import Function, wrap
 from torchport.core.runtime import Runtime
 
 
 def install(runtime: Runtime) -> None:
-    substitution = runtime.events.substitution("nn.TransformerEncoder's padded positions", "zeros, as on CUDA", "same")
+    substitution = runtime.events.substitution(
+        "nn.TransformerEncoder's padded positions", "zeros, as on CUDA", "same", "zeroed-padding"
+    )
     encoder_class, device_type = torch.nn.TransformerEncoder, runtime.device.type
 
-    def zeroing_padding(_: Callable[..., Any]) -> Callable[..., Any]:
+    def zeroing_padding(_: Function) -> Function:
         def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
             output = super(encoder_class, self).__call__(*args, **kwargs)  # which torch.fx patches while it traces
             if torch.compiler.is_compiling() or type(self).forward is not encoder_class.forward:

@@ -7,22 +7,19 @@ from typing import Any
 
 import torch
 
-from torchport.compat.kernels import Kernels, dispatch_key, registered
-from torchport.compat.patching import wrap
+from torchport.compat.kernels import Kernels, dispatch_key, missing_on
+from torchport.compat.patching import Function, wrap
 from torchport.core.runtime import Runtime
 
-# A structured op such as `heaviside` counts as composite: it checks its arguments and calls its `.out` overload.
-COMPOSITES = ("CompositeImplicitAutograd", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
 # Collectives are not computations, and the others take weights that are packed for the CPU.
 _NOT_FOR_DEVICES = ("c10d::", "mkl::", "mkldnn", "onednn::", "quantized::", "_quantized::", "sparse::")
-# Their results are of kinds that only the CPU, CUDA and XPU can hold; see `parking`.
+# Their results are of kinds that only the CPU, CUDA and XPU can hold; see dtypes/host_layouts.
 _NOT_FOR_MPS = ("aten::_to_sparse_bs", "aten::_to_sparse_cs", "aten::quantize_per_")
 
 
 def missing_ops(device: torch.device) -> set[str]:
-    names = registered("CPU") - registered(dispatch_key(device), *COMPOSITES)
     left_alone = _NOT_FOR_DEVICES + (_NOT_FOR_MPS if device.type == "mps" else ())
-    return {name for name in names if not name.startswith(left_alone)}
+    return {name for name in missing_on(device) if not name.startswith(left_alone)}
 
 
 def install(runtime: Runtime) -> None:
@@ -44,7 +41,7 @@ def install(runtime: Runtime) -> None:
     wrap(runtime.ledger, type(torch.ops), "load_library", filling_afterwards)
 
 
-def lazy_kernel(runtime: Runtime, name: str, case: str = "", *, only_on_host: bool = False) -> Callable[..., Any]:
+def lazy_kernel(runtime: Runtime, name: str, case: str = "", *, only_on_host: bool = False) -> Function:
     """A kernel that imports nothing until it is called."""
     substitute = None
 

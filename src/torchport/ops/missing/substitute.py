@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from torchport.backends.mps.errors import ERRORS, is_error
 from torchport.compat.private_names import _DisableAutocast
 from torchport.compat.schemas import Op, find_op, signature_of, tensors_in
 from torchport.core.runtime import Runtime
@@ -26,14 +27,22 @@ class Substitute:
         self._op = find_op(op) if isinstance(op, str) else op
         name = signature_of(self._op).name
         what = f"{name} ({case})" if case else name
-        self._on_device = runtime.events.substitution(what, ON_DEVICE, "same")
-        self._on_host = runtime.events.substitution(what, ON_HOST, "slower")
+        self._on_device = runtime.events.substitution(what, ON_DEVICE, "same", "replaced-op")
+        self._on_host = runtime.events.substitution(what, ON_HOST, "slower", "round-trip")
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if (result := run_replacement(self._op, args, kwargs)) is NotImplemented:
-            return self.on_host(args, kwargs)
-        self._on_device.hit()
-        return result
+        try:
+            result = run_replacement(self._op, args, kwargs)
+        except Exception as error:
+            failure = error
+        else:
+            if result is NotImplemented:
+                return self.on_host(args, kwargs)
+            self._on_device.hit()
+            return result
+        # For wrong arguments this raises torch's own error. If it does not, the replacement has a bug.
+        run_on_host(self._op, args, kwargs, self._device)
+        raise failure
 
     def on_host(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # The copy would wait anyway, and the time of earlier ops is not this one's.
@@ -47,7 +56,7 @@ class Substitute:
 def run_replacement(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Compute `op` by other ops, or return NotImplemented, having changed nothing, to leave the call to the CPU.
 
-    Wrong arguments take that way too, so that the user gets PyTorch's own error for them.
+    That happens if the replacement declines the call, or the device cannot run one of the other ops.
     """
     if (replacement := find_replacement(op.name())) is None:
         return NotImplemented
@@ -58,9 +67,12 @@ def run_replacement(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     try:
         with _DisableAutocast():
             result = replacement.function(*args, **kwargs)
-    except (RuntimeError, TypeError, ValueError, IndexError, AssertionError) as error:
-        if signature.written and not targets and not isinstance(error, Declined):
-            raise  # it may have updated some of its arguments already
+    except Declined:
+        return NotImplemented
+    except (RuntimeError, TypeError) as error:
+        may_have_written = signature.written and not targets
+        if may_have_written or not (isinstance(error, NotImplementedError) or is_error(error, *ERRORS)):
+            raise
         return NotImplemented
     if not targets:
         return result

@@ -40,6 +40,7 @@ def _decomposed(name: str, floats_only: bool) -> Callable[..., Any]:
     def decomposed(first: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         require(first.numel(), first.is_floating_point() or not floats_only)
         require(name != "heaviside" or first.dtype == args[0].dtype)  # the decomposition would promote
+        require(name != "channel_shuffle" or (first.dim() > 2 and args[0] > 0 and first.shape[1] % args[0] == 0))
         decomposition = decomposition_table.get(find_op(f"aten::{name}"))
         require(decomposition)
         return decomposition(first, *args, **kwargs)

@@ -15,7 +15,7 @@ from torch import Tensor
 
 MAX_SCRATCH_ELEMENTS = 2**24  # in one temporary that could otherwise outgrow an op's inputs and outputs
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+_Replacing = TypeVar("_Replacing", bound=Callable[..., Any])
 
 
 class Replacement(NamedTuple):
@@ -30,8 +30,8 @@ class Declined(ValueError):
 REPLACEMENTS: dict[str, Replacement] = {}  # by "name" or "name.overload"; filled on import and constant afterwards
 
 
-def replaces(*names: str, takes_out: bool = False) -> Callable[[Function], Function]:
-    def register(function: Function) -> Function:
+def replaces(*names: str, takes_out: bool = False) -> Callable[[_Replacing], _Replacing]:
+    def register(function: _Replacing) -> _Replacing:
         for name in names:
             if name in REPLACEMENTS:
                 raise KeyError(f"{name} has two replacements")

@@ -9,18 +9,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchport.compat import schemas
 from torchport.compat.private_attributes import schema_of
 from torchport.compat.private_names import _dispatch_has_kernel_for_dispatch_key
+from torchport.compat.schemas import map_tensors, signature_of
+from torchport.host import HOST
 from torchport.verification.checking import families
 
-HOST = torch.device("cpu")
 HALVES = (torch.float16, torch.bfloat16)
 
 
 class Op:
     """What follows from an overload's schema, tags and name."""
 
-    def __init__(self, overload: Any) -> None:
+    def __init__(self, overload: schemas.Op) -> None:
         schema = schema_of(overload)
         self.overload = overload
         self.name: str = schema.name  # "aten::add_"
@@ -36,8 +38,7 @@ class Op:
         self.outs = [each.name for each in schema.arguments if each.is_out]
         declared = [each for each in schema.arguments if each.alias_info and each.alias_info.is_write]
         aliased = [each.alias_info for each in schema.returns if each.alias_info]
-        self.writes = [each.name for each in declared]
-        self.writes += [name for name in families.UNDECLARED_WRITES.get(self.family, ()) if name not in self.writes]
+        self.writes = signature_of(overload).written
         # For each result that is a written argument, that argument's name.
         self.returned = [each.name for alias in aliased for each in declared if _same_alias(each.alias_info, alias)]
 
@@ -75,23 +76,11 @@ def _same_alias(one: Any, other: Any) -> bool:
 op_of = functools.lru_cache(maxsize=8192)(Op)
 
 
-def find_overload(full_name: str) -> Any:
-    namespace, _, rest = full_name.partition("::")
-    name, _, overload = rest.partition(".")
-    return getattr(getattr(getattr(torch.ops, namespace), name), overload or "default")
-
-
 def flatten(value: Any) -> list[Any]:
+    """Every item of nested results, in order: numbers and None too."""
     if isinstance(value, list | tuple):
         return [leaf for each in value for leaf in flatten(each)]
     return [value]
-
-
-def map_leaves(function: Callable[[Any], Any], value: Any, kind: type = Tensor) -> Any:
-    if isinstance(value, list | tuple):
-        mapped = [map_leaves(function, each, kind) for each in value]
-        return tuple(mapped) if isinstance(value, tuple) else mapped
-    return function(value) if isinstance(value, kind) else value
 
 
 def accelerator_of(args: Any, kwargs: dict[str, Any]) -> torch.device | None:
@@ -131,7 +120,7 @@ class Call:
 
     def map(self, function: Callable[[str, Any], Any], kind: type = Tensor) -> Call:
         items = self.arguments.items()
-        return Call(self.op, {name: map_leaves(functools.partial(function, name), each, kind) for name, each in items})
+        return Call(self.op, {name: map_tensors(functools.partial(function, name), each, kind) for name, each in items})
 
     def replace(self, /, **changes: Any) -> Call:
         return Call(self.op, {**self.arguments, **changes})

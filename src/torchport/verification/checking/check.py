@@ -7,8 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchport.compat.schemas import tensors_in
+from torchport.host import HOST
 from torchport.verification.checking import families, memory, reference
-from torchport.verification.checking.calls import HOST, Call, flatten
+from torchport.verification.checking.calls import Call
 from torchport.verification.checking.comparison import Comparison, Outcome, shared_results
 from torchport.verification.checking.memory import Snapshot, bits, same_bits
 from torchport.verification.checking.reference import UncheckableError
@@ -18,7 +20,7 @@ MAX_BYTES = 2**28  # of one call's arguments, and again of its results
 
 
 def size_of(value: Any) -> int:
-    return sum(each.numel() * each.element_size() for each in flatten(value) if isinstance(each, Tensor))
+    return sum(each.numel() * each.element_size() for each in tensors_in(value))
 
 
 def is_subclass(tensor: Tensor) -> bool:
@@ -27,9 +29,7 @@ def is_subclass(tensor: Tensor) -> bool:
 
 
 def require_dense(value: Any) -> None:
-    for tensor in flatten(value):
-        if not isinstance(tensor, Tensor):
-            continue
+    for tensor in tensors_in(value):
         if is_subclass(tensor):
             raise UncheckableError("a tensor subclass computes it")
         if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized or tensor.is_meta:
@@ -102,11 +102,11 @@ class Check:
             changed = self._unexplained_changes(snapshot, region, is_written)
             if changed.any():
                 first = int(changed.byte().argmax())
-                shown = excerpt(snapshot.region, first), excerpt(region, first)
+                excerpts = excerpt(snapshot.region, first), excerpt(region, first)
                 if is_written:
                     text = f"it wrote {int(changed.sum()):,} elements outside the view `{name}`"
-                    return wrong("stray-write", text, *shown, place=place)
-                return wrong("changed-argument", f"it changed `{name}`, which it may only read", *shown, place=place)
+                    return wrong("stray-write", text, *excerpts, place=place)
+                return wrong("changed-argument", f"it changed `{name}`, which it may only read", *excerpts, place=place)
         return None
 
     def _unexplained_changes(self, snapshot: Snapshot, region: Tensor, is_written: bool) -> Tensor:

@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchport.host import HOST
 from torchport.verification.checking import random_ops, reference
-from torchport.verification.checking.calls import HOST, Call, flatten
+from torchport.verification.checking.calls import Call, flatten
 from torchport.verification.checking.canonical_results import FORMS
 from torchport.verification.checking.memory import same_bits
 from torchport.verification.checking.reference import UncheckableError, is_inexact, run_on_host
@@ -144,8 +145,10 @@ class Comparison:
                 changed &= precise.to(want.dtype) != before
             if int(changed.sum()) >= max(want.numel() // 4, 8) and self.call.op.family != "lerp":
                 first = int(changed.reshape(-1).byte().argmax())
-                shown = excerpt(want, first), excerpt(got, first), unravel(first, want.shape)
-                return wrong("unwritten", f"{label} was not written: it holds what it held before", *shown, place=place)
+                excerpts = excerpt(want, first), excerpt(got, first), unravel(first, want.shape)
+                return wrong(
+                    "unwritten", f"{label} was not written: it holds what it held before", *excerpts, place=place
+                )
         return None
 
     def _precise_items(self, count: int) -> list[Tensor | None]:
@@ -156,7 +159,7 @@ class Comparison:
     def _judge_values(self, pairs: list[tuple[str, Any, Any]]) -> Verdict:
         rule = rule_for(self.call, self.device)
         gaps: dict[int, Gap] = {}
-        yardsticks: dict[int, Tolerance] = {}
+        tolerances: dict[int, Tolerance] = {}
         precise: list[Tensor | None] = []
         for place, (_, got, want) in enumerate(pairs):
             if want is None or same_bits(got, want):
@@ -166,17 +169,17 @@ class Comparison:
                 continue
             precise = precise or self._precise_items(len(pairs))
             best = precise[place]
-            yardsticks[place] = Tolerance(rule, want, want if best is None or best.shape != want.shape else best)
-            gaps[place] = yardsticks[place].gap(got)
+            tolerances[place] = Tolerance(rule, want, want if best is None or best.shape != want.shape else best)
+            gaps[place] = tolerances[place].gap(got)
 
         # Only now, because it is dear: the inputs' own rounding may explain the distance.
         nudges = self._nudged_items(rule.input_steps, rule.is_elementwise)
-        while doubtful := [place for place in yardsticks if gaps[place].ratio > 0.5]:
+        while doubtful := [place for place in tolerances if gaps[place].ratio > 0.5]:
             if (moved := next(nudges, None)) is None:
                 break
             for place in doubtful:
-                yardsticks[place].learn(moved[place])
-                gaps[place] = yardsticks[place].gap(pairs[place][1])
+                tolerances[place].learn(moved[place])
+                gaps[place] = tolerances[place].gap(pairs[place][1])
 
         for place, gap in gaps.items():
             if gap.ratio > 1:
@@ -201,14 +204,16 @@ class Comparison:
         if mismatch := self._mismatch(pairs):
             return mismatch
         _, drawn, samples = map(list, zip(*pairs, strict=True))
-        shown = excerpt(samples[0]), excerpt(drawn[0])
+        excerpts = excerpt(samples[0]), excerpt(drawn[0])
         before = self._earlier_values(len(pairs))[0]
         if before is not None and random_ops.is_unwritten(self.call, before, drawn[0], samples[0]):
-            return wrong("unwritten", "the draw was not written: the tensor holds what it held before", *shown)
+            return wrong("unwritten", "the draw was not written: the tensor holds what it held before", *excerpts)
         if text := random_ops.impossibility(self.call, drawn, samples):
-            return wrong("random", text, *shown)
+            return wrong("random", text, *excerpts)
         ratio = max(random_ops.implausibility(self.call, got, want) for _, got, want in pairs)
-        return Verdict(ratio) if ratio <= 1 else wrong("random", "the draw is not distributed as the CPU's is", *shown)
+        return (
+            Verdict(ratio) if ratio <= 1 else wrong("random", "the draw is not distributed as the CPU's is", *excerpts)
+        )
 
 
 def _wrong_values(gap: Gap, place: int, label: str, got: Tensor, want: Tensor) -> Verdict:

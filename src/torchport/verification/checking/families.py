@@ -61,8 +61,6 @@ BATCH_NORMS = _names("""
     native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training _batch_norm_with_update
     _batch_norm_no_update cudnn_batch_norm miopen_batch_norm
 """)
-# Arguments that a kernel writes although its schema doesn't say so.
-UNDECLARED_WRITES = dict.fromkeys((*BATCH_NORMS, "batch_norm_update_stats"), ("running_mean", "running_var"))
 # Arguments that are a kernel's own memory: it may change them.
 WORKSPACES = _names("reserve reserveSpace dropout_state workspace")
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torchport.verification.checking.calls import HOST
+from torchport.host import HOST
 
 MARGIN = 64  # elements watched on each side of a written view
 

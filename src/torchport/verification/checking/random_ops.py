@@ -9,7 +9,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torchport.verification.checking.calls import HALVES, HOST, Call
+from torchport.host import HOST
+from torchport.verification.checking.calls import HALVES, Call
 from torchport.verification.checking.memory import same_bits
 
 MAX_SAMPLES = 2**16

@@ -10,8 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchport.compat.schemas import map_tensors
+from torchport.gpus.random import drawing_from
+from torchport.host import HOST
 from torchport.verification.checking import families
-from torchport.verification.checking.calls import HALVES, HOST, Call, map_leaves
+from torchport.verification.checking.calls import HALVES, Call
 from torchport.verification.checking.cpu_versions import cpu_version_of
 
 # The CPU lacks this case, as opposed to the arguments being wrong.
@@ -27,10 +30,10 @@ class UncheckableError(Exception):
 
 
 def is_lacking(error: Exception) -> bool:
-    is_refusal = isinstance(error, RuntimeError | IndexError | ValueError)
+    is_about_arguments = isinstance(error, RuntimeError | IndexError | ValueError)
     if isinstance(error, IndexError):
         return False
-    return not is_refusal or isinstance(error, NotImplementedError) or bool(_LACKING.search(str(error)))
+    return not is_about_arguments or isinstance(error, NotImplementedError) or bool(_LACKING.search(str(error)))
 
 
 def for_host(call: Call) -> Call:
@@ -53,17 +56,25 @@ def in_float64(call: Call) -> Call:
     return doubled.replace(half_to_float=False) if "half_to_float" in call.arguments else doubled
 
 
-def run_on_host(call: Call, seed: int = 0) -> tuple[Call, Any]:
-    """Run a host call on copies of the arguments that it writes. Returns the call with those, and its result."""
+def run_on_host(call: Call, generator: torch.Generator | None = None) -> tuple[Call, Any]:
+    """Run a host call on copies of the arguments that it writes. Returns the call with those, and its result.
+
+    A random op draws from `generator`, or else from a fixed seed.
+    """
     op = call.op
     call = call.map(lambda name, tensor: _writable(tensor) if name in op.writes else tensor)
     function = cpu_version_of(op)
-    if call.is_random and "generator" in op.defaults:
-        call = call.replace(generator=torch.Generator(HOST).manual_seed(seed))
-    elif op.is_seeded or op.namespace != "aten":
-        with _own_host_stream(seed, may_draw=op.is_seeded):
-            return call, _run_widened(call, function)
-    return call, _run_widened(call, function)
+    stream: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+    if op.is_seeded:
+        generator = generator or torch.Generator(HOST).manual_seed(0)
+        if call.is_random and "generator" in op.defaults:
+            call = call.replace(generator=generator)
+        else:
+            stream = drawing_from(generator)
+    elif op.namespace != "aten":
+        stream = _refusing_draws()
+    with stream:
+        return call, _run_widened(call, function)
 
 
 def _writable(tensor: Tensor) -> Tensor:
@@ -77,22 +88,20 @@ def _run_widened(call: Call, function: Any) -> Any:
         return call.run(function)
     result = call.map(lambda _, tensor: tensor.float() if tensor.dtype == dtypes[0] else tensor).run(function)
     wanted = call.get("out_dtype") or dtypes[0]
-    return map_leaves(lambda tensor: tensor.to(wanted) if tensor.dtype == torch.float32 else tensor, result)
+    return map_tensors(lambda tensor: tensor.to(wanted) if tensor.dtype == torch.float32 else tensor, result)
 
 
 @contextlib.contextmanager
-def _own_host_stream(seed: int, may_draw: bool) -> Iterator[None]:
+def _refusing_draws() -> Iterator[None]:
     generator = torch.default_generator
     before = generator.get_state()
-    if may_draw:
-        generator.manual_seed(seed)
     try:
         yield
     finally:
         drew = not torch.equal(before, generator.get_state())
         if drew:
             generator.set_state(before)
-    if drew and not may_draw:
+    if drew:
         raise UncheckableError("it draws random numbers without being tagged as random")
 
 

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torchport.compat.schemas import map_tensors
 from torchport.verification.checking import check, families
-from torchport.verification.checking.calls import Call, map_leaves
+from torchport.verification.checking.calls import Call
 from torchport.verification.checking.reference import UncheckableError
 
 
@@ -54,7 +55,7 @@ def _of_elements(call: Call, turn: int) -> Piece:
         own = zip(tensor.shape, windows[len(windows) - tensor.dim() :], strict=True)
         return tensor[tuple(window if size > 1 else slice(None) for size, window in own)] if tensor.dim() else tensor
 
-    return Piece(call.map(lambda _, tensor: cut(tensor)), lambda result: map_leaves(cut, result))
+    return Piece(call.map(lambda _, tensor: cut(tensor)), lambda result: map_tensors(cut, result))
 
 
 def _of_rows(call: Call, turn: int, result_bytes: int) -> Piece | None:
@@ -70,7 +71,7 @@ def _of_rows(call: Call, turn: int, result_bytes: int) -> Piece | None:
     row_bytes = max(check.size_of([call.get(name) for name in split]), result_bytes) // len(leading) + 1
     rows = _window(len(leading), check.MAX_BYTES // 8 // row_bytes, turn)
     piece = call.replace(**{name: call.get(name)[rows] for name in split})
-    return Piece(piece, lambda result: map_leaves(lambda tensor: tensor[rows], result))
+    return Piece(piece, lambda result: map_tensors(lambda tensor: tensor[rows], result))
 
 
 def _of_lists(call: Call, turn: int) -> Piece | None:

@@ -77,8 +77,8 @@ class ProbeRunner:
         header = next_message(MAX_START_SECONDS)
         if not isinstance(header, dict):
             raise TorchportError("the device could not be started; see the error above. Try `--device cpu`.")
-        if "refusal" in header:
-            raise UsageError(header["refusal"])
+        if "usage_error" in header:
+            raise UsageError(header["usage_error"])
         if not self._header:  # a slow start must still leave time to examine something
             self._deadline = max(self._deadline, time.monotonic() + MAX_SECONDS / 2)
         self._header = header

@@ -15,9 +15,10 @@ import torch
 
 from torchport import __version__
 from torchport.compat.devices import resolve_device
-from torchport.compat.private_names import _dispatch_get_registrations_for_dispatch_key, _dispatch_key_for_device
+from torchport.compat.kernels import missing_on
+from torchport.compat.schemas import find_op
 from torchport.core.errors import TorchportError
-from torchport.verification.checking.calls import find_overload, op_of
+from torchport.verification.checking.calls import op_of
 from torchport.verification.doctor import bug_probes, op_probes
 from torchport.verification.explaining.known_bugs import KNOWN_BUGS
 from torchport.verification.healing import store
@@ -26,7 +27,6 @@ from torchport.verification.session import verify
 # What only the CPU's own kernels call.
 _CPU_INTERNALS = re.compile(r"for_cpu|mkldnn|slow_conv|_fused_sdp_choice|nnpack|thnn_conv")
 _PATH = re.compile(r"(?:[A-Za-z]:)?[/\\][^\s'\"]*[/\\][^\s'\"]*")
-_COMPOSITES = ("CompositeImplicitAutograd", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
 
 Probe = tuple[str, str, Callable[[str], Any]]  # group, name, program
 
@@ -49,9 +49,7 @@ def describe_machine(device: str) -> dict[str, Any]:
 
 
 def missing_ops(device: str) -> list[str]:
-    names = set(_dispatch_get_registrations_for_dispatch_key("CPU"))
-    for key in (_dispatch_key_for_device(device), *_COMPOSITES):
-        names -= set(_dispatch_get_registrations_for_dispatch_key(key))
+    names = missing_on(torch.device(device))
     return sorted(name for name in names if name.startswith("aten::") and not _CPU_INTERNALS.search(name))
 
 
@@ -77,7 +75,7 @@ def run_probe(group: str, name: str, program: Callable[[str], Any], device: str,
         except Exception as raised:
             error = without_paths(f"{type(raised).__name__}: {str(raised).strip().partition(chr(10))[0]}")[:160]
     findings = [{**each, "file": None, "line": None, "source": None, "probe": name} for each in verification.findings]
-    culprits = {op_of(find_overload(each.overload)).family for each in verification.findings}
+    culprits = {op_of(find_op(each.overload)).family for each in verification.findings}
     if group == "known bug":  # a probe may also trip over another bug
         culprits &= set(next(bug for bug in KNOWN_BUGS if bug.id == name).families.split())
     coverage = verification.coverage
@@ -93,7 +91,7 @@ def main() -> None:
     try:
         device = resolve_device(wanted).type
     except TorchportError as error:
-        tell(refusal=str(error))
+        tell(usage_error=str(error))
         return
     listed = probes(device)
     names = [[group, name] for group, name, _ in listed]

@@ -105,7 +105,7 @@ class Findings:
             return f"# This op's arguments cannot be made up. TORCHPORT_REAL_INPUTS=1 writes the real ones, {limit}.\n"
         elif self._real_inputs:
             notes.append(f"The values are made up: the real inputs exceed {reproducer.MAX_REAL_ELEMENTS:,} elements.")
-        elif narrowing.repeats and not narrowing.is_disguised:
+        elif narrowing.repeats and not narrowing.fails_with_made_up_values:
             notes.append("These made-up values did not show it. TORCHPORT_REAL_INPUTS=1 puts the program's own here.")
         earlier = None
         if needs_history:
@@ -121,9 +121,9 @@ def _scalars_of(call: Call) -> set[tuple[str, Any]]:
     return {(name, value) for name, value in call.arguments.items() if type(value) in (bool, int, float)}
 
 
-def _describe(name: str, specimen: SavedArgument) -> str:
-    text = f"{name}: {str(specimen.values.dtype).removeprefix('torch.')}{list(specimen.values.shape)}"
-    text += "" if specimen.is_contiguous else f", strides {list(specimen.stride)}"
+def _describe(name: str, argument: SavedArgument) -> str:
+    text = f"{name}: {str(argument.values.dtype).removeprefix('torch.')}{list(argument.values.shape)}"
+    text += "" if argument.is_contiguous else f", strides {list(argument.stride)}"
     return (
-        text + f", offset {specimen.offset}" * bool(specimen.offset) + ", on the CPU" * (specimen.device.type == "cpu")
+        text + f", offset {argument.offset}" * bool(argument.offset) + ", on the CPU" * (argument.device.type == "cpu")
     )

@@ -85,5 +85,5 @@ KNOWN_BUGS = (
 def match(device_type: str, family: str, signs: Collection[str]) -> KnownBug | None:
     """The known bug that a finding resembles. One with a sign in common beats one that asks for none."""
     candidates = [bug for bug in KNOWN_BUGS if device_type == "mps" and family in bug.families.split()]
-    shown = [bug for bug in candidates if any(sign in signs for sign in bug.signs.split())]
-    return next(iter(shown or [bug for bug in candidates if not bug.signs]), None)
+    with_signs = [bug for bug in candidates if any(sign in signs for sign in bug.signs.split())]
+    return next(iter(with_signs or [bug for bug in candidates if not bug.signs]), None)

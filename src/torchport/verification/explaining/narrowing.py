@@ -22,12 +22,12 @@ _SIZE_LISTS = ("size", "normalized_shape", "bias_sizes", "input_sizes", "input_s
 _WRONG_NUMBERS = ("values", "non-finite", "unwritten", "random")
 
 
-def _specimens(sample: Call) -> list[tuple[str, SavedArgument]]:
+def _saved_arguments(sample: Call) -> list[tuple[str, SavedArgument]]:
     return list(sample.leaves(SavedArgument))
 
 
 def _each(sample: Call, change: Callable[[SavedArgument], SavedArgument], only: str | None = None) -> Call:
-    return sample.map(lambda name, specimen: change(specimen) if only in (None, name) else specimen, SavedArgument)
+    return sample.map(lambda name, argument: change(argument) if only in (None, name) else argument, SavedArgument)
 
 
 def _dtype_name(dtype: torch.dtype) -> str:
@@ -41,12 +41,12 @@ class Narrowing:
         self.sample, self.problem = sample, problem  # the smallest call with made-up values that is known to fail
         self.real, self.real_problem = sample, problem
         self.repeats = False  # whether the same call, made again, is wrong again
-        self.is_disguised = False  # whether it is wrong with made-up values too
+        self.fails_with_made_up_values = False  # whether it is wrong with made-up values too
 
     def run(self) -> Narrowing:
         if self.kind == "missing-error":  # varying an invalid call could make the device write anywhere
-            self.repeats, self.sample = True, self._disguise(extreme=False)
-            self.is_disguised = not self._is_valid(self.sample)
+            self.repeats, self.sample = True, self._with_random_values(extreme=False)
+            self.fails_with_made_up_values = not self._is_valid(self.sample)
             self.conditions["values"] = "with arguments that the CPU rejects"
             return self
         self.repeats = self._try(self.sample) is False
@@ -56,8 +56,8 @@ class Narrowing:
             for tag, clause, variant in self._variants():
                 if tag not in self.conditions and self._try(variant) is True:
                     self.conditions[tag] = clause
-        if not self.is_disguised:
-            self.sample = self._disguise(extreme=False)
+        if not self.fails_with_made_up_values:
+            self.sample = self._with_random_values(extreme=False)
         elif self._validates_sizes:
             self._shrink()
         return self
@@ -74,17 +74,17 @@ class Narrowing:
 
     @property
     def needs_real_inputs(self) -> bool:
-        return any(name in families.DEPENDENT for name, _ in _specimens(self.real))
+        return any(name in families.DEPENDENT for name, _ in _saved_arguments(self.real))
 
     @property
     def is_large(self) -> bool:
-        return any(each.values.numel() > LARGE for _, each in _specimens(self.real))
+        return any(each.values.numel() > LARGE for _, each in _saved_arguments(self.real))
 
     @property
     def _validates_sizes(self) -> bool:
         """Low-level kernels trust their callers, and would run past a tensor that was made smaller."""
         op = self.real.op
-        has_indices = any(each.values.dtype in (torch.int32, torch.int64) for _, each in _specimens(self.real))
+        has_indices = any(each.values.dtype in (torch.int32, torch.int64) for _, each in _saved_arguments(self.real))
         checks_indices = op.is_elementwise or (op.is_exact and "backward" not in op.family)
         return op.namespace == "aten" and op.family not in families.RECURRENT and (checks_indices or not has_indices)
 
@@ -94,7 +94,7 @@ class Narrowing:
 
     def _is_valid(self, sample: Call) -> bool:
         """The CPU sees each variation first, because a device may not survive an invalid one."""
-        call = reference.for_host(sample.map(lambda _, specimen: specimen.values, SavedArgument))
+        call = reference.for_host(sample.map(lambda _, argument: argument.values, SavedArgument))
         for attempt in (lambda: call, lambda: reference.in_float64(call)):
             try:
                 reference.run_on_host(attempt())
@@ -115,7 +115,7 @@ class Narrowing:
             self.sample, self.problem = sample, verdict.problem
         return False
 
-    def _disguise(self, extreme: bool, attempt: int = 0) -> Call:
+    def _with_random_values(self, extreme: bool, attempt: int = 0) -> Call:
         seeds = itertools.count(100 * attempt)
         sample = _each(
             self.real, lambda each: each.with_random_values(next(seeds), extreme, self.kind == "missing-error")
@@ -134,26 +134,28 @@ class Narrowing:
         return sample
 
     def _try_made_up_values(self) -> None:
-        is_tiny = all(each.values.numel() <= 64 for _, each in _specimens(self.real))
+        is_tiny = all(each.values.numel() <= 64 for _, each in _saved_arguments(self.real))
         for attempt in range(8 if is_tiny else 1):  # a few values may miss the bug by chance
-            if (ordinary := self._try(self._disguise(False, attempt), adopt=True)) is False:
+            if (ordinary := self._try(self._with_random_values(False, attempt), adopt=True)) is False:
                 break
-        self.is_disguised = ordinary is False or self._try(self._disguise(extreme=True), adopt=True) is False
+        self.fails_with_made_up_values = (
+            ordinary is False or self._try(self._with_random_values(extreme=True), adopt=True) is False
+        )
         if ordinary is True:
             self.conditions["values"] = "for certain values"
 
     def _variants(self) -> Iterator[tuple[str, str, Call]]:
-        sample, specimens = self.real, _specimens(self.real)
-        strided = list(dict.fromkeys(name for name, each in specimens if not each.is_contiguous))
+        sample, saved = self.real, _saved_arguments(self.real)
+        strided = list(dict.fromkeys(name for name, each in saved if not each.is_contiguous))
         for name in strided:
             yield "layout", f"when `{name}` is non-contiguous", _each(sample, SavedArgument.contiguous, name)
         if len(strided) > 1:
             yield "layout", "when an argument is non-contiguous", _each(sample, SavedArgument.contiguous)
-        shifted = list(dict.fromkeys(name for name, each in specimens if each.offset))
+        shifted = list(dict.fromkeys(name for name, each in saved if each.offset))
         for only in [*shifted, *[None] * (len(shifted) > 1)]:
             subject = f"`{only}`" if only else "an argument"
             yield "offset", f"when {subject} has a storage offset", _each(sample, lambda s: s.replace(offset=0), only)
-        is_view = strided or shifted or any(each.tail for _, each in specimens)
+        is_view = strided or shifted or any(each.tail for _, each in saved)
         if is_view and not self.conditions.keys() & {"layout", "offset"}:
             plain = _each(sample, lambda each: each.contiguous().replace(offset=0, tail=0))
             yield "layout", "when an argument is a view of other memory", plain
@@ -170,7 +172,7 @@ class Narrowing:
 
     def _dtype_variants(self) -> Iterator[tuple[str, str, Call]]:
         sample = self.real
-        held = [each.values.dtype for _, each in _specimens(sample) if each.values.dtype != torch.bool]
+        held = [each.values.dtype for _, each in _saved_arguments(sample) if each.values.dtype != torch.bool]
         dtypes = list(dict.fromkeys([*held, *(each for _, each in sample.leaves(torch.dtype))]))
         names = " with ".join(map(_dtype_name, dtypes))
 
@@ -188,8 +190,8 @@ class Narrowing:
         if isinstance(k := self.sample.arguments.get("k"), int):
             self._bisect(k, 1, lambda sample, _, size: sample.replace(k=size), "`k`", deadline)
         sizes: dict[int, str] = {}
-        for name, specimen in _specimens(self.sample):
-            for dimension, size in enumerate(specimen.values.shape):
+        for name, argument in _saved_arguments(self.sample):
+            for dimension, size in enumerate(argument.values.shape):
                 sizes.setdefault(size, f"dimension {dimension} of `{name}`")
         for size in sorted((size for size in sizes if size > SMALL), reverse=True):
             self._bisect(size, SMALL, _resized, sizes[size], deadline)

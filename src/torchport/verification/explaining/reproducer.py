@@ -59,8 +59,8 @@ def _source(function: Callable[..., Any]) -> str:
     return ast.unparse(definition)
 
 
-def _is_plain(specimen: SavedArgument) -> bool:
-    return specimen.is_contiguous and not specimen.offset and not specimen.tail
+def _is_plain(argument: SavedArgument) -> bool:
+    return argument.is_contiguous and not argument.offset and not argument.tail
 
 
 def _literal(value: Any) -> str:
@@ -124,7 +124,7 @@ def _argument_at(sample: Call, place: int, names: Any = None) -> tuple[str, str]
 def _result(sample: Call, place: int, form: canonical_results.Form | None) -> list[str]:
     """Statements that make the call and return the thing that was wrong."""
     op = sample.op
-    call = reference.for_host(sample.map(lambda _, specimen: specimen.values, SavedArgument))
+    call = reference.for_host(sample.map(lambda _, argument: argument.values, SavedArgument))
     try:
         outcome = Outcome.on_host(call)
     except Exception:  # the CPU lacks this dtype

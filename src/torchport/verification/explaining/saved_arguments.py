@@ -127,7 +127,7 @@ def _range(values: Tensor, extreme: bool, outward: bool) -> tuple[Any, Any]:
 
 
 def sample_of(check: Check) -> Call:
-    """The checked call as it was made, with a Specimen in the place of each tensor."""
+    """The checked call as it was made, with a SavedArgument in the place of each tensor."""
     sample = check.saved.map(lambda _, snapshot: SavedArgument.of(snapshot), Snapshot)
     return sample.replace(generator=None) if "generator" in sample.arguments else sample
 
@@ -135,7 +135,7 @@ def sample_of(check: Check) -> Call:
 def replay(sample: Call, run: Callable[[Call], Any] = Call.run) -> Verdict | None:
     """Make the call again on fresh copies and judge it. None if it cannot be run or judged."""
     try:
-        call = sample.map(lambda _, specimen: specimen.place(), SavedArgument)
+        call = sample.map(lambda _, argument: argument.place(), SavedArgument)
         check = Check(call)
         with keeping_streams(call):
             result = run(call)

@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 
 from torchport.compat.private_names import decomposition_table
+from torchport.compat.schemas import map_tensors
 from torchport.core.events import Events
+from torchport.gpus.random import host_generator
 from torchport.verification.checking import canonical_results, memory, reference
-from torchport.verification.checking.calls import Call, flatten, map_leaves
+from torchport.verification.checking.calls import Call, flatten
 from torchport.verification.healing.store import CURES, Cure
 
 
@@ -72,16 +74,14 @@ def on_cpu(call: Call) -> Any:
         return call.run()
     device = call.get("device") or call.device
     host = reference.for_host(call.map(lambda _, tensor: memory.to_host(tensor)))
-    seed = 0
-    if call.is_random:  # from the stream that the program seeded
-        seed = int(torch.empty((), dtype=torch.int64, device=device).random_(2**31, generator=call.get("generator")))
-    ran, result = _run_in_any_precision(host, seed)
+    generator = host_generator(device, call.get("generator")) if call.is_random else None
+    ran, result = _run_in_any_precision(host, generator)
     own = call.run() if _keeps_own_state(call) else None
     for real, values in _written_pairs(call, ran):
         memory.overwrite(real, values)
     if own is None:
         return _as_returned(
-            call, None if call.op.returned else map_leaves(lambda t: memory.to_device(t, device), result)
+            call, None if call.op.returned else map_tensors(lambda t: memory.to_device(t, device), result)
         )
     for tensor, values in zip(flatten(own), flatten(result)[: call.op.shared_results], strict=False):
         if values is not None:
@@ -89,15 +89,15 @@ def on_cpu(call: Call) -> Any:
     return own
 
 
-def _run_in_any_precision(host: Call, seed: int) -> tuple[Call, Any]:
+def _run_in_any_precision(host: Call, generator: torch.Generator | None) -> tuple[Call, Any]:
     try:
-        return reference.run_on_host(host, seed)
+        return reference.run_on_host(host, generator)
     except RuntimeError as error:
         dtypes = [tensor.dtype for _, tensor in host.leaves() if tensor.is_floating_point()]
         if not dtypes or not reference.is_lacking(error):
             raise
-    ran, result = reference.run_on_host(reference.in_float64(host), seed)
-    return ran, map_leaves(lambda tensor: tensor.to(dtypes[0]) if tensor.is_floating_point() else tensor, result)
+    ran, result = reference.run_on_host(reference.in_float64(host), generator)
+    return ran, map_tensors(lambda tensor: tensor.to(dtypes[0]) if tensor.is_floating_point() else tensor, result)
 
 
 METHODS: dict[str, Callable[[Call], Any]] = {
@@ -115,18 +115,18 @@ def _is_in_scope(scope: str, call: Call) -> bool:
     return len(dtypes) > 1 if scope == "mixed" else dtypes != {torch.float32}
 
 
-def remedy_for(call: Call, remedies: Iterable[Cure]) -> Cure | None:
-    """The surest of the remedies that apply to this call."""
+def cure_for(call: Call, known: Iterable[Cure]) -> Cure | None:
+    """The surest of the cures that apply to this call."""
     fitting = []
-    for remedy in remedies:
-        scopes = (*remedy.only, "views") if remedy.cure == "contiguous" else remedy.only
-        is_needed = remedy.cure != "blocking" or call.get("non_blocking")
+    for cure in known:
+        scopes = (*cure.only, "views") if cure.method == "contiguous" else cure.only
+        is_needed = cure.method != "blocking" or call.get("non_blocking")
         if is_needed and all(_is_in_scope(scope, call) for scope in scopes):
-            fitting.append(remedy)
-    if call.get("non_blocking") and any(remedy.cure == "blocking" for remedy in fitting):
+            fitting.append(cure)
+    if call.get("non_blocking") and any(cure.method == "blocking" for cure in fitting):
         call.arguments["non_blocking"] = False  # it holds together with whichever is chosen
-    return max(fitting, key=lambda remedy: list(CURES).index(remedy.cure), default=None)
+    return max(fitting, key=lambda cure: list(CURES).index(cure.method), default=None)
 
 
-def count_use(events: Events, remedy: Cure) -> None:
-    events.substitution(remedy.op, f"cure: {remedy.description}", "slower").hit()
+def count_use(events: Events, cure: Cure) -> None:
+    events.substitution(cure.op, f"cure: {cure.description}", "slower", "cure").hit()

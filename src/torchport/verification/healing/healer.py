@@ -20,7 +20,7 @@ _SCOPE_OF_SIGN = {
 }
 
 
-def find_remedy(narrowing: Narrowing) -> Cure | None:
+def find_cure(narrowing: Narrowing) -> Cure | None:
     sample, signs = narrowing.real, {narrowing.kind, *narrowing.conditions}
     only = tuple(sorted({scope for tag, scope in _SCOPE_OF_SIGN.items() if tag in signs}))
     candidates = ["blocking"] if sample.get("non_blocking") else []
@@ -29,32 +29,32 @@ def find_remedy(narrowing: Narrowing) -> Cure | None:
         candidates += ["contiguous"] * ("views" in only) + ["decomposition"] * cures.has_decomposition(sample)
     if narrowing.kind == "missing-error":
         return Cure(sample.op.full_name, "cpu")
-    tries = 2 if narrowing.is_disguised and not narrowing.is_large else 1
-    for cure in (*candidates, "cpu"):
-        verdicts = [replay(each, cures.METHODS[cure]) for each in (sample, narrowing.sample)[:tries]]
+    tries = 2 if narrowing.fails_with_made_up_values and not narrowing.is_large else 1
+    for method in (*candidates, "cpu"):
+        verdicts = [replay(each, cures.METHODS[method]) for each in (sample, narrowing.sample)[:tries]]
         if all(verdict is not None and verdict.problem is None for verdict in verdicts):
-            return Cure(sample.op.full_name, cure, () if cure in ("blocking", "contiguous") else only)
+            return Cure(sample.op.full_name, method, () if method in ("blocking", "contiguous") else only)
     return None
 
 
 class Healer:
     def __init__(self, events: Events) -> None:
         self._events = events
-        self._remedies: dict[str, list[Cure]] = {}
+        self._cures: dict[str, list[Cure]] = {}
 
-    def learn(self, remedy: Cure, device: torch.device) -> None:
-        known = self._remedies.setdefault(remedy.op, [])
-        if remedy not in known:
-            known.append(remedy)
-            store.remember(store.this_machine(device.type), remedy)
+    def learn(self, cure: Cure, device: torch.device) -> None:
+        known = self._cures.setdefault(cure.op, [])
+        if cure not in known:
+            known.append(cure)
+            store.remember(store.this_machine(device.type), cure)
 
-    def remedy_for(self, call: Call) -> Cure | None:
-        known = self._remedies.get(call.op.full_name)
-        return cures.remedy_for(call, known) if known else None
+    def cure_for(self, call: Call) -> Cure | None:
+        known = self._cures.get(call.op.full_name)
+        return cures.cure_for(call, known) if known else None
 
-    def count(self, remedy: Cure) -> None:
-        cures.count_use(self._events, remedy)
+    def count(self, cure: Cure) -> None:
+        cures.count_use(self._events, cure)
 
-    def apply(self, remedy: Cure, call: Call) -> Any:
-        self.count(remedy)
-        return cures.METHODS[remedy.cure](call)
+    def apply(self, cure: Cure, call: Call) -> Any:
+        self.count(cure)
+        return cures.METHODS[cure.method](call)

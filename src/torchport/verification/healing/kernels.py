@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import functools
 import threading
-import warnings
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from torchport.compat import schemas
+from torchport.compat.kernels import Kernels, dispatch_key
 from torchport.compat.patching import wrap
 from torchport.compat.private_attributes import never_compile
 from torchport.compat.private_names import (
     DisableTorchFunction,
     _DisableTorchDispatch,
-    _dispatch_key_for_device,
-    current,
     place,
 )
 from torchport.core.runtime import Runtime
-from torchport.verification.checking.calls import Call, find_overload, op_of
+from torchport.verification.checking.calls import Call, op_of
 from torchport.verification.healing import cures, store
 from torchport.verification.healing.store import Cure, Entry
 
@@ -37,15 +36,14 @@ class Registrations:
 
     def __init__(self, runtime: Runtime, entries: list[Entry]) -> None:
         self._runtime, self._entries = runtime, entries
-        self._short_names = {_short_name(entry.remedy.op) for entry in entries}
-        self._libraries: list[torch.library.Library] = []
+        self._short_names = {_short_name(entry.cure.op) for entry in entries}
+        self._kernels = Kernels(runtime.ledger)
         self._contested: weakref.WeakSet[torch.library.Library] = weakref.WeakSet()
         self._is_busy = False
 
     def install(self) -> None:
         ledger = self._runtime.ledger
         self._register()
-        ledger.defer(self._unregister)
         wrap(ledger, type(torch.ops), "load_library", self._stepping_aside(lambda *_, **__: True))
         wrap(ledger, torch.library.Library, "impl", self._stepping_aside(self._is_contested))
         wrap(ledger, *place("Library._destroy"), self._stepping_aside(self._contested.__contains__))
@@ -63,7 +61,7 @@ class Registrations:
                     return original(*args, **kwargs)
                 self._is_busy = True
                 try:
-                    self._unregister()
+                    self._kernels.close()
                     return original(*args, **kwargs)
                 finally:
                     self._register()
@@ -73,24 +71,16 @@ class Registrations:
 
         return make
 
-    def _unregister(self) -> None:
-        while self._libraries:
-            current("Library._destroy")(self._libraries.pop())
-
     def _register(self) -> None:
-        key = _dispatch_key_for_device(self._runtime.device.type)
-        for name in {entry.remedy.op for entry in self._entries}:
+        key = dispatch_key(self._runtime.device)
+        for name in {entry.cure.op for entry in self._entries}:
             try:
-                overload = find_overload(name)
+                overload = schemas.find_op(name)
                 original = torch.library.get_kernel(overload, key)
             except (AttributeError, RuntimeError):  # its library has not been loaded
                 continue
-            own = [entry for entry in self._entries if entry.remedy.op == name]
-            kernel = CuredKernel(self._runtime, overload, original, own).run
-            self._libraries.append(library := torch.library.Library(overload.namespace, "IMPL"))
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # that a kernel is overridden
-                library.impl(overload, kernel, key, with_keyset=True, allow_override=True)
+            own = [entry for entry in self._entries if entry.cure.op == name]
+            self._kernels.replace(name, key, CuredKernel(self._runtime, overload, original, own).run, with_keyset=True)
 
 
 def _short_name(name: str) -> str:
@@ -98,15 +88,15 @@ def _short_name(name: str) -> str:
 
 
 class CuredKernel:
-    def __init__(self, runtime: Runtime, overload: Any, original: Any, entries: list[Entry]) -> None:
+    def __init__(self, runtime: Runtime, overload: schemas.Op, original: Any, entries: list[Entry]) -> None:
         self._runtime, self._op, self._original, self._entries = runtime, op_of(overload), original, entries
         self._state = threading.local()
 
     @functools.cached_property
-    def _remedies(self) -> list[Cure]:
+    def _cures(self) -> list[Cure]:
         """Not known before the first call, because asking for the chip starts the device."""
         machine = store.this_machine(self._runtime.device.type)
-        return [entry.remedy for entry in self._entries if entry.machine == machine]
+        return [entry.cure for entry in self._entries if entry.machine == machine]
 
     @never_compile
     def run(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -119,10 +109,10 @@ class CuredKernel:
             with DisableTorchFunction(), _DisableTorchDispatch():
                 call = Call.bind(self._op, args, kwargs)
                 is_dense = all(each.layout == torch.strided and not each.is_nested for _, each in call.leaves())
-                if (remedy := cures.remedy_for(call, self._remedies) if is_dense else None) is None:
+                if (cure := cures.cure_for(call, self._cures) if is_dense else None) is None:
                     return call.run()
-                cures.count_use(self._runtime.events, remedy)
+                cures.count_use(self._runtime.events, cure)
                 with torch.no_grad(), torch.autocast(self._runtime.device.type, enabled=False):
-                    return cures.METHODS[remedy.cure](call)
+                    return cures.METHODS[cure.method](call)
         finally:
             self._state.is_inside = False

@@ -30,17 +30,17 @@ class Machine(NamedTuple):
 
 class Cure(NamedTuple):
     op: str  # "aten::add_.Tensor"
-    cure: str
+    method: str  # a key of CURES
     only: tuple[str, ...] = ()
 
     @property
     def description(self) -> str:
-        return CURES[self.cure] + (f", for {' and '.join(SCOPES[each] for each in self.only)}" if self.only else "")
+        return CURES[self.method] + (f", for {' and '.join(SCOPES[each] for each in self.only)}" if self.only else "")
 
 
 class Entry(NamedTuple):
     machine: Machine
-    remedy: Cure
+    cure: Cure
     path: str
 
 
@@ -114,27 +114,28 @@ def _read(path: str) -> Entry:
         data = json.loads(file.read(MAX_BYTES))
     if data["version"] != VERSION:
         raise _NewerError(path)
-    machine, remedy = Machine(**data["machine"]), Cure(data["op"], data["cure"], tuple(data["only"]))
-    is_sound = all(isinstance(each, str) for each in machine) and re.fullmatch(r"\w+::\w+(\.\w+)?", remedy.op)
-    if not is_sound or remedy.cure not in CURES or not set(remedy.only) <= set(SCOPES):
+    machine, cure = Machine(**data["machine"]), Cure(data["op"], data["cure"], tuple(data["only"]))
+    is_sound = all(isinstance(each, str) for each in machine) and re.fullmatch(r"\w+::\w+(\.\w+)?", cure.op)
+    if not is_sound or cure.method not in CURES or not set(cure.only) <= set(SCOPES):
         raise ValueError(path)
-    return Entry(machine, remedy, path)
+    return Entry(machine, cure, path)
 
 
-def remember(machine: Machine, remedy: Cure) -> bool:
+def remember(machine: Machine, cure: Cure) -> bool:
     import hashlib
     import json
 
     from torchport.core.files import write_atomically
 
-    data: dict[str, Any] = {"version": VERSION, "machine": machine._asdict(), **remedy._asdict()}
+    cure_fields = {"op": cure.op, "cure": cure.method, "only": cure.only}
+    data: dict[str, Any] = {"version": VERSION, "machine": machine._asdict(), **cure_fields}
     content = json.dumps(data, indent=1).encode()
     try:
         place = folder()
         os.makedirs(place, mode=0o700, exist_ok=True)
         write_atomically(os.path.join(place, f"{hashlib.sha256(content).hexdigest()[:20]}.json"), content)
     except (OSError, ImportError) as error:
-        say(f"the cure for {remedy.op} holds for this run only: it could not be stored ({error}).")
+        say(f"the cure for {cure.op} holds for this run only: it could not be stored ({error}).")
         return False
     return True
 

@@ -4,11 +4,35 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 MAX_POINTS = 2000
 MAX_REASONS = 500
 OFF_THE_SCALE = 1e12  # the ratio recorded for a result that is wrong beyond measure
+
+
+class Unchecked(TypedDict):
+    op: str
+    reason: str
+    count: int
+
+
+class Summary(TypedDict):
+    """One process's part of the report's "verification". docs/verify.md explains the fields."""
+
+    mode: Literal["sampled", "all"]
+    windows: int
+    devices: list[str]
+    calls: int
+    checked: int
+    checked_in_part: int
+    repeats: int
+    unchecked: list[Unchecked]
+    blind_spots: list[str]
+    seconds: float
+    share_watched: float
+    checks_per_point: int
+    points: list[list[Any]]
 
 
 class Coverage:
@@ -44,10 +68,13 @@ class Coverage:
         has_room = (op, reason) in self.unchecked or len(self.unchecked) < MAX_REASONS
         self.unchecked[(op, reason) if has_room else ("other ops", "various")] += 1
 
-    def as_json(self, unwatched_seconds: float, ended: float | None) -> dict[str, Any]:
+    def as_json(self, windows: int | None, unwatched_seconds: float, ended: float | None) -> Summary:
+        """`windows` is None if every call was watched."""
         seconds = 0.0 if self.started is None else (ended or time.monotonic()) - self.started
         unchecked = Counter(dict(self.unchecked)).most_common()
         return {
+            "mode": "all" if windows is None else "sampled",
+            "windows": 1 if windows is None else windows,
             "devices": sorted(self.devices),
             "calls": self.checked + self.repeats + sum(count for _, count in unchecked),
             "checked": self.checked,

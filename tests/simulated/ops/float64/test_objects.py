@@ -82,18 +82,20 @@ def test_lazy_module():
 def test_deepcopy_keeps_ties_and_shares_nothing():
     model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)).cuda().double()
     model[1].weight = model[0].weight
-    twin = copy.deepcopy(model)
-    assert twin[0].weight is twin[1].weight and isinstance(twin[0].weight, nn.Parameter) and twin[0].weight.is_cuda
-    assert torch.equal(twin[0].weight, model[0].weight)
-    twin[0].weight.data.zero_()
+    copied = copy.deepcopy(model)
+    assert (
+        copied[0].weight is copied[1].weight and isinstance(copied[0].weight, nn.Parameter) and copied[0].weight.is_cuda
+    )
+    assert torch.equal(copied[0].weight, model[0].weight)
+    copied[0].weight.data.zero_()
     assert model[0].weight.any()
 
 
 def test_shallow_copy_stays_on_the_device():
     x = thirds()
-    twin = copy.copy(x)
+    copied = copy.copy(x)
     x[0] = 0
-    assert twin.is_cuda and twin.tolist() == x.tolist()
+    assert copied.is_cuda and copied.tolist() == x.tolist()
 
 
 @pytest.mark.parametrize("zipped", [True, False])

@@ -79,8 +79,8 @@ def _cross(tensor: torch.Tensor, value: torch.Tensor) -> None:
 
 
 def _converted(grad: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
-    support = (like if isinstance(like, HostBacked) else grad).torchport_emulator  # type: ignore[attr-defined]
-    return support.call(grad.detach().to, (like,), {})
+    emulator = (like if isinstance(like, HostBacked) else grad).torchport_emulator  # type: ignore[attr-defined]
+    return emulator.call(grad.detach().to, (like,), {})
 
 
 def _refuse_old_graph(grad: torch.Tensor) -> None:

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
-from torchport.compat.patching import wrap
+from torchport.compat.patching import Function, wrap
 from torchport.compat.private_modules import DYNAMO_GRAPHS
 from torchport.compat.private_names import place, tree_leaves
 from torchport.core.runtime import Runtime
-from torchport.ops.dtypes.float64.refusal import SINGLE_OF
-
-if TYPE_CHECKING:
-    from torchport.ops.dtypes.float64.emulator import Float64Emulator, Function
+from torchport.ops.dtypes.float64.doubles import SINGLE_OF
 
 
-def cover_compiler(runtime: Runtime, support: Callable[[], Float64Emulator]) -> None:
+def cover_compiler(runtime: Runtime, call_with_mode: Function) -> None:
     """No backend can generate doubles for the device, so a captured graph that makes one runs op by op."""
 
     def is_double(value: Any) -> bool:
@@ -28,8 +24,8 @@ def cover_compiler(runtime: Runtime, support: Callable[[], Float64Emulator]) -> 
             values = [node.meta.get("example_value") for node in module.graph.nodes]
             if not any(map(is_double, tree_leaves(values))):
                 return original(self, module, *args, **kwargs)
-            runtime.events.substitution("torch.compile of float64", "eager execution", "slower").hit()
-            return lambda *inputs: support().call_and_mark(module.forward, inputs, {})
+            runtime.events.substitution("torch.compile of float64", "eager execution", "slower", "eager-float64").hit()
+            return lambda *inputs: call_with_mode(module.forward, inputs, {})
 
         return wrapper
 

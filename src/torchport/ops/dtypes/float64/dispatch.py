@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
+from torchport.backends.mps.errors import is_error
 from torchport.compat.private_attributes import run_kernel
 from torchport.compat.private_names import (
     DisableTorchFunction,
@@ -20,27 +21,23 @@ from torchport.compat.private_names import (
 )
 from torchport.compat.schemas import Op, map_tensors, signature_of, tensors_in
 from torchport.core.errors import not_portable
+from torchport.core.events import Substitution
+from torchport.host import HOST
 from torchport.host.mps_ops import cpu_version
-from torchport.ops.dtypes.float64.host_call import HostCall
-from torchport.ops.dtypes.float64.refusal import HOST, SINGLE_OF, is_refusal
+from torchport.ops.dtypes.float64.doubles import SINGLE_OF
+from torchport.ops.dtypes.float64.host_call import HostCalls
+from torchport.ops.dtypes.float64.mode import Mode
 from torchport.ops.dtypes.float64.tensor import is_familiar
-
-if TYPE_CHECKING:
-    from torchport.ops.dtypes.float64.emulator import Float64Emulator
 
 aten = torch.ops.aten
 _KEYS = DispatchKey
 
 
 class Dispatcher:
-    def __init__(self, support: Float64Emulator) -> None:
-        self._support = support
-        self._kind = support.device.type
-        self._policy = support.runtime.settings.float64
-        if self._policy == "demote":
-            self.record = support.runtime.events.substitution("float64", "float32 on the device", "differs")
-        else:
-            self.record = support.runtime.events.substitution("float64", "full precision on the CPU", "slower")
+    def __init__(self, device: torch.device, policy: str, record: Substitution, host_calls: HostCalls) -> None:
+        self._kind, self._policy, self._record, self._host_calls = device.type, policy, record, host_calls
+        # To other modes, such as verify's, an exact op is the device's own work, and a demoted one is a float32 op.
+        self.mode = Mode(self.dispatch, beneath_others=policy == "exact")
 
     def dispatch(self, op: Op, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # A handler starts with lazy conjugation and negation off, and kernels that use them inside would be wrong.
@@ -51,25 +48,25 @@ class Dispatcher:
             if not isinstance(op, OpOverload) or not all(map(is_familiar, types)):
                 return op(*args, **kwargs)
             with DisableTorchFunction():
-                return self._route(op, any(kind is not torch.Tensor for kind in types), args, kwargs)
+                return self._choose(op, any(kind is not torch.Tensor for kind in types), args, kwargs)
 
-    def _route(self, op: Op, has_doubles: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _choose(self, op: Op, has_doubles: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if has_doubles and op is aten.linalg_svd.default and torch.is_grad_enabled():
             # Where mps has a kernel for this composite, autograd lets it pass unrecorded. Its parts must be recorded.
             with _RestorePythonTLSSnapshot():
-                return self._support.call(run_kernel, (op, _KEYS.CompositeImplicitAutograd, args, kwargs), {})
+                return self.mode.call(run_kernel, (op, _KEYS.CompositeImplicitAutograd, args, kwargs), {})
         if (key := _composite_key(op)) is not None and (has_doubles or self._asks_for_double(op, args, kwargs)):
-            return self._support.call(run_kernel, (op, key, args, kwargs), {})
+            return self.mode.call(run_kernel, (op, key, args, kwargs), {})
         if has_doubles:
-            return HostCall(self._support, op).run(args, kwargs)
+            return self._host_calls.run(op, args, kwargs)
         if not self._asks_for_double(op, args, kwargs):
             try:
                 return op(*args, **kwargs)
             except (TypeError, RuntimeError) as error:  # by promotion, or by the default dtype
-                if not is_refusal(error):
+                if not is_error(error, "float64"):
                     raise
             if key is not None:
-                return self._support.call(run_kernel, (op, key, args, kwargs), {})
+                return self.mode.call(run_kernel, (op, key, args, kwargs), {})
         return self._serve_refused(op, args, kwargs)
 
     def _asks_for_double(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -83,7 +80,7 @@ class Dispatcher:
         device = kwargs.get("device")
         stays_off_device = device.type != self._kind if device is not None else _writes_to_host(op, args)
         if self._policy == "exact" or stays_off_device:
-            return HostCall(self._support, op).run(args, kwargs)
+            return self._host_calls.run(op, args, kwargs)
         if self._policy == "error":
             raise not_portable(
                 f"{self._kind} has no float64 or complex128, and {signature_of(op).name} needs one",
@@ -92,14 +89,14 @@ class Dispatcher:
         return self._demoted(op, args, kwargs)
 
     def _demoted(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self.record.hit_line()
+        self._record.hit_line()
         narrowed = {name: _narrow(value) for name, value in kwargs.items()}
         try:
             return op(*map(_narrow, args), **narrowed)
         except (TypeError, RuntimeError) as error:  # no argument decides the dtype
-            if not is_refusal(error):
+            if not is_error(error, "float64"):
                 raise
-        return HostCall(self._support, op, demote=True).run(args, kwargs)
+        return self._host_calls.run(op, args, kwargs, demote=True)
 
 
 def _narrow(value: Any) -> Any:

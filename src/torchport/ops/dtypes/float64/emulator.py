@@ -13,19 +13,17 @@ from typing import Any
 
 import torch
 
-from torchport.compat.patching import wrap
+from torchport.compat.patching import Function, wrap
 from torchport.compat.private_attributes import never_compile
 from torchport.compat.private_names import DisableTorchFunction, _EnableTorchFunction, place
-from torchport.compat.schemas import tensors_in
+from torchport.compat.schemas import Op, tensors_in
 from torchport.core.runtime import Runtime
+from torchport.host import HOST
 from torchport.ops.dtypes.float64 import assignment, native_callers, saving
 from torchport.ops.dtypes.float64.dispatch import Dispatcher
-from torchport.ops.dtypes.float64.mode import Mode
-from torchport.ops.dtypes.float64.refusal import HOST
+from torchport.ops.dtypes.float64.host_call import HostCalls
 from torchport.ops.dtypes.float64.special_cases import SpecialCases
-from torchport.ops.dtypes.float64.tensor import HostBacked
-
-Function = Callable[..., Any]
+from torchport.ops.dtypes.float64.tensor import HostBacked, backed_by
 
 # These copy Python data to the device where no mode can see it.
 _FROM_DATA = frozenset(
@@ -40,22 +38,33 @@ class _GraphMark:
 
 class Float64Emulator:
     def __init__(self, runtime: Runtime) -> None:
-        self.runtime = runtime
-        self.device = torch.device(runtime.device.type, 0)
-        self.dispatcher = Dispatcher(self)
-        self.routes = SpecialCases(self)
-        # To other modes, such as verify's, an exact op is the device's own work, and a demoted one is a float32 op.
-        self._mode = Mode(self.dispatcher, beneath_others=runtime.settings.float64 == "exact")
+        policy = runtime.settings.float64
+        self.device, self.written_for = torch.device(runtime.device.type, 0), runtime.written_for
+        if policy == "demote":
+            record = runtime.events.substitution("float64", "float32 on the device", "differs", "float64-demoted")
+        else:
+            record = runtime.events.substitution("float64", "full precision on the CPU", "slower", "float64")
+        host_calls = HostCalls(
+            self.device, lambda host: backed_by(host, self), self.graph_mark, record if policy == "exact" else None
+        )
+        self._dispatcher = Dispatcher(self.device, policy, record, host_calls)
+        self._special_cases = SpecialCases(runtime, self.device, record)
         self._mark: Callable[[], _GraphMark | None] = lambda: None
         wrap(runtime.ledger, *place("_engine_run_backward"), self._watching_backward)
-        if runtime.settings.float64 == "exact":
+        if policy == "exact":
             assignment.install(runtime)
             saving.install(runtime)
-            native_callers.install(self)
+            native_callers.install(runtime, self.call_and_mark)
+
+    def dispatch(self, op: Op, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self._dispatcher.dispatch(op, types, args, kwargs)
 
     def call(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call `function` with the mode on."""
-        return self._mode.call(function, args, kwargs)
+        return self._dispatcher.mode.call(function, args, kwargs)
+
+    def call_with_doubles(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.call_and_mark(self._special_cases.find(function), args, kwargs)
 
     def call_and_mark(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = self.call(function, args, kwargs)

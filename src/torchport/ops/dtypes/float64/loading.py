@@ -3,39 +3,36 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
-from torchport.compat.patching import wrap
+from torchport.compat.patching import Function, wrap
 from torchport.compat.private_attributes import bytes_of
 from torchport.compat.private_names import place
 from torchport.core.runtime import Runtime
-from torchport.ops.dtypes.float64.refusal import HOST, SINGLE_OF
-
-if TYPE_CHECKING:
-    from torchport.ops.dtypes.float64.emulator import Float64Emulator
+from torchport.host import HOST
+from torchport.ops.dtypes.float64.doubles import SINGLE_OF
 
 _STAND_IN = "_torchport_doubles"  # on a loaded storage, so that the tensors that shared it still share
 
 
 class Loading(threading.local):
-    def __init__(self, runtime: Runtime, support: Callable[[], Float64Emulator]) -> None:
-        self._runtime, self._support = runtime, support
+    def __init__(self, runtime: Runtime, retry: Function) -> None:
+        self._runtime, self._retry = runtime, retry
         self._unfilled: list[tuple[torch.Tensor, Any]] | None = None
 
     def install(self) -> None:
         wrap(self._runtime.ledger, *place("_rebuild_tensor"), self._rebuilding)
         wrap(self._runtime.ledger, *place("_legacy_load"), self._filling_afterwards)
 
-    def _rebuilding(self, original: Callable[..., Any]) -> Callable[..., Any]:
+    def _rebuilding(self, original: Function) -> Function:
         def wrapper(storage: Any, storage_offset: int, size: Any, stride: Any) -> torch.Tensor:
             if storage.dtype not in SINGLE_OF or bytes_of(storage).device.type != self._runtime.device.type:
                 return original(storage, storage_offset, size, stride)
             if not hasattr(bytes_of(storage), _STAND_IN):
                 whole = _on_host(storage)
-                whole = self._support().retry(whole.to, (self._runtime.device,), {})
+                whole = self._retry(whole.to, (self._runtime.device,), {})
                 setattr(bytes_of(storage), _STAND_IN, whole)
                 if self._unfilled is not None:
                     self._unfilled.append((whole, storage))
@@ -43,7 +40,7 @@ class Loading(threading.local):
 
         return wrapper
 
-    def _filling_afterwards(self, original: Callable[..., Any]) -> Callable[..., Any]:
+    def _filling_afterwards(self, original: Function) -> Function:
         """The format from before torch 1.6 makes its tensors first, and reads their bytes last."""
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
+from torchport.compat.patching import Function
 from torchport.compat.private_attributes import is_infrastructure, never_compile, plain_mode_base
 from torchport.compat.private_names import (
     _get_dispatch_stack_at,
@@ -12,21 +12,20 @@ from torchport.compat.private_names import (
     _pop_torch_dispatch_stack,
     _push_on_torch_dispatch_stack,
 )
-from torchport.ops.dtypes.float64.dispatch import Dispatcher
 
 
 class Mode(plain_mode_base()):  # type: ignore[misc]
     supports_higher_order_operators = True
 
-    def __init__(self, dispatcher: Dispatcher, beneath_others: bool) -> None:
+    def __init__(self, dispatch: Function, beneath_others: bool) -> None:
         super().__init__()
-        self._dispatcher, self._beneath_others = dispatcher, beneath_others
+        self._dispatch, self._beneath_others = dispatch, beneath_others
 
     @never_compile
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self._dispatcher.dispatch(op, types, args, kwargs or {})
+        return self._dispatch(op, types, args, kwargs or {})
 
-    def call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call `function` with the mode on. `with mode:` would set process-wide flags, which threads leave wrong."""
         if any(_get_dispatch_stack_at(depth) is self for depth in range(_len_torch_dispatch_stack())):
             return function(*args, **kwargs)

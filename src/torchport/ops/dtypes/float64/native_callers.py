@@ -4,24 +4,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
-from torchport.compat.patching import wrap
+from torchport.compat.patching import Function, wrap
 from torchport.compat.private_names import place, tree_leaves
 from torchport.compat.schemas import tensors_in
+from torchport.core.runtime import Runtime
 from torchport.ops.dtypes.float64.tensor import HostBacked
 
-if TYPE_CHECKING:
-    from torchport.ops.dtypes.float64.emulator import Float64Emulator, Function
 
-
-def install(support: Float64Emulator) -> None:
-    runtime = support.runtime
-
+def install(runtime: Runtime, call_with_mode: Function) -> None:
     def cover(owner: Any, name: str, has_doubles: Callable[[Any], bool]) -> None:
-        wrap(runtime.ledger, owner, name, functools.partial(_with_mode_if, support, has_doubles))
+        wrap(runtime.ledger, owner, name, functools.partial(_with_mode_if, call_with_mode, has_doubles))
 
     with runtime.feature("float64 in torch.func"):
         for name in ("_flat_vmap", "grad_and_value_impl", "_vjp_with_argnums", "_jvp_with_argnums"):
@@ -33,11 +29,11 @@ def install(support: Float64Emulator) -> None:
         cover(*place("DistributedDataParallel._pre_forward"), lambda values: _has_double_parameters(values[:1]))
 
 
-def _with_mode_if(support: Float64Emulator, has_doubles: Callable[[Any], bool], original: Function) -> Function:
+def _with_mode_if(call_with_mode: Function, has_doubles: Callable[[Any], bool], original: Function) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling() or not has_doubles((*args, *kwargs.values())):
             return original(*args, **kwargs)
-        return support.call_and_mark(original, args, kwargs)
+        return call_with_mode(original, args, kwargs)
 
     return wrapper
 

@@ -5,15 +5,14 @@ from __future__ import annotations
 import torch
 
 from torchport.compat.private_names import _add_suffixes, _tensor_str
-from torchport.ops.dtypes.float64.tensor import HostBacked
+from torchport.gpus.visible import own_gpu_index
 
 _PREFIX = "tensor("
 _COMPLEX_OF = {torch.float32: torch.complex64, torch.float64: torch.complex128}
 
 
-def describe(tensor: HostBacked) -> str:
-    host = tensor.torchport_host
-    suffixes = [f"device='{tensor.torchport_emulator.runtime.written_for}:0'"]
+def describe(tensor: torch.Tensor, host: torch.Tensor, written_for: str) -> str:
+    suffixes = [f"device='{written_for}:{own_gpu_index(written_for)}'"]
     if host.layout != torch.strided:
         return _add_suffixes(repr(host)[:-1], suffixes + _autograd_suffixes(tensor), len(_PREFIX), False)
     if host.numel() == 0 and host.dim() != 1:
@@ -26,7 +25,7 @@ def describe(tensor: HostBacked) -> str:
     return f"Parameter containing:\n{text}" if isinstance(tensor, torch.nn.Parameter) else text
 
 
-def _autograd_suffixes(tensor: HostBacked) -> list[str]:
+def _autograd_suffixes(tensor: torch.Tensor) -> list[str]:
     if tensor.grad_fn is not None:
         return [f"grad_fn=<{type(tensor.grad_fn).__name__}>"]
     return ["requires_grad=True"] if tensor.requires_grad else []

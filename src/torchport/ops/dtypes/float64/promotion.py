@@ -8,19 +8,17 @@ from __future__ import annotations
 import functools
 from numbers import Number
 from types import BuiltinFunctionType, MethodDescriptorType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
-from torchport.compat.patching import wrap
-from torchport.ops.dtypes.float64.refusal import is_refusal
-
-if TYPE_CHECKING:
-    from torchport.ops.dtypes.float64.triggers import Float64Triggers, Function
+from torchport.backends.mps.errors import is_error, retry_on
+from torchport.compat.patching import Function, wrap
+from torchport.core.ledger import Ledger
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
-_OPERATORS = (*(side + name for name in _ARITHMETIC for side in ("", "r", "i")), *_COMPARISONS)
+_OPERATORS = (*(prefix + name for name in _ARITHMETIC for prefix in ("", "r", "i")), *_COMPARISONS)
 _COMBINING = ("add", "sub", "mul", "div", "pow", "maximum", "minimum", "where")
 # These promote too, but ATen does not tag them as pointwise.
 _UNTAGGED = frozenset(
@@ -29,17 +27,16 @@ _UNTAGGED = frozenset(
 )
 
 
-def watch_operators(entrances: Float64Triggers) -> None:
-    ledger = entrances.runtime.ledger
+def watch_operators(ledger: Ledger, retry: Function) -> None:
     for name in _OPERATORS:
-        wrap(ledger, torch.Tensor, f"__{name}__", functools.partial(_retrying_operator, entrances))
+        wrap(ledger, torch.Tensor, f"__{name}__", functools.partial(_retrying_operator, retry))
     for owner in (torch, torch.Tensor):
         for name in _COMBINING:
             if hasattr(owner, name):
-                wrap(ledger, owner, name, entrances.retrying)
+                wrap(ledger, owner, name, retry_on("float64", retry))
 
 
-def watch_functions(entrances: Float64Triggers) -> None:
+def watch_functions(ledger: Ledger, retry: Function) -> None:
     """Watch every function that can turn integers into the default dtype."""
     for owner in (torch, torch.Tensor, torch.special, torch.fft):
         for name in dir(owner):
@@ -47,7 +44,7 @@ def watch_functions(entrances: Float64Triggers) -> None:
                 continue
             is_native = isinstance(getattr(owner, name, None), BuiltinFunctionType | MethodDescriptorType)
             if is_native and (owner in (torch.special, torch.fft) or _promotes(name)):
-                wrap(entrances.runtime.ledger, owner, name, entrances.retrying)
+                wrap(ledger, owner, name, retry_on("float64", retry))
 
 
 def _promotes(name: str) -> bool:
@@ -56,17 +53,17 @@ def _promotes(name: str) -> bool:
     return name in _UNTAGGED or any(torch.Tag.pointwise in getattr(packet, each).tags for each in overloads)
 
 
-def _retrying_operator(entrances: Float64Triggers, original: Function) -> Function:
+def _retrying_operator(retry: Function, original: Function) -> Function:
     def wrapper(self: torch.Tensor, other: Any) -> Any:
         try:
             result = original(self, other)
         except RuntimeError as error:
-            if not is_refusal(error):
+            if not is_error(error, "float64"):
                 raise
         else:
             # An operator swallows the device's TypeError, and returns NotImplemented in its place.
             if result is not NotImplemented or not isinstance(other, torch.Tensor | Number):
                 return result
-        return entrances.support().retry(original, (self, other), {})
+        return retry(original, (self, other), {})
 
     return wrapper

@@ -1,4 +1,4 @@
-"""Functions that must not take the device's own path, even with host twins at its end.
+"""Functions that must not take the device's own path, even if it ends in ops that have CPU versions.
 
 For mps, autograd records ops that lack second or forward derivatives, an LSTM whose dropout cannot be repeated, and a
 `renorm` whose backward accumulates in float32.
@@ -8,24 +8,22 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
+from torchport.compat.patching import Function
 from torchport.compat.private_attributes import run_kernel
 from torchport.compat.private_names import DispatchKey
-from torchport.compat.schemas import map_tensors, tensors_in
-from torchport.ops.dtypes.float64.randomness import host_following
-from torchport.ops.dtypes.float64.refusal import HOST
+from torchport.compat.schemas import tensors_in
+from torchport.core.events import Substitution
+from torchport.core.runtime import Runtime
+from torchport.gpus.random import drawing_from, host_generator
+from torchport.host import HOST, RoundTrip
 from torchport.ops.dtypes.float64.tensor import HostBacked
 
-if TYPE_CHECKING:
-    from torchport.ops.dtypes.float64.emulator import Float64Emulator, Function
-
 _RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
-# Compressed sparse tensors of every dtype are parked on the host.
+# Compressed sparse tensors of every dtype stay on the host.
 _COMPRESSING = frozenset(
     name
     for layout in ("csr", "csc", "bsr", "bsc", "compressed")
@@ -35,9 +33,9 @@ _CELLS = (torch.lstm_cell, torch.gru_cell, torch.rnn_tanh_cell, torch.rnn_relu_c
 
 
 class SpecialCases:
-    def __init__(self, support: Float64Emulator) -> None:
-        self._support = support
-        self._routes: dict[Any, Callable[..., Any]] = {
+    def __init__(self, runtime: Runtime, device: torch.device, record: Substitution) -> None:
+        self._runtime, self._device, self._record = runtime, device, record
+        self._cases: dict[Any, Function] = {
             torch.nn.functional.linear: functools.partial(self._by_parts, torch.ops.aten.linear.default),
             torch.linalg.svd: self._svd,
             torch.renorm: self._whole_on_host,
@@ -49,8 +47,8 @@ class SpecialCases:
         }
 
     def find(self, function: Function) -> Function:
-        route = self._parked if getattr(function, "__name__", "") in _COMPRESSING else self._routes.get(function)
-        return function if route is None else functools.partial(route, function)
+        case = self._as_host_layout if getattr(function, "__name__", "") in _COMPRESSING else self._cases.get(function)
+        return function if case is None else functools.partial(case, function)
 
     def _by_parts(self, op: Any, function: Function, *args: Any, **kwargs: Any) -> Any:
         if "out" in kwargs:
@@ -62,22 +60,22 @@ class SpecialCases:
         return torch.return_types.linalg_svd(parts)  # type: ignore[attr-defined]
 
     def _whole_on_host(self, function: Function, *args: Any, **kwargs: Any) -> Any:
-        if "out" in kwargs or not all(isinstance(each, HostBacked) for each in tensors_in([*args, *kwargs.values()])):
+        if "out" in kwargs or not all(isinstance(each, HostBacked) for each in tensors_in((args, kwargs))):
             return function(*args, **kwargs)
-        device, start = self._support.device, time.perf_counter()
-        args, values = map_tensors(lambda each: each.to(HOST), (args, list(kwargs.values())))
+        trip = RoundTrip(lambda each: each.to(HOST))
+        args, kwargs = trip.down((args, kwargs))
         drops_out = function in _RECURRENT and (len(args) < 7 or (args[5] and args[6]))  # dropout and train
-        with host_following(device) if drops_out else contextlib.nullcontext():
-            result = function(*args, **dict(zip(kwargs, values, strict=True)))
-        self._support.dispatcher.record.hit_line(time.perf_counter() - start)
-        return map_tensors(lambda each: each.to(device), result)
+        with drawing_from(host_generator(self._device)) if drops_out else contextlib.nullcontext():
+            result = function(*args, **kwargs)
+        trip.record(self._record)
+        return trip.up(result, lambda each: each.to(self._device))
 
-    def _parked(self, function: Function, *args: Any, **kwargs: Any) -> Any:
+    def _as_host_layout(self, function: Function, *args: Any, **kwargs: Any) -> Any:
         from torchport.ops.dtypes.host_layouts.tensor import call_on_host
 
-        return call_on_host(self._support.runtime, function, args, kwargs)
+        return call_on_host(self._runtime, function, args, kwargs)
 
     def _legacy_new(self, function: Function, tensor: Any, *args: Any, **kwargs: Any) -> Any:
         if len(args) == 1 and not isinstance(args[0], int | torch.Size | torch.Tensor):  # Python data
-            return tensor.torchport_host.new(*args).to(self._support.device)
+            return tensor.torchport_host.new(*args).to(self._device)
         return function(tensor, *args, **kwargs)

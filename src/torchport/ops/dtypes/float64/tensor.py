@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import copy
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 
-from torchport.compat.private_attributes import never_compile
+from torchport.compat.patching import Function
+from torchport.compat.private_attributes import PARAMETER_MARK, never_compile
 from torchport.compat.private_names import (
     DisableTorchFunctionSubclass,
     DispatchKey,
@@ -18,14 +19,25 @@ from torchport.compat.private_names import (
     _set_neg,
     _SetExcludeDispatchKeyGuard,
 )
+from torchport.compat.schemas import Op
 from torchport.core.errors import not_portable
-
-if TYPE_CHECKING:
-    from torchport.ops.dtypes.float64.emulator import Float64Emulator
+from torchport.ops.dtypes.float64.printing import describe
 
 OWN_ATTRIBUTES = ("torchport_host", "torchport_emulator", "torchport_graph")
+ON_DEVICE = "_torchport_on_device"  # on a host storage that stands for device memory
 _PYTHON_KEY, _SNAPSHOT_KEY = DispatchKey.Python, DispatchKey.PythonTLSSnapshot
 _ACCESSORS = frozenset(("__get__", "__set__", "dim", "size", "stride", "numel", "is_floating_point", "is_complex"))
+
+
+class Emulator(Protocol):
+    """What computes on a host-backed tensor. Each tensor holds its own, because it may outlive `disable`."""
+
+    device: torch.device
+    written_for: str
+
+    def call(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+    def call_with_doubles(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+    def dispatch(self, op: Op, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
 
 
 class HostBacked(torch.Tensor):
@@ -36,7 +48,7 @@ class HostBacked(torch.Tensor):
     """
 
     torchport_host: torch.Tensor
-    torchport_emulator: Float64Emulator
+    torchport_emulator: Emulator
     torchport_graph: object
 
     def __new__(cls, data: torch.Tensor, requires_grad: bool | None = None) -> Any:
@@ -57,17 +69,17 @@ class HostBacked(torch.Tensor):
             _SetExcludeDispatchKeyGuard(_PYTHON_KEY, False),
             _SetExcludeDispatchKeyGuard(_SNAPSHOT_KEY, False),
         ):
-            if getattr(function, "__name__", None) in _ACCESSORS or (support := _support_in(args, kwargs)) is None:
+            if getattr(function, "__name__", None) in _ACCESSORS or (emulator := _emulator_in(args, kwargs)) is None:
                 return function(*args, **kwargs)
-            return support.call_and_mark(support.routes.find(function), args, kwargs)
+            return emulator.call_with_doubles(function, args, kwargs)
 
     @classmethod
     @never_compile
     def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        support = _support_in(args, kwargs or {})
-        if support is None or not all(map(is_familiar, types)):
+        emulator = _emulator_in(args, kwargs or {})
+        if emulator is None or not all(map(is_familiar, types)):
             return NotImplemented
-        return support.dispatcher.dispatch(op, types, args, kwargs or {})
+        return emulator.dispatch(op, types, args, kwargs or {})
 
     def as_subclass(self, cls: type) -> Any:
         alias = torch.ops.aten.alias(self)
@@ -95,14 +107,10 @@ class HostBacked(torch.Tensor):
         return format(self.item(), spec) if self.dim() == 0 else object.__format__(self, spec)
 
     def __repr__(self) -> str:  # type: ignore[override]
-        from torchport.ops.dtypes.float64.printing import describe
-
-        return describe(self)
+        return describe(self, self.torchport_host, self.torchport_emulator.written_for)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        from torchport.ops.dtypes.float64.saving import as_plain
-
-        return as_plain(self).__reduce_ex__(protocol)
+        return _as_plain(self).__reduce_ex__(protocol)
 
     def __copy__(self) -> torch.Tensor:
         return self._like(self.torchport_host, user_attributes(self))
@@ -110,20 +118,20 @@ class HostBacked(torch.Tensor):
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
         if not self.is_leaf:
             return super().__deepcopy__(memo)  # the usual error
-        twin = memo[id(self)] = self._like(copy.deepcopy(self.torchport_host, memo), {})
-        vars(twin).update(copy.deepcopy(user_attributes(self), memo))
+        copied = memo[id(self)] = self._like(copy.deepcopy(self.torchport_host, memo), {})
+        vars(copied).update(copy.deepcopy(user_attributes(self), memo))
         if not isinstance(self, torch.nn.Parameter):
-            twin.grad = copy.deepcopy(self.grad, memo)
-        return twin
+            copied.grad = copy.deepcopy(self.grad, memo)
+        return copied
 
     def _like(self, host: torch.Tensor, attributes: dict[str, Any]) -> HostBacked:
-        twin = backed_by(host.detach(), self.torchport_emulator)
-        twin.__class__, twin.requires_grad = type(self), self.requires_grad
-        vars(twin).update(attributes)
-        return twin
+        copied = backed_by(host.detach(), self.torchport_emulator)
+        copied.__class__, copied.requires_grad = type(self), self.requires_grad
+        vars(copied).update(attributes)
+        return copied
 
 
-def backed_by(host: torch.Tensor, support: Float64Emulator) -> HostBacked:
+def backed_by(host: torch.Tensor, emulator: Emulator) -> HostBacked:
     """Wrap a host tensor that nothing else uses."""
     if host.layout not in (torch.strided, torch.sparse_coo):  # C++ would abort on a wrapper with such a layout
         raise not_portable(
@@ -135,9 +143,9 @@ def backed_by(host: torch.Tensor, support: Float64Emulator) -> HostBacked:
         nbytes = host.untyped_storage().nbytes()
         geometry = {"strides": host.stride(), "storage_offset": host.storage_offset(), "storage_size": nbytes}
     tensor = _make_wrapper_subclass(
-        HostBacked, host.shape, dtype=host.dtype, layout=host.layout, device=support.device, **geometry
+        HostBacked, host.shape, dtype=host.dtype, layout=host.layout, device=emulator.device, **geometry
     )
-    tensor.torchport_host, tensor.torchport_emulator = host, support
+    tensor.torchport_host, tensor.torchport_emulator = host, emulator
     if host.is_conj():
         _set_conj(tensor, True)
     if host.is_neg():
@@ -154,6 +162,19 @@ def follow_host(tensor: HostBacked) -> None:
     ):
         with torch.inference_mode(tensor.is_inference()):
             TensorBase.data.__set__(tensor, backed_by(host, tensor.torchport_emulator))
+
+
+def _as_plain(tensor: HostBacked) -> torch.Tensor:
+    """A host tensor on the same memory, which a file will list under the device."""
+    plain = tensor.torchport_host.detach()
+    for part in (torch.ops.aten._indices(plain), torch.ops.aten._values(plain)) if plain.is_sparse else (plain,):
+        setattr(part.untyped_storage(), ON_DEVICE, True)
+    if isinstance(tensor, torch.nn.Parameter):
+        plain = torch.nn.Parameter(plain, tensor.requires_grad)
+    elif tensor.requires_grad:
+        plain.requires_grad_()
+    vars(plain).update({name: value for name, value in user_attributes(tensor).items() if name != PARAMETER_MARK})
+    return plain
 
 
 def user_attributes(tensor: torch.Tensor) -> dict[str, Any]:
@@ -182,10 +203,10 @@ def _goes_first(kind: Any) -> bool:
     return not issubclass(kind, torch.Tensor) or kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
-def _support_in(args: Any, kwargs: dict[str, Any]) -> Float64Emulator | None:
+def _emulator_in(args: Any, kwargs: dict[str, Any]) -> Emulator | None:
     for value in (*args, *kwargs.values()):
         if isinstance(value, HostBacked):
             return value.torchport_emulator
-        if isinstance(value, list | tuple) and (support := _support_in(value, {})) is not None:
-            return support
+        if isinstance(value, list | tuple) and (emulator := _emulator_in(value, {})) is not None:
+            return emulator
     return None

@@ -6,22 +6,20 @@ Each runs as it is. Only when the device refuses is the rest of this package imp
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from torchport.compat.patching import wrap
+from torchport.backends.mps.errors import is_error, retry_on
+from torchport.compat.patching import Function, wrap
 from torchport.compat.private_names import place
 from torchport.core.runtime import Runtime
 from torchport.ops.dtypes.float64.compiling import cover_compiler
+from torchport.ops.dtypes.float64.doubles import SINGLE_OF
 from torchport.ops.dtypes.float64.loading import Loading
-from torchport.ops.dtypes.float64.refusal import SINGLE_OF, is_refusal
 
 if TYPE_CHECKING:
     from torchport.ops.dtypes.float64.emulator import Float64Emulator
-
-Function = Callable[..., Any]
 
 # Functions with a `dtype` but no `device`, and those that always give doubles. Reading them from the schemas would
 # add 30 ms to every start, so a test does that instead.
@@ -39,7 +37,7 @@ WIDENING: tuple[tuple[Any, tuple[str, ...]], ...] = (
 class Float64Triggers:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
-        self._support: Float64Emulator | None = None
+        self._emulator: Float64Emulator | None = None
         self._watched: set[str] = set()
         self._lock = threading.RLock()
 
@@ -48,40 +46,32 @@ class Float64Triggers:
         ledger.insert(self.runtime.recoverers, len(self.runtime.recoverers), self.recover)
         for owner, names in WIDENING:
             for name in names:
-                wrap(ledger, owner, name, self.retrying)
+                wrap(ledger, owner, name, retry_on("float64", self._retry))
         # torch.norm ends here. It cannot be wrapped itself, because TorchScript compiles its source.
-        wrap(ledger, *place("_VF.norm"), self.retrying)
+        wrap(ledger, *place("_VF.norm"), retry_on("float64", self._retry))
         for name in ("tensor", "as_tensor"):
             wrap(ledger, torch, name, self._noticing_scalars)
         for name in ("set_default_dtype", "set_default_tensor_type"):
             wrap(ledger, torch, name, self._noticing_default)
-        Loading(self.runtime, self.support).install()
-        cover_compiler(self.runtime, self.support)
+        Loading(self.runtime, self._retry).install()
+        cover_compiler(self.runtime, lambda *call: self._start().call_and_mark(*call))
         self._notice_default()
 
-    def support(self) -> Float64Emulator:
+    def _start(self) -> Float64Emulator:
         with self._lock:
-            if self._support is None:
+            if self._emulator is None:
                 with self.runtime.feature("computing in float64", required=True):
                     from torchport.ops.dtypes.float64.emulator import Float64Emulator
 
-                    self._support = Float64Emulator(self.runtime)
-            assert self._support is not None
-            return self._support
+                    self._emulator = Float64Emulator(self.runtime)
+            assert self._emulator is not None
+            return self._emulator
 
     def recover(self, error: Exception, call: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return self.support().retry(call, args, kwargs) if is_refusal(error) else NotImplemented
+        return self._retry(call, args, kwargs) if is_error(error, "float64") else NotImplemented
 
-    def retrying(self, original: Function) -> Function:
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            try:
-                return original(*args, **kwargs)
-            except (TypeError, RuntimeError) as error:
-                if not is_refusal(error):
-                    raise
-            return self.support().retry(original, args, kwargs)
-
-        return wrapper
+    def _retry(self, call: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self._start().retry(call, args, kwargs)
 
     def _noticing_scalars(self, original: Function) -> Function:
         plain = torch.Tensor
@@ -115,4 +105,4 @@ class Float64Triggers:
             from torchport.ops.dtypes.float64 import promotion
 
             watch = promotion.watch_operators if kind == "operators" else promotion.watch_functions
-            watch(self)
+            watch(self.runtime.ledger, self._retry)

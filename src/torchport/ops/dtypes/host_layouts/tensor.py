@@ -1,28 +1,25 @@
 """Tensors that mps cannot hold: compressed sparse, quantized, strided nested, and bfloat16 before macOS 14.
 
-Such a tensor stays parked on the host, inside a shell that reports the device. A function that is given a shell runs
+Such a tensor stays on the host, inside a shell that reports the device. A function that is given a shell runs
 whole on the host, between ordinary differentiable copies, so autograd works as it does there. torch's C++ never sees
 a shell, which matters because it casts sparse tensors to their implementation without asking.
 """
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
+from torchport.compat.patching import Function
 from torchport.compat.private_attributes import make_shell, version_of
 from torchport.compat.private_names import DisableTorchFunctionSubclass
 from torchport.compat.schemas import map_tensors, tensors_in
 from torchport.core.errors import not_portable
 from torchport.core.runtime import Runtime
-from torchport.host.round_trip import HOST
-from torchport.ops.dtypes.host_layouts.triggers import COMPRESSED_LAYOUTS
-
-Function = Callable[..., Any]
+from torchport.host import HOST, RoundTrip
+from torchport.ops.dtypes.host_layouts import COMPRESSED_LAYOUTS
 
 _ABOUT_THE_DEVICE = {"device", "get_device", "is_cpu", "is_cuda", "is_mps"}
 _IN_PLACE_OPERATORS = {"__setitem__", *(f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "pow"))}
@@ -72,7 +69,7 @@ class HostLayoutTensor(Tensor):
             return isinstance(args[0], HostLayoutTensor)
         if name == "data.setter" and not isinstance(args[1], HostLayoutTensor):
             return args[0].become(args[1])
-        shells = [each for each in tensors_in([args, list(kwargs.values())]) if isinstance(each, HostLayoutTensor)]
+        shells = [each for each in tensors_in((args, kwargs)) if isinstance(each, HostLayoutTensor)]
         if function in (torch.autograd.grad, torch.autograd.backward) or name == "backward":
             return _differentiate(shells[0].runtime, function, args, kwargs)
         return call_on_host(shells[0].runtime, function, args, kwargs)
@@ -82,9 +79,9 @@ class HostLayoutTensor(Tensor):
         _refuse(f"{op} in scripted, compiled or C++ code")
 
     def __deepcopy__(self, memo: dict[int, Any]) -> HostLayoutTensor:
-        twin = HostLayoutTensor(self.current().detach().clone().requires_grad_(self.host.requires_grad), self.runtime)
-        vars(twin).update({name: value for name, value in vars(self).items() if name not in ("host", "source")})
-        return twin
+        copy = HostLayoutTensor(self.current().detach().clone().requires_grad_(self.host.requires_grad), self.runtime)
+        vars(copy).update({name: value for name, value in vars(self).items() if name not in ("host", "source")})
+        return copy
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.current().__reduce_ex__(protocol)
@@ -114,12 +111,12 @@ def _name_of(function: Function) -> str:
 
 
 def _differentiate(runtime: Runtime, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Autograd needs the very tensors of the graph, so nothing is copied but the seeds of parked outputs."""
+    """Autograd needs the very tensors of the graph, so nothing is copied but the seeds of outputs that are shells."""
 
     def unwrap(tensor: Tensor) -> Tensor:
         return tensor.current() if isinstance(tensor, HostLayoutTensor) else tensor
 
-    named = {name: map_tensors(unwrap, value) for name, value in kwargs.items()}
+    named = map_tensors(unwrap, kwargs)
     if isinstance(args[0], HostLayoutTensor) and named.get("gradient") is not None:
         named["gradient"] = named["gradient"].to(HOST)
     result = function(*map_tensors(unwrap, args), **named)
@@ -156,45 +153,32 @@ def _on_host_instead(name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any,
 
 
 def call_on_host(runtime: Runtime, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
-    name, start = _name_of(function), time.perf_counter()
+    name = _name_of(function)
     args, kwargs, stays = _on_host_instead(name, args, kwargs)
-    lowered: dict[int, tuple[Tensor, Tensor]] = {}
-
-    def lower(tensor: Tensor) -> Tensor:
-        if id(tensor) not in lowered:
-            lowered[id(tensor)] = tensor, tensor.current() if isinstance(tensor, HostLayoutTensor) else tensor.to(HOST)
-        return lowered[id(tensor)][1]
-
-    result = function(*map_tensors(lower, args), **{key: map_tensors(lower, value) for key, value in kwargs.items()})
+    trip = RoundTrip(lambda tensor: tensor.current() if isinstance(tensor, HostLayoutTensor) else tensor.to(HOST))
+    result = function(*trip.down(args), **trip.down(kwargs))
 
     in_place = name in _IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__"))
     written = list(tensors_in([args[0] if in_place and args else None, kwargs.get("out")]))
-    for target in written:
-        if not isinstance(target, HostLayoutTensor) and target is not lower(target):
-            (target if target.shape == lower(target).shape else target.resize_(lower(target).shape)).copy_(
-                lower(target)
-            )
-    shells = [given for given, _ in lowered.values() if isinstance(given, HostLayoutTensor)]
+    trip.write_back([each for each in written if not isinstance(each, HostLayoutTensor)])
+    shells = [each for each in trip.arguments if isinstance(each, HostLayoutTensor)]
     for shell in shells:
         shell.refuse_lost_gradients()
-    same = {id(lower(each)): each for each in (*written, *(shells if stays else ()))}
 
     def lift(tensor: Tensor) -> Tensor:
-        if id(tensor) in same:
-            return same[id(tensor)]
         if not stays:
             return tensor.clone() if any(tensor is shell.host for shell in shells) else tensor
-        if any(tensor is given for given, _ in lowered.values()):  # a move to the device must copy
+        if any(tensor is given for given in trip.arguments):  # a move to the device must copy
             tensor = tensor.clone()
         is_view = name == "values" or any(_shares_memory(tensor, shell.host) for shell in shells)
         return HostLayoutTensor(tensor, runtime) if is_view else _lift(runtime, tensor)
 
-    lifted = map_tensors(lift, result)
+    lifted = trip.up(result, lift, same=[written, shells if stays else ()])
     if name in _CONSTRUCTORS and len(args) > 2 and isinstance(args[2], Tensor) and not args[2].is_cpu:
         lifted.source = None if args[2].is_inference() else (args[2], version_of(args[2]))
     if any(not isinstance(each, HostLayoutTensor) for each in tensors_in([args, lifted])):
         what = f"{name} (on a kind of tensor that {runtime.device.type} cannot hold)"
-        runtime.events.substitution(what, "a round trip to the CPU", "slower").hit_line(time.perf_counter() - start)
+        trip.record(runtime.events.substitution(what, "a round trip to the CPU", "slower", "round-trip"))
     return lifted
 
 

@@ -2,29 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from torchport.compat.patching import wrap
+from torchport.backends.mps.errors import ERRORS, is_error
+from torchport.compat.patching import Function, wrap
 from torchport.core.runtime import Runtime
+from torchport.ops.dtypes.host_layouts import COMPRESSED_LAYOUTS
 
-Function = Callable[..., Any]
-
-COMPRESSED_LAYOUTS = (torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)
-_REFUSALS = (
-    "'new_compressed_tensor'",
-    "'SparseCsrMPS' backend",
-    "'QuantizedMPS' backend",
-    "'aten::_to_sparse_bs",
-    "'aten::_to_sparse_cs",
-    "'aten::quantize_per_",
-    "NestedTensorImpl",
-    "MPS BFloat16 is only supported",
-)
+_KINDS = ("compressed-sparse", "quantized", "nested", "bfloat16")
 # Besides these, the factories and `Tensor.to`, which offer their errors to the runtime's recoverers.
-_ENTRANCES: tuple[tuple[Any, tuple[str, ...]], ...] = (
+_TRIGGERS: tuple[tuple[Any, tuple[str, ...]], ...] = (
     (torch.Tensor, ("to_sparse", "to_sparse_csr", "to_sparse_csc", "to_sparse_bsr", "to_sparse_bsc", "bfloat16")),
     (torch, ("quantize_per_tensor", "quantize_per_channel", "quantize_per_tensor_dynamic")),
     (torch.nested, ("nested_tensor", "as_nested_tensor")),
@@ -33,14 +22,14 @@ _ENTRANCES: tuple[tuple[Any, tuple[str, ...]], ...] = (
 
 def install(runtime: Runtime) -> None:
     def recover(error: Exception, call: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not (any(refusal in str(error) for refusal in _REFUSALS) or _asks_for_compressed(error, args, kwargs)):
+        if not (is_error(error, *_KINDS) or _asks_for_compressed(error, args, kwargs)):
             return NotImplemented
         from torchport.ops.dtypes.host_layouts.tensor import call_on_host
 
         return call_on_host(runtime, call, args, kwargs)
 
-    def retrying(original: Function) -> Function:
-        def entrance(*args: Any, **kwargs: Any) -> Any:
+    def retrying(original: Function) -> Function:  # not `retry_on`, because the arguments decide too
+        def trigger(*args: Any, **kwargs: Any) -> Any:
             try:
                 return original(*args, **kwargs)
             except (RuntimeError, TypeError) as error:
@@ -48,10 +37,10 @@ def install(runtime: Runtime) -> None:
                     raise
                 return result
 
-        return entrance
+        return trigger
 
     runtime.ledger.insert(runtime.recoverers, 0, recover)
-    for owner, names in _ENTRANCES:
+    for owner, names in _TRIGGERS:
         for name in names:
             wrap(runtime.ledger, owner, name, retrying)
 
@@ -59,4 +48,5 @@ def install(runtime: Runtime) -> None:
 def _asks_for_compressed(error: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """Such a call may fail on something else first, as a compressed tensor of doubles does on its dtype."""
     layouts = kwargs.get("layout"), getattr(args[0], "layout", None) if args else None
-    return "MPS" in str(error) and any(layout in COMPRESSED_LAYOUTS for layout in layouts)
+    is_the_devices = is_error(error, *ERRORS) or (isinstance(error, NotImplementedError) and "MPS" in str(error))
+    return is_the_devices and any(layout in COMPRESSED_LAYOUTS for layout in layouts)

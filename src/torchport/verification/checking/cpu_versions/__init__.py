@@ -1,6 +1,6 @@
-"""Host twins of ops that the CPU lacks, or computes from saved values that only its own forward pass gives.
+"""CPU versions of ops that the CPU lacks, or computes from saved values that only its own forward pass gives.
 
-A twin is called as the op is. It returns None for a result that has no meaning on the host.
+A CPU version is called as the op is. It returns None for a result that has no meaning on the host.
 """
 
 from __future__ import annotations
@@ -25,10 +25,10 @@ def cpu_version_of(op: Op) -> Callable[..., Any] | None:
     if own is None:
         return shared
 
-    def twin(*args: Any, **kwargs: Any) -> Any:
+    def on_cpu(*args: Any, **kwargs: Any) -> Any:
         call = Call.bind(op, args, kwargs)
         if shared and op.full_name in attention.CPU_VERSIONS and not attention.has_cudas_shapes(call):
             return shared(*args, **kwargs)
         return own(call)
 
-    return twin
+    return on_cpu

@@ -1,4 +1,4 @@
-"""Twins of the fused attention kernels, a block of rows at a time so that memory stays near that of the inputs."""
+"""CPU versions of the fused attention kernels, a block of rows at a time so that they need little memory."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torchport.verification.checking.calls import HOST, Call
+from torchport.host import HOST
+from torchport.verification.checking.calls import Call
 
 MAX_SCORES = 2**23
 
 
 def has_cudas_shapes(call: Call) -> bool:
-    """These twins take four dimensions and one batch size. mps also takes other ranks, and broadcasts."""
+    """These CPU versions take four dimensions and one batch size. mps also takes other ranks, and broadcasts."""
     operands = [call.get(name) for name in ("query", "key", "value")]
     return all(each.dim() == 4 and len(each) == len(operands[0]) for each in operands)
 
@@ -70,7 +71,7 @@ def backward(call: Call) -> tuple[Tensor, Tensor, Tensor]:
 
 
 CPU_VERSIONS = {
-    f"aten::_scaled_dot_product_{kernel}_attention{suffix}": twin
+    f"aten::_scaled_dot_product_{kernel}_attention{suffix}": on_cpu
     for kernel in ("flash", "efficient", "cudnn")
-    for suffix, twin in (("", forward), ("_backward", backward))
+    for suffix, on_cpu in (("", forward), ("_backward", backward))
 }

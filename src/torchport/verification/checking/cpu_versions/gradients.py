@@ -1,4 +1,4 @@
-"""Using autograd for a twin, in the middle of the program's own forward or backward pass."""
+"""Using autograd for a CPU version, in the middle of the program's own forward or backward pass."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def in_fresh_thread(function: Callable[..., Any], *args: Any, **kwargs: Any) -> 
         except Exception as error:
             errors.append(error)
 
-    thread = UnwatchedThread(target=work, name="torchport-twin", daemon=True)
+    thread = UnwatchedThread(target=work, name="torchport-cpu-version", daemon=True)
     thread.start()
     thread.join()
     if errors:

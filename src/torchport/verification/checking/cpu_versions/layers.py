@@ -1,4 +1,4 @@
-"""Twins of normalisation, convolution, sampling and matrix kernels."""
+"""CPU versions of normalisation, convolution, sampling and matrix kernels."""
 
 from __future__ import annotations
 

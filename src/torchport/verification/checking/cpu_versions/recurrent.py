@@ -1,4 +1,4 @@
-"""Twins of cuDNN's recurrent layers and of CUDA's fused cells."""
+"""CPU versions of cuDNN's recurrent layers and of CUDA's fused cells."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchport.verification.checking.calls import HOST, Call
+from torchport.host import HOST
+from torchport.verification.checking.calls import Call
 from torchport.verification.checking.cpu_versions.gradients import gradients
 
 aten = torch.ops.aten
