@@ -35,6 +35,6 @@ def _report_steering(runtime: Runtime, name: str, module: ModuleType) -> None:
 
 
 def _kernel_branches(runtime: Runtime, module_globals: dict[str, Any]) -> frozenset[int]:
-    from torchport.kernels.policy import truthful_lines
+    from torchport.kernels.policy import real_device_lines
 
-    return truthful_lines(runtime, module_globals)
+    return real_device_lines(runtime.events, module_globals)

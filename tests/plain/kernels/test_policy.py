@@ -1,4 +1,4 @@
-"""Each sample marks with `# truth` the lines that must be told the real device."""
+"""Each sample marks with `# real` the lines that must see the real device."""
 
 import textwrap
 
@@ -10,7 +10,7 @@ SAMPLES = {
     "import inside the branch": """
         def median(x):
             assert x.is_cuda
-            if x.is_cuda:  # truth
+            if x.is_cuda:  # real
                 from .triton_ops import median_cuda
                 return median_cuda(x)
             return x.median()
@@ -20,7 +20,7 @@ SAMPLES = {
             from .triton_ops import kernel
             kernel[(1,)](x)
         def dtw(x):
-            if x.is_cuda:  # truth
+            if x.is_cuda:  # real
                 return dtw_cuda(x)
             return slow(x)
         def main(x):
@@ -37,16 +37,95 @@ SAMPLES = {
                     raise ValueError
                 kernel[(1,)](x)
         def norm(x):
-            if x.device.type != "cuda":  # truth
+            if x.device.type != "cuda":  # real
                 return plain(x)
             return Fused.apply(x)
         """,
     "flags": """
-        use_triton = torch.cuda.is_available()  # truth
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-        def can_use_triton(*xs):
-            return all(x.is_cuda for x in xs)  # truth
-        y = fast(x) if HAS_TRITON and x.is_cuda else slow(x)  # truth
+        from .triton_ops import kernel
+        def can_fuse(*xs):
+            return all(x.is_cuda for x in xs)  # real
+        def f(x):
+            fused = x.is_cuda  # real
+            y = kernel(x) if HAS_TRITON and x.is_cuda else slow(x)  # real
+            y = kernel(y) if can_fuse(x, y) else slow(y)
+            return slow(y) if not fused else kernel(y)
+        """,
+    "a flag with another use": """
+        from .triton_ops import kernel
+        def f(x):
+            fused = x.is_cuda
+            return Loader(kernel(x) if fused else x, pin_memory=fused)
+        """,
+    "a flag that another module may import": """
+        HAS_CUDA = torch.cuda.is_available()
+        if HAS_CUDA:
+            import cupy
+        """,
+    "a module's attribute, a method and a variable": """
+        import cupy
+        import library.triton_ops
+        raw = cupy.RawKernel("", "raw")
+        class Layer:
+            def fused(self, x): return raw(x)
+            def forward(self, x):
+                x = self.fused(x) if x.is_cuda else x  # real
+                x = library.triton_ops.kernel(x) if x.is_cuda else x  # real
+                x = library.triton_ops.plain(x) if x.is_cuda else x
+                return other.fused(x) if x.is_cuda else x
+        """,
+    "through a package, and by a string": """
+        from library import fused  # a Triton kernel
+        def backend(): return importlib.import_module("library.triton_ops")
+        def f(x):
+            if torch.cuda.is_available():  # real
+                x = fused(x)
+            if x.is_cuda:  # real
+                return backend().kernel(x)
+        """,
+    "a helper that allocates beside its tensor": """
+        from .triton_ops import kernel
+        def fused(x): kernel(x, torch.ones(1).cuda())
+        def f(x):
+            if x.is_cuda:  # real
+                fused(x)
+        """,
+    "names that only sound like kernels": """
+        from torch._inductor import config
+        from .no_triton_here import helper
+        from .triton_ops import plain
+        use_triton = torch.cuda.is_available()
+        if torch.cuda.is_available():
+            occupy_memory()
+        if torch.cuda.is_available():
+            config.triton.cudagraphs = True
+        if torch.cuda.is_available():
+            helper(plain())
+        """,
+    "branches that pick a device": """
+        from .triton_ops import kernel
+        def main(): kernel(torch.ones(1, device="cuda"))
+        if torch.cuda.is_available():
+            import cupy
+            device = "cuda:0"
+        if torch.cuda.is_available():
+            model = Model(kernel).cuda()
+        if torch.cuda.is_available():
+            step, device = kernel, rank
+        else:
+            device = torch.device("cpu")
+        if torch.cuda.is_available():
+            step, dtype = kernel, torch.cuda.FloatTensor
+        if torch.cuda.is_available():
+            step, use_gpu = kernel, True
+        device = "cuda" if use_gpu else "cpu"
+        if torch.cuda.is_available():
+            main()
+        """,
+    "imports that go in a circle": """
+        from library.sample import library, triton
+        if x.is_cuda:
+            library.sample.library.run(triton)
         """,
     "no other path": """
         import triton
@@ -64,7 +143,24 @@ SAMPLES = {
 }
 
 
+LIBRARY = {
+    "__init__.py": "from .triton_ops import median_cuda as fused",
+    "triton_ops.py": """
+import triton
+@triton.jit
+def kernel(x): ...
+def median_cuda(x): kernel[(1,)](x)
+def plain(): ...
+""",
+}
+
+
 @pytest.mark.parametrize("name", SAMPLES)
-def test_only_the_deciding_lines_get_the_truth(name):
+def test_only_the_deciding_lines_see_the_real_device(name, tmp_path, monkeypatch):
     source = textwrap.dedent(SAMPLES[name])
-    assert kernel_questions(source) == {n for n, line in enumerate(source.splitlines(), 1) if "# truth" in line}
+    (tmp_path / "library").mkdir()
+    for file, text in {**LIBRARY, "sample.py": source}.items():
+        (tmp_path / "library" / file).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    marked = {number for number, line in enumerate(source.splitlines(), 1) if "# real" in line}
+    assert kernel_questions(str(tmp_path / "library/sample.py")) == marked
