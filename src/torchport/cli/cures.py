@@ -16,10 +16,10 @@ def main(argv: list[str]) -> int:
         print(f"forgot {count} cure{'s' * (count != 1)}")
         return 0
     entries, last = sorted(store.load()), None
-    for machine, remedy, _ in entries:
+    for machine, cure, _ in entries:
         if machine != last:
             print(f"{machine.chip} ({machine.device}), torch {machine.torch}, {machine.os}")
-        print(f"  {remedy.op}: {remedy.description}")
+        print(f"  {cure.op}: {cure.description}")
         last = machine
     print(f"stored in {store.folder()}" if entries else "no cures are remembered")
     return 0

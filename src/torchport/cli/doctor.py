@@ -29,7 +29,8 @@ def main(argv: list[str]) -> int:
         enter(environment)
         device = "mps"
 
-    with tqdm(desc="torchport doctor", unit=" probes", leave=False, mininterval=0.5) as bar:
+    # `disable=None` draws the bar only on a terminal.
+    with tqdm(desc="torchport doctor", unit=" probes", leave=False, mininterval=0.5, disable=None) as bar:
 
         def progress(done: int, total: int) -> None:
             bar.total = total

@@ -33,7 +33,7 @@ class Settings(NamedTuple):
     heal: bool = False
     report: str | None = None
     quiet: bool = False
-    # Packages that are told the real device, because their CUDA branch needs Triton or a compiled extension.
+    # Packages that see the real device, because their CUDA branch needs Triton or a compiled extension.
     truthful: tuple[str, ...] = ()
     # "off", "sampled" or "all". The command decides this, never a variable or a file.
     verify: str = "off"
@@ -96,9 +96,7 @@ def project_table(start: str | None = None) -> tuple[str | None, dict[str, Any]]
         raise UsageError(f"cannot read {path}: {error.strerror}. Fix its permissions.") from None
     if len(data) > MAX_PYPROJECT_BYTES:
         raise UsageError(f"{path} is larger than {MAX_PYPROJECT_BYTES} bytes, the limit. Run from another folder.")
-    return path, _parse_table(path, data) if b"tool.torchport" in data or (
-        b"torchport" in data and b"[tool]" in data
-    ) else {}
+    return path, _parse_table(path, data)
 
 
 def _parse_table(path: str, data: bytes) -> dict[str, Any]:
@@ -108,7 +106,9 @@ def _parse_table(path: str, data: bytes) -> dict[str, Any]:
         import tomli as tomllib
     try:
         tools = tomllib.loads(data.decode("utf-8-sig")).get("tool", {})
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
+        if b"torchport" not in data:  # the file is other tools' business, and python would run the program
+            return {}
         raise UsageError(f"{path} is not valid TOML in UTF-8: {error}. Correct the file.") from None
     table = tools.get("torchport", {}) if isinstance(tools, dict) else {}
     if not isinstance(table, dict):

@@ -32,5 +32,14 @@ def _call_each(hooks: list[str]) -> None:
             # An exception here would be a traceback, or be swallowed by `try: import torch`.
             with contextlib.suppress(AttributeError, OSError, ValueError):
                 sys.stdout.flush()
+            _suspend_pytest_capture()
             say(str(error))
             os._exit(2)
+
+
+def _suspend_pytest_capture() -> None:
+    """pytest holds stderr back for a report, which it cannot print after `os._exit`."""
+    if manager_class := getattr(sys.modules.get("_pytest.capture"), "CaptureManager", None):
+        for manager in (each for each in gc.get_objects() if type(each) is manager_class):
+            with contextlib.suppress(Exception):
+                manager.suspend()

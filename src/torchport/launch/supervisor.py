@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import select
 import signal
 from collections.abc import Callable, Mapping
 from typing import NoReturn
@@ -37,11 +38,10 @@ def supervise(command: list[str], environment: Mapping[str, str], abandoned: Cal
         _witness(numbers, program, lifeline, tell, abandoned)
     os.close(lifeline)
     os.close(tell)
+    os.set_blocking(seen, False)
 
     def pass_on(number: int, frame: object) -> None:
-        import select
-
-        if not (select.select([seen], [], [], _WITNESS_SECONDS)[0] and os.read(seen, 1)):
+        if not _witness_got_one(seen):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(program, number)
 
@@ -56,6 +56,14 @@ def supervise(command: list[str], environment: Mapping[str, str], abandoned: Cal
     os.close(keep_alive)
     os.close(seen)
     return status
+
+
+def _witness_got_one(seen: int) -> bool:
+    select.select([seen], [], [], _WITNESS_SECONDS)
+    try:
+        return bool(os.read(seen, 1))
+    except BlockingIOError:  # also when the handler of a second signal ran in between, and took the byte
+        return False
 
 
 def _witness(numbers: list[int], program: int, lifeline: int, tell: int, abandoned: Callable[[], None]) -> NoReturn:

@@ -61,6 +61,34 @@ def test_absent_device_under_a_command_is_one_message(cli):
     assert len(done.stderr.splitlines()) == 1
 
 
+@pytest.mark.parametrize(
+    ("content", "float64"),
+    [
+        ('[tool."torchport"]\nfloat64 = "error"', "error"),
+        ("[ tool . 'torchport' ]\nfloat64 = 'error'", "error"),
+        ('tool = { torchport = { float64 = "error" } }', "error"),
+        ("[tool.other\n", "exact"),
+        ("a = " + "[" * 5000, "exact"),
+    ],
+    ids=["quoted", "spaced", "inline", "broken", "deep"],
+)
+def test_any_spelling_of_the_table_counts_and_another_tools_mistake_does_not(tmp_path, monkeypatch, content, float64):
+    (tmp_path / "pyproject.toml").write_text(content)
+    monkeypatch.chdir(tmp_path)
+    assert load_settings().float64 == float64
+
+
+def test_a_hook_that_stops_the_process_is_heard_under_pytest(python, tmp_path):
+    (tmp_path / "test_it.py").write_text(
+        "from torchport.core.errors import UsageError\n"
+        "from torchport.launch.hooks import run_hooks\n"
+        "def hook(): raise UsageError('the compiler failed')\n"
+        "def test_it(): run_hooks(['test_it:hook'])\n"
+    )
+    done = python("-m", "pytest", "-q", env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
+    assert (done.returncode, done.stderr) == (2, "torchport: the compiler failed\n")
+
+
 def test_flag_beats_variable_beats_file(tmp_path, monkeypatch):
     text = "\ufeff[tool.torchport]\r\ndevice = 'mps'\r\nwritten-for = 'mps'\r\nfloat64 = 'error'\r\n"
     (tmp_path / "pyproject.toml").write_bytes(text.encode())

@@ -110,6 +110,35 @@ def test_signal_reaches_the_program_once(waiting, tmp_path, number, send):
     assert not os.listdir(tmp_path / "temp")
 
 
+# `timeout` signals its child and then the whole group. Here the second signal comes at the worst moment: after the
+# first one's handler has seen that the witness wrote, and before it reads.
+TWO_SIGNALS = """
+import os, select, signal
+from torchport.launch.supervisor import supervise
+
+real_waitpid, real_select = os.waitpid, select.select
+
+def waitpid(*args):
+    os.waitpid = real_waitpid
+    os.killpg(0, signal.SIGTERM)
+    return real_waitpid(*args)
+
+def interrupted_select(*args):
+    select.select = real_select
+    ready = real_select(*args[:3])
+    signal.raise_signal(signal.SIGTERM)
+    print("interrupted")
+    return ready
+
+os.waitpid, select.select = waitpid, interrupted_select
+print(supervise(["/bin/sleep", "60"], {}, abandoned=lambda: None))
+"""
+
+
+def test_a_second_signal_during_the_first_ones_handler_does_not_hang(python):
+    assert python("-c", TWO_SIGNALS, start_new_session=True, timeout=30).stdout.split() == ["interrupted", "-15"]
+
+
 def test_kill_9_leaves_no_orphan_and_no_file(waiting, tmp_path):
     run, _ = waiting
     time.sleep(0.5)
