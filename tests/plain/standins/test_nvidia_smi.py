@@ -3,6 +3,7 @@ import os
 import pytest
 
 from torchport.launch import commands
+from torchport.standins.nvml import pynvml
 from torchport.standins.nvml.nvidia_smi import answer
 from torchport.standins.nvml.readings import Figures
 
@@ -20,6 +21,18 @@ NOW = Figures("Chip", total=8 << 30, free=6 << 30, own=1 << 30, pid=42, cuda_ver
 )
 def test_queries(arguments, output):
     assert answer(arguments.split(), NOW) == output
+
+
+def test_each_rank_of_torchrun_has_a_gpu(monkeypatch):
+    two = NOW._replace(gpus=2, own_gpu=1)
+    assert answer(["--query-gpu=index,count", "--format=csv,noheader"], two) == "0, 2\n1, 2"
+    assert answer(["-L", "-i", "1"], two) == "GPU 1: Chip (UUID: GPU-00000000-0000-0000-0000-000000000001)"
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert pynvml.nvmlDeviceGetCount() == 2
+    assert pynvml.nvmlDeviceGetIndex(pynvml.nvmlDeviceGetHandleByIndex(1)) == 1
+    with pytest.raises(pynvml.NVMLError_InvalidArgument):
+        pynvml.nvmlDeviceGetHandleByIndex(2)
 
 
 def test_text_that_people_grep():

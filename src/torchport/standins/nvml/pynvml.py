@@ -37,8 +37,8 @@ class NVMLError_DriverNotLoaded(NVMLError):
     """Likewise."""
 
 
-class _Handle:
-    """The one device."""
+class _Handle(NamedTuple):
+    gpu: int
 
 
 class _Memory(NamedTuple):
@@ -66,21 +66,21 @@ def nvmlShutdown() -> None:
 
 
 def nvmlDeviceGetCount() -> int:
-    return 1
+    return readings.listed_gpus()
 
 
 def nvmlDeviceGetHandleByIndex(index: int) -> _Handle:
-    if index != 0:
+    if index not in range(readings.listed_gpus()):
         raise NVMLError_InvalidArgument(*not_portable(f"there is no GPU {index!r}", "Use index 0.").args)
-    return _Handle()
+    return _Handle(index)
 
 
 def nvmlDeviceGetIndex(handle: _Handle) -> int:
-    return 0
+    return handle.gpu
 
 
 def nvmlDeviceGetUUID(handle: _Handle) -> str:
-    return readings.UUID
+    return readings.uuid(handle.gpu)
 
 
 def nvmlDeviceGetName(handle: _Handle) -> str:
@@ -94,7 +94,7 @@ def nvmlDeviceGetMemoryInfo(handle: _Handle, version: int | None = None) -> _Mem
 
 def nvmlDeviceGetComputeRunningProcesses(handle: _Handle) -> list[_Process]:
     now = _measure()
-    return [_Process(now.pid, now.own)]
+    return [_Process(now.pid, now.own)] if handle.gpu == now.own_gpu else []
 
 
 def nvmlSystemGetDriverVersion() -> str:

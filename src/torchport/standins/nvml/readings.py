@@ -1,11 +1,11 @@
-"""What the stand-ins for NVIDIA's monitoring tools can truthfully say."""
+"""What the stand-ins for NVIDIA's monitoring tools can say about the real device."""
 
 from __future__ import annotations
 
 import os
 from typing import NamedTuple
 
-UUID = "GPU-00000000-0000-0000-0000-000000000000"
+from torchport.gpus.visible import gpu_count, own_gpu_index
 
 
 class Figures(NamedTuple):
@@ -14,11 +14,22 @@ class Figures(NamedTuple):
     free: int
     own: int  # held by the process below
     pid: int
-    cuda_version: str  # the one that the program is shown
+    cuda_version: str  # the one that the program sees
+    gpus: int = 1  # all are the one real device, and have the same figures
+    own_gpu: int = 0  # the index of the one that the process uses
 
     @property
     def used(self) -> int:
         return self.total - self.free
+
+
+def listed_gpus() -> int:
+    """NVIDIA's tools list a GPU even if CUDA_VISIBLE_DEVICES hides it."""
+    return max(gpu_count(), 1)
+
+
+def uuid(index: int) -> str:
+    return f"GPU-00000000-0000-0000-0000-{index:012}"
 
 
 def measure() -> Figures:
@@ -28,4 +39,5 @@ def measure() -> Figures:
     from torchport.gpus.cuda_version import cuda_version
 
     free, total = torch.cuda.mem_get_info()
-    return Figures(torch.cuda.get_device_name(), total, free, torch.cuda.memory_reserved(), os.getpid(), cuda_version())
+    name, own = torch.cuda.get_device_name(), torch.cuda.memory_reserved()
+    return Figures(name, total, free, own, os.getpid(), cuda_version(), listed_gpus(), own_gpu_index())
