@@ -122,6 +122,12 @@ def test_wrong_arguments_get_the_usual_error(runtime):
         torch.ones(3, device="mps").take(torch.tensor([3], device="mps"))
 
 
+@pytest.mark.sim_mps(torch="2.9")
+def test_an_operand_on_the_cpu_leaves_the_call_to_the_cpu(round_trips):
+    assert torch.tensor([4.0, 5], device="mps").take(torch.tensor([1])).tolist() == [5]
+    assert round_trips() == ["aten::take"]
+
+
 def replace_mode_by(monkeypatch, function):
     monkeypatch.setitem(REPLACEMENTS, "mode", Replacement(function, takes_out=False))
 

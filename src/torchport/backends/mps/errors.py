@@ -34,6 +34,11 @@ ERRORS = {
         r"Trying to convert \w+ to the MPS backend|^Undefined type \w+|Failed to create function state object", "all"
     ),
     "dimensions": DeviceError("MPS supports tensors with dimensions <= 16", "all"),
+    "mixed-devices": DeviceError(
+        "Placeholder storage has not been allocated on MPS|Passed CPU tensor to MPS op"
+        "|Expected all tensors to be on the same device|is on CPU, but expected (it|them) to be on GPU",
+        "all",
+    ),
     "compressed-sparse": DeviceError(
         "Could not run 'new_compressed_tensor'|from the 'SparseCsrMPS' backend|The operator 'aten::_to_sparse_[bc]s",
         "all",
@@ -42,13 +47,17 @@ ERRORS = {
     "nested": DeviceError(r"NestedTensorImpl storage must be|storage_device\.is_cpu\(\).*NestedTensorImpl", "all"),
     "missing-op": DeviceError("' is not currently implemented for the MPS device", "all", _ISSUES + "141287"),
     "adaptive-pool": DeviceError("Adaptive pool MPS: ", "until 2.15", _ISSUES + "96056"),
-    "long-convolution": DeviceError("Output channels > 65536 not supported", "from 2.6 on, before macOS 15.1"),
+    "long-convolution": DeviceError("Output channels > 65536 not supported", "before macOS 15.1", _ISSUES + "134416"),
     "transposed-convolution-3d": DeviceError(
-        "ConvTranspose 3D (with BF16 or FP16 types )?is not supported on MPS", "all; from 2.9 on only in half precision"
+        "ConvTranspose 3D (with BF16 or FP16 types )?is not supported on MPS",
+        "all; from 2.8 on only in half precision",
+        _ISSUES + "130256",
     ),
     "attention-dropout": DeviceError("scaled_dot_product_attention for MPS does not support dropout", "from 2.13 on"),
     "lstm-projections": DeviceError("LSTM with projections is not currently supported with MPS", "all"),
-    "grid-sample": DeviceError("MPS: Unsupported (Border padding|(Bicubic|Nearest) interpolation)", "until 2.9"),
+    "grid-sample": DeviceError(
+        "MPS: Unsupported (Border padding|(Bicubic|Nearest) interpolation)", "until 2.9", _ISSUES + "125098"
+    ),
     "integer-linear": DeviceError("MPS device does not support linear for non-float", "all"),
     "integer-product": DeviceError(
         "MPS device does not support b?mm for non-float inputs|MPS: dot op doesn't support int64", "until 2.6"
