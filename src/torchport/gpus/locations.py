@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import torch
 
+from torchport.compat.patching import Function
 from torchport.compat.private_names import DisableTorchFunction
 
 Location = int | None  # a GPU's index, ON_HOST, or None for unknown
@@ -40,6 +41,10 @@ class Locations:
     def mark(self, thing: Made, location: Location) -> Made:
         """Record where a placement call put `thing`. Here its real device says so already."""
         return thing
+
+    def keeping_location(self, copy: Function) -> Function:
+        """For `wrap`: the result of a method that copies is where its source is."""
+        return lambda source, /, *args, **kwargs: self.mark(copy(source, *args, **kwargs), self.location_of(source))
 
     def counts_as_gpu(self, thing: Data) -> bool:
         """`is_on_gpu` of something that is known to be on the real device."""

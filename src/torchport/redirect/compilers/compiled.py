@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import torch
@@ -15,11 +16,7 @@ from torchport.redirect.context import Redirect
 def install(redirect: Redirect) -> None:
     redirect.runtime.on_import(DYNAMO, lambda module: _cover_tracing(redirect))
     if not redirect.backend.has_complete_inductor:
-        wrap(
-            redirect.ledger,
-            *place("_TorchCompileInductorWrapper.__call__"),
-            lambda compile: _or_eager(redirect, compile),
-        )
+        wrap(redirect.ledger, *place("_TorchCompileInductorWrapper.__call__"), functools.partial(_or_eager, redirect))
 
 
 def _cover_tracing(redirect: Redirect) -> None:

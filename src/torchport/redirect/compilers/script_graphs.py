@@ -12,62 +12,38 @@ from typing import Any
 import torch
 
 from torchport.compat.kernels import Kernels
+from torchport.compat.patching import Function
 from torchport.redirect.context import Redirect
 
 _QUERIES = ("prim::device", "prim::is_cuda", "prim::is_mps", "prim::is_cpu", "aten::get_device")
 _PLACEMENTS = ("aten::cuda",)
-_SCHEMAS = {
-    "device": "(Tensor a) -> Device",
-    "is_cuda": "(Tensor a) -> bool",
-    "is_mps": "(Tensor a) -> bool",
-    "is_cpu": "(Tensor a) -> bool",
-    "get_device": "(Tensor a) -> int",
-    "cuda": "(Tensor a) -> Tensor",
-    "real_device": "(Device a) -> Device",
-    "real_optional_device": "(Device? a) -> Device?",
+
+
+def _device(tensor: torch.Tensor) -> torch.device:
+    redirect = Redirect.active
+    if redirect is not None and redirect.runtime.translates and redirect.locations.is_on_gpu(tensor):
+        return redirect.locations.gpu
+    return tensor.device
+
+
+def _real_device(device: torch.device | None) -> torch.device | None:
+    return (Redirect.active and Redirect.active.names[device]) or device
+
+
+_OPS: dict[str, tuple[str, Function]] = {
+    "device": ("(Tensor a) -> Device", _device),
+    "is_cuda": ("(Tensor a) -> bool", lambda tensor: _device(tensor).type == "cuda"),
+    "is_mps": ("(Tensor a) -> bool", lambda tensor: _device(tensor).type == "mps"),
+    "is_cpu": ("(Tensor a) -> bool", lambda tensor: _device(tensor).type == "cpu"),
+    "get_device": ("(Tensor a) -> int", lambda tensor: -1 if (index := _device(tensor).index) is None else index),
+    "cuda": ("(Tensor a) -> Tensor", lambda tensor: tensor.cuda()),
+    "real_device": ("(Device a) -> Device", _real_device),
+    "real_optional_device": ("(Device? a) -> Device?", _real_device),
 }
-
-
-class _Ops:
-    """Defined once for the process, because a compiled function outlives `disable`; it then sees the real device."""
-
-    def __init__(self) -> None:
-        self._kernels = Kernels(None)
-        for name, schema in _SCHEMAS.items():
-            self._kernels.define(f"torchport::{name}", schema, getattr(self, name))
-
-    @property
-    def redirect(self) -> Redirect | None:
-        return Redirect.active
-
-    def device(self, tensor: torch.Tensor) -> torch.device:
-        redirect = self.redirect
-        if redirect is not None and redirect.runtime.translates and redirect.locations.is_on_gpu(tensor):
-            return redirect.locations.gpu
-        return tensor.device
-
-    def is_cuda(self, tensor: torch.Tensor) -> bool:
-        return self.device(tensor).type == "cuda"
-
-    def is_mps(self, tensor: torch.Tensor) -> bool:
-        return self.device(tensor).type == "mps"
-
-    def is_cpu(self, tensor: torch.Tensor) -> bool:
-        return self.device(tensor).type == "cpu"
-
-    def get_device(self, tensor: torch.Tensor) -> int:
-        return -1 if (index := self.device(tensor).index) is None else index
-
-    def cuda(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.cuda()
-
-    def real_device(self, device: torch.device | None) -> torch.device | None:
-        return (self.redirect and self.redirect.names[device]) or device
-
-    real_optional_device = real_device
-
-
-_ops = _Ops()
+# Defined once for the process, because a compiled function outlives `disable`. It then sees the real device.
+_kernels = Kernels(None)
+for _name, (_schema, _kernel) in _OPS.items():
+    _kernels.define(f"torchport::{_name}", _schema, _kernel)
 
 
 def adapt_graph(redirect: Redirect, graph: torch.Graph) -> None:

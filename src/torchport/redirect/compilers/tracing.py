@@ -30,6 +30,7 @@ from torchport.gpus.properties import invented_version
 from torchport.redirect.context import Redirect
 from torchport.redirect.placement.legacy_types import TensorType, written_for_type_name
 
+_ATTRIBUTE_READERS = ("tp_getattro_impl", "getattro_impl", "var_getattr")  # one method's names, newest first
 _IS_ON_GPU = "_torchport_is_on_gpu"
 
 
@@ -59,21 +60,9 @@ class Tracing:
         wrap(ledger, *place("InstructionTranslatorBase.call_function"), self.calling)
         wrap(ledger, *place("trace_rules.check"), _skipping_ours)
         if self.redirect.runtime.translates:
-            wrap(
-                ledger,
-                *place("TensorVariable.tp_getattro_impl", "TensorVariable.getattro_impl", "TensorVariable.var_getattr"),
-                self.reading,
-            )
+            for owner, make in (("TensorVariable", self.reading), ("PythonModuleVariable", self.reading_module)):
+                wrap(ledger, *place(*(f"{owner}.{name}" for name in _ATTRIBUTE_READERS)), make)
             wrap(ledger, *place("TensorVariable.call_method"), self.calling_method)
-            wrap(
-                ledger,
-                *place(
-                    "PythonModuleVariable.tp_getattro_impl",
-                    "PythonModuleVariable.getattro_impl",
-                    "PythonModuleVariable.var_getattr",
-                ),
-                self.reading_module,
-            )
             if self.redirect.backend.is_host:
                 ledger.set(torch.Tensor, _IS_ON_GPU, property(self.redirect.locations.is_on_gpu))
 
@@ -120,9 +109,8 @@ class Tracing:
                 VariableTracker.build(tracer, graph_break).call_function(tracer, [], {})
             if target is isinstance and (verdict := self.is_of_legacy_type(*args)) is not None:
                 return tracer.push(VariableTracker.build(tracer, verdict))
-            if isinstance(target, WrappedBuiltin) and isinstance(
-                target, BuiltinFunctionType
-            ):  # it goes into the graph like the function that it wraps
+            # A wrapper goes into the graph like the function that it wraps.
+            if isinstance(target, WrappedBuiltin) and isinstance(target, BuiltinFunctionType):
                 function = TorchInGraphFunctionVariable(target, source=function.source)
             return call_function(tracer, function, args, kwargs)
 

@@ -25,11 +25,8 @@ def install(redirect: Redirect) -> None:
 
 
 def _cover_distributed_data_parallel(redirect: Redirect) -> None:
-    names, ddp, sees_real_device = (
-        redirect.names,
-        nn.parallel.DistributedDataParallel,
-        redirect.runtime.sees_real_device,
-    )
+    names, sees_real_device = redirect.names, redirect.runtime.sees_real_device
+    ddp = nn.parallel.DistributedDataParallel
 
     def starting(initialize: Function) -> Function:
         def start(self: Any, *args: Any, **kwargs: Any) -> None:

@@ -50,7 +50,8 @@ def install(redirect: Redirect) -> None:
     def without_devices(barrier: Function) -> Function:
         def wait_for_all(*args: Any, **kwargs: Any) -> Any:
             redirect.backend.synchronize()
-            return barrier(*args[:2], *[None for _ in args[2:3]], *args[3:], **_without(kwargs, "device_ids"))
+            kwargs.pop("device_ids", None)
+            return barrier(*args[:2], *[None for _ in args[2:3]], *args[3:], **kwargs)
 
         return wait_for_all
 
@@ -85,10 +86,6 @@ def _cover_device_meshes(redirect: Redirect) -> None:
         return start
 
     wrap(redirect.ledger, dist.device_mesh.DeviceMesh, "__init__", on_real_device)
-
-
-def _without(options: dict[str, Any], name: str) -> dict[str, Any]:
-    return {key: value for key, value in options.items() if key != name}
 
 
 def _inherited(arguments: dict[str, Any], asked_for: Any) -> str | None:

@@ -86,16 +86,17 @@ def install(redirect: Redirect) -> None:
     define_types(redirect.ledger, {kind: holder(kind) for kind in kinds}, name_for)
     redirect.ledger.defer(_forget_default_type)
     if "cuda" in kinds:
-        for prefix, dtype in DTYPES.items():
-            if dtype == torch.bool:  # torch has no such sparse class
-                continue
-            facts = {"dtype": dtype, "layout": torch.sparse_coo, "is_cuda": True, "is_sparse": True}
-            names = {"__module__": "torch.cuda.sparse", "kind": "cuda", "holds": staticmethod(holder("cuda"))}
-            replace(
-                redirect.ledger,
-                [torch.cuda.sparse],
-                **{f"{prefix}Tensor": TensorType(f"{prefix}Tensor", (), facts | names)},
-            )
+        sparse = _make_types("cuda", holder("cuda"), torch.sparse_coo)
+        del sparse["BoolTensor"]  # torch has no such class
+        replace(redirect.ledger, [torch.cuda.sparse], **sparse)
+
+
+def _make_types(kind: str, holds: Callable[[torch.Tensor], bool], layout: torch.layout) -> dict[str, TensorType]:
+    is_sparse = layout == torch.sparse_coo
+    facts = {"layout": layout, "is_cuda": kind == "cuda", "is_sparse": is_sparse, "kind": kind}
+    facts |= {"__module__": f"torch.{kind}{'.sparse' * is_sparse}", "holds": staticmethod(holds)}
+    made = (TensorType(f"{prefix}Tensor", (), {**facts, "dtype": dtype}) for prefix, dtype in DTYPES.items())
+    return {each.__name__: each for each in made}
 
 
 def _forget_default_type() -> None:
@@ -116,11 +117,9 @@ def define_types(
     """Define the classes of each device type in `holders`, whose values say if a tensor is on that device."""
     by_name: dict[str, TensorType] = {}
     for kind, holds in holders.items():
-        for prefix, dtype in DTYPES.items():
-            facts = {"dtype": dtype, "layout": torch.strided, "is_cuda": kind == "cuda", "is_sparse": False}
-            names = {"__module__": f"torch.{kind}", "kind": kind, "holds": staticmethod(holds)}
-            by_name[f"torch.{kind}.{prefix}Tensor"] = made = TensorType(f"{prefix}Tensor", (), {**facts, **names})
-            ledger.set(getattr(torch, kind), made.__name__, made)
+        for name, made in _make_types(kind, holds, torch.strided).items():
+            by_name[f"torch.{kind}.{name}"] = made
+            ledger.set(getattr(torch, kind), name, made)
 
     def ours(spec: Any) -> TensorType | None:
         return spec if isinstance(spec, TensorType) else by_name.get(spec) if isinstance(spec, str) else None

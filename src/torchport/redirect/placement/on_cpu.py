@@ -30,7 +30,7 @@ def install(redirect: Redirect, locations: MarkedLocations) -> None:
     wrap(redirect.ledger, torch.Tensor, "cpu", placer.cpu)
     wrap(redirect.ledger, torch.Tensor, "type_as", placer.to)
     for name in _COPIES:
-        wrap(redirect.ledger, torch.Tensor, name, placer.copying)
+        wrap(redirect.ledger, torch.Tensor, name, locations.keeping_location)
 
 
 class _Placer:
@@ -82,12 +82,6 @@ class _Placer:
 
     def host_factory(self, original: Function) -> Function:
         return lambda *args, **kwargs: self.locations.mark(original(*args, **kwargs), ON_HOST)
-
-    def copying(self, original: Function) -> Function:
-        locations = self.locations
-        return lambda tensor, /, *args, **kwargs: locations.mark(
-            original(tensor, *args, **kwargs), locations.location_of(tensor)
-        )
 
     def to(self, original: Function) -> Function:
         def to(tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:

@@ -30,30 +30,25 @@ def install(redirect: Redirect) -> None:
 
         return move
 
+    def cuda(self: torch.UntypedStorage, device: Any = None, non_blocking: bool = False) -> Any:
+        return self.to(device=f"cuda:{names.index_of(device)}")  # type: ignore[arg-type]
+
     ledger.set(Storage, "__new__", staticmethod(construct))
     wrap(ledger, Storage, "to", moving)
     if redirect.emulates_cuda:
-        replace(
-            redirect.ledger,
-            [Storage],
-            cuda=lambda self, device=None, non_blocking=False: self.to(device=f"cuda:{names.index_of(device)}"),
-        )
+        replace(ledger, [Storage], cuda=cuda)
     if redirect.backend.is_host:
-        wrap(
-            ledger,
-            Storage,
-            "clone",
-            lambda clone: lambda self: locations.mark(clone(self), locations.location_of(self)),
-        )
-    if redirect.runtime.translates and not redirect.backend.deepcopy_keeps_views:
+        wrap(ledger, Storage, "clone", locations.keeping_location)
+    if not redirect.runtime.translates:
+        return
+    if not redirect.backend.deepcopy_keeps_views:
         wrap(ledger, torch.Tensor, "__deepcopy__", _keeping_views)
-    if redirect.runtime.translates and not redirect.backend.can_resize_storages:
+    if not redirect.backend.can_resize_storages:
         resizing = retry_on("storage-resize", lambda _, args, kwargs: _resize(redirect, *args, **kwargs))
         wrap(ledger, Storage, "resize_", resizing)
-    if redirect.runtime.translates:
-        for name in ("UntypedStorage", "TypedStorage"):
-            with redirect.runtime.feature(f"showing torch.{name} on the written-for device"):
-                _answer_device(redirect, getattr(torch, name))
+    for name in ("UntypedStorage", "TypedStorage"):
+        with redirect.runtime.feature(f"showing torch.{name} on the written-for device"):
+            _answer_device(redirect, getattr(torch, name))
 
 
 def _keeping_views(deepcopy: Function) -> Function:

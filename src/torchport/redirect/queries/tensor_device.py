@@ -24,11 +24,11 @@ def install(redirect: Redirect) -> None:
         )
 
     def get_device(tensor: torch.Tensor) -> int:
-        return locations.index if redirect.locations.is_on_gpu(tensor) else base.get_device(tensor)
+        return locations.index if locations.is_on_gpu(tensor) else base.get_device(tensor)
 
     per_caller(redirect.runtime, [torch.Tensor], get_device=get_device)
     per_caller(redirect.runtime, [torch], get_device=get_device)
-    is_cuda = property(lambda packed: redirect.written_for == "cuda" and redirect.locations.is_on_gpu(packed.data))
+    is_cuda = property(lambda packed: redirect.written_for == "cuda" and locations.is_on_gpu(packed.data))
     ledger.set(torch.nn.utils.rnn.PackedSequence, "is_cuda", is_cuda)
     real_text, gpu_text = f"device='{redirect.real}:0'", f"device='{locations.gpu}'"
     wrap(
