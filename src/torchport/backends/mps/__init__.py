@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 
 from torchport.backends.base import Backend
-from torchport.compat.private_names import _get_default_mps_generator
+from torchport.compat.private_names import current
 
 
 class Mps(Backend):
@@ -39,7 +39,7 @@ class Mps(Backend):
         return torch.mps.recommended_max_memory()
 
     def generator(self) -> torch.Generator:
-        return _get_default_mps_generator()
+        return current("_get_default_mps_generator")()
 
     def seed(self, seed: int) -> None:
         torch.mps.manual_seed(seed)
