@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -32,14 +31,6 @@ def missing_on(device: torch.device) -> set[str]:
     # A structured op such as `heaviside` counts as composite: it checks its arguments and calls its `.out` overload.
     composites = ("CompositeImplicitAutograd", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
     return registered("CPU") - registered(dispatch_key(device), *composites)
-
-
-@contextlib.contextmanager
-def overriding_kernels() -> Iterator[None]:
-    """Keep torch's warning about a replaced kernel from the user, who replaced none."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        yield
 
 
 class Kernels:
@@ -71,7 +62,8 @@ class Kernels:
         self.replace(name, key, make(torch.library.get_kernel(name, key).call_boxed), with_keyset=True)
 
     def replace(self, name: str, key: str, kernel: Callable[..., Any], *, with_keyset: bool = False) -> None:
-        with overriding_kernels():
+        with warnings.catch_warnings():  # the user replaced no kernel, so torch's warning is not for them
+            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
             self.add(name, key, kernel, with_keyset=with_keyset)
 
     def close(self) -> None:

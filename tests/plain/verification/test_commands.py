@@ -20,7 +20,8 @@ def test_verify_exits_3_and_doctor_heals_for_later_runs(cli, tmp_path):
     assert "only when `self` is non-contiguous" in (tmp_path / "report.html").read_text()
 
     examined = cli(*ON_A_BUGGY_MAC, "doctor", "--heal", "--report", "doctor.json")
-    assert examined.returncode == 3 and "probes" in examined.stderr and BUG in examined.stdout
+    assert examined.returncode == 3 and BUG in examined.stdout
+    assert "probes" not in examined.stderr  # the progress bar is only for a terminal
     text = (tmp_path / "doctor.json").read_text()
     assert not any(path in text for path in (str(tmp_path), sys.prefix, os.path.expanduser("~") + "/", ".py"))
     report = json.loads(text)
