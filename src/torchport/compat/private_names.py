@@ -83,7 +83,7 @@ NAMES = {
     "torch.serialization": "_legacy_load _maybe_decode_ascii _package_registry",
     "torch.utils._device": "DeviceContext",
     "torch.utils._python_dispatch": "TorchDispatchMode",
-    "torch.utils._pytree": "tree_leaves tree_map tree_map_only",
+    "torch.utils._pytree": "tree_leaves",
     "torch.utils.checkpoint": "_get_device_module _infer_device_type get_device_states set_device_states",
     "torch.utils.data._utils.pin_memory": "pin_memory",
     "torch.utils.data.dataloader": "_BaseDataLoaderIter.__init__ _BaseDataLoaderIter.__next__",
