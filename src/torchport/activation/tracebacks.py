@@ -27,9 +27,8 @@ def install(runtime: Runtime) -> None:
 
     def show_warning(warning: warnings.WarningMessage) -> None:
         frame: FrameType | None = sys._getframe(1)
-        if warning.filename.startswith(
-            PACKAGE_FOLDER
-        ):  # torch's C++ warns at the innermost frame, which is a wrapper's
+        # torch's C++ warns at the innermost frame, which is a wrapper's.
+        if warning.filename.startswith(PACKAGE_FOLDER):
             while frame is not None and package_of(frame) in ("torchport", "warnings"):
                 frame = frame.f_back
             if frame is not None:

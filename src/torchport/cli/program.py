@@ -11,7 +11,7 @@ from torchport.launch.program import resolve_program, written_for
 
 _HELP = {
     "device": "the device to run on; sim is a simulated Mac (default: auto, the best one present)",
-    "written_for": "the device that the program is shown (default: auto, read from its code)",
+    "written_for": "the device that the program sees (default: auto, read from its code)",
     "float64": "on a device without float64: keep precision, use float32, or stop (default: exact)",
 }
 

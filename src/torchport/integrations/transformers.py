@@ -39,7 +39,7 @@ def _place(device: torch.device) -> tuple[str, int]:
 
 
 def infer_attention_mask(runtime: Runtime, utils: ModuleType) -> None:
-    """Releases around 4.42 refuse to infer a mask on mps, which once lacked `isin`. They are known by that refusal."""
+    """Releases around 4.42 refuse to infer a mask on mps, which once lacked `isin`. They are known by that error."""
     name = "_prepare_attention_mask_for_generation"
     method = getattr(getattr(utils, "GenerationMixin", None), name, None)
     if "mps" not in getattr(getattr(method, "__code__", None), "co_consts", ()):

@@ -7,6 +7,8 @@ import re
 from functools import cache
 from typing import Any, NamedTuple
 
+from packaging.version import Version
+
 from torchport.core.errors import UsageError
 from torchport.core.settings import project_table
 from torchport.lint.mps_table import RELEASES
@@ -97,16 +99,16 @@ def _strings(value: Any, where: str) -> list[str]:
     return value
 
 
-def _numbers(version: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"[0-9]+", version)[:2]))
-
-
 def _at_or_below(version: str) -> list[str]:
-    return [release for release in RELEASES if _numbers(release) <= _numbers(version)]
+    try:
+        wanted = Version(version).release[:2]
+    except ValueError:
+        return []
+    return [release for release in RELEASES if len(wanted) == 2 and Version(release).release <= wanted]
 
 
 def _release(version: Any, where: str) -> str:
-    if not isinstance(version, str) or not re.match(r"[0-9]{1,3}\.[0-9]{1,3}\b", version) or not _at_or_below(version):
+    if not isinstance(version, str) or not _at_or_below(version):
         raise UsageError(f'{where} must be a release from "{RELEASES[0]}" on, such as "2.10", not {version!r}.')
     return _at_or_below(version)[-1]
 

@@ -116,8 +116,8 @@ def _refuses_other_machines(module: Module, member: Any) -> bool:
     """A constructor or validator that raises without CUDA stands guard for its whole class."""
     if not (isinstance(member, Function) and re.match(r"__init__|_?validate", member.name)):
         return False
-    refusals = (node for node in module.walk(member) if node in member.body and isinstance(node, ast.If | ast.Assert))
-    raising = (node for node in refusals if isinstance(node, ast.Assert) or isinstance(node.body[-1], ast.Raise))
+    tests = (node for node in module.walk(member) if node in member.body and isinstance(node, ast.If | ast.Assert))
+    raising = (node for node in tests if isinstance(node, ast.Assert) or isinstance(node.body[-1], ast.Raise))
     return any(check.kind is Kind.AVAILABLE for node in raising for check in exit_checks(module, node))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from torchport.compat.patching import wrap
+from torchport.compat.patching import Function, wrap
 from torchport.removed.records import Process
 
 # The function, the old keyword, the new one, and the new value for an old one.
@@ -32,7 +32,7 @@ def _accept(process: Process, path: str, old: str, new: str, convert: Callable[[
         return
     use = process.events.substitution(f"removed {class_name or name}({old}=)", f"{new}=", "same", "removed-argument")
 
-    def renaming(original: Callable[..., Any]) -> Callable[..., Any]:
+    def renaming(original: Function) -> Function:
         def call(*args: Any, **kwargs: Any) -> Any:
             if old in kwargs:
                 use.hit()

@@ -9,17 +9,16 @@ import contextlib
 import os
 import pickle
 import re
-from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 import torch
 
-from torchport.compat.patching import wrap
+from torchport.compat.patching import Function, wrap
 from torchport.core.errors import not_portable
 from torchport.removed.records import Process
 
-_REFUSALS = ("Weights only load failed", "Cannot use ``weights_only=True``", "TorchScript archives")
+_ERROR_TEXTS = ("Weights only load failed", "Cannot use ``weights_only=True``", "TorchScript archives")
 
 
 def install(process: Process, serialization: ModuleType) -> None:
@@ -29,13 +28,13 @@ def install(process: Process, serialization: ModuleType) -> None:
         process.ledger.set(torch, "load", serialization.load)
 
 
-def _advising(original: Callable[..., Any]) -> Callable[..., Any]:
+def _advising(original: Function) -> Function:
     # `weights_only` is spelled out because programs look for it in `torch.load.__code__`, and else load unsafely.
     def load(f: Any, *args: Any, weights_only: bool | None = None, **kwargs: Any) -> Any:
         try:
             return original(f, *args, weights_only=weights_only, **kwargs)
         except (pickle.UnpicklingError, RuntimeError) as error:
-            if any(refusal in str(error) for refusal in _REFUSALS):
+            if any(text in str(error) for text in _ERROR_TEXTS):
                 error.args = (f"{error}\n\n{_advice(f, str(error), is_default=weights_only is None)}",)
             raise
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections import namedtuple
-from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from torchport.compat.patching import Function
 from torchport.compat.private_attributes import RUN_WHILE_TRACING
 from torchport.compat.private_modules import STUB_MODULE
 from torchport.core.events import Substitution
@@ -82,7 +82,7 @@ def qr(input: Tensor, some: bool = True) -> Factors:
 
 
 # Each with what computes it now, and the release from which the old name raises.
-FUNCTIONS: dict[Callable[..., Any], str] = {
+FUNCTIONS: dict[Function, str] = {
     solve: "torch.linalg.lu_solve",  # 1.12
     eig: "torch.linalg.eig",  # 1.13
     lstsq: "torch.geqrf",  # 1.13
@@ -104,7 +104,7 @@ def install(process: Process, module: ModuleType) -> None:
                 process.ledger.set(Tensor, name, restored)
 
 
-def _counted(function: Callable[..., Any], use: Substitution) -> Callable[..., Any]:
+def _counted(function: Function, use: Substitution) -> Function:
     def count() -> None:
         use.hit()
 

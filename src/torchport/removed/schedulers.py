@@ -89,9 +89,9 @@ def _printing_rates(original: Callable[..., None], always_with_epoch: bool) -> C
     def step(self: Any, epoch: float | None = None) -> None:
         original(self, epoch)
         if vars(self).get("verbose"):
-            shown = self.last_epoch if epoch is None and always_with_epoch else epoch
+            printed = self.last_epoch if epoch is None and always_with_epoch else epoch
             for index, group in enumerate(self.optimizer.param_groups):
-                self.print_lr(self.verbose, index, group["lr"], shown)  # which subclasses override
+                self.print_lr(self.verbose, index, group["lr"], printed)  # which subclasses override
 
     return step
 

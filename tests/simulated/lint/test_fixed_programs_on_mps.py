@@ -11,13 +11,20 @@ def test_the_fixed_program_runs_on_mps(name, unsafe):
     assert outcome_of(fix_program(text, unsafe)) == ("mps", values)
 
 
+# These ask before they use CUDA. The others stop at their first use of it.
+FALL_BACK_TO_THE_CPU = ("choice and guards", "flag")
+
+
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_the_original_does_not(name):
-    try:
-        device, _ = outcome_of(source_of(name))
-    except (AssertionError, AttributeError, TypeError):
-        return
-    assert device == "cpu"
+def test_the_original_does_not_run_on_mps(name):
+    if name in FALL_BACK_TO_THE_CPU:
+        assert outcome_of(source_of(name)) == ("cpu", PROGRAMS[name][1])
+    else:
+        with pytest.raises(
+            (AssertionError, AttributeError, TypeError),
+            match="not compiled with CUDA|_cuda_setDevice|cuda.FloatTensor not available",
+        ):
+            outcome_of(source_of(name))
 
 
 def test_a_converted_flag_obeys_the_device_that_it_is_given():

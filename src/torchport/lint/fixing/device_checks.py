@@ -1,4 +1,4 @@
-"""Moving a program's "if CUDA" switches to "if there is an accelerator", all of them or none.
+"""Moving a program's "if CUDA" checks to "if there is an accelerator", all of them or none.
 
 A program that picks `device` in one place and calls `model.cuda()` under a check in another works on a Mac's CPU. If
 only the first became mps, it would stop with mixed devices. So guarded placements, which are no findings, change too.
@@ -26,9 +26,11 @@ _MPS_GAPS = ("TP013", "TP014")
 _ASKS_THE_MACHINE = (Kind.AVAILABLE, Kind.TENSOR, Kind.NAME)
 
 
-def switch_changes(program: Program) -> list[Change]:
-    switches = {draft: _switches(draft) for draft in program.drafts if _mentions_a_gpu(draft)}
-    checks = {draft: dict.fromkeys(check for g in found for check in g.checks) for draft, found in switches.items()}
+def device_check_changes(program: Program) -> list[Change]:
+    device_checks = {draft: _device_checks(draft) for draft in program.drafts if _mentions_a_gpu(draft)}
+    checks = {
+        draft: dict.fromkeys(check for g in found for check in g.checks) for draft, found in device_checks.items()
+    }
     has_flags = any(check.kind is Kind.FLAG for found in checks.values() for check in found)
     fed = list(_flag_sources(program)) if has_flags else []
     for draft, check in fed:
@@ -40,7 +42,7 @@ def switch_changes(program: Program) -> list[Change]:
             )
     widened_names = _names_of_widened(checks)
     changes: list[Change] = []
-    for draft, found in switches.items():
+    for draft, found in device_checks.items():
         changes += _regions(program, draft, found)
         for check in checks[draft]:
             if check.kind in _ASKS_THE_MACHINE:
@@ -65,7 +67,7 @@ def _key(guard: Guard) -> tuple[Any, ...]:
     return guard.owner, guard.checks[0], *guard.region[:1]
 
 
-def _switches(draft: Draft) -> list[Guard]:
+def _device_checks(draft: Draft) -> list[Guard]:
     """The guards that decide where tensors go."""
     module, found = draft.module, {}
     for node, is_placement in _moves(draft):
@@ -93,11 +95,11 @@ def _moves(draft: Draft) -> Iterator[tuple[Any, bool]]:
             yield node, False
 
 
-def _regions(program: Program, draft: Draft, switches: list[Guard]) -> Iterator[Change]:
+def _regions(program: Program, draft: Draft, device_checks: list[Guard]) -> Iterator[Change]:
     """Fix everything that will now run on other accelerators."""
     module = draft.module
 
-    keys = set(map(_key, switches))
+    keys = set(map(_key, device_checks))
 
     def is_exposed(guards: list[Guard]) -> bool:
         return bool(guards) and keys.issuperset(map(_key, guards))
@@ -119,7 +121,7 @@ def _regions(program: Program, draft: Draft, switches: list[Guard]) -> Iterator[
         except CannotFix as reason:
             detail = f" ({reason})" if str(reason) else ""
             raise CannotFix(f"{draft.where(node)} would then run without CUDA, and needs it{detail}") from None
-    for node in (node for guard in switches for part in guard.region for node in module.walk(part)):
+    for node in (node for guard in device_checks for part in guard.region for node in module.walk(part)):
         if _may_need_cuda(module, node) and is_exposed(guards_of(module, node)):
             raise CannotFix(f"{draft.where(node)} would then run without CUDA, and may need it")
 

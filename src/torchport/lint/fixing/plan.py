@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from torchport.lint.config import Configs
 from torchport.lint.engine import Hit, Outcome, as_finding, read_sources, skipping, without_gc
-from torchport.lint.fixing.device_checks import switch_changes
+from torchport.lint.fixing.device_checks import device_check_changes
 from torchport.lint.fixing.draft import Change, Draft, accept
 from torchport.lint.fixing.flag_options import option_changes
 from torchport.lint.fixing.flag_parameters import ParameterConversion
@@ -77,7 +77,7 @@ def _round(program: Program, unsafe: bool) -> None:
     moves = any(hit.code in ("TP001", "TP006") for hit, _ in single)
     if moves or program.findings("TP002", "TP003", "TP017"):
         try:
-            if not accept(switch_changes(program)):
+            if not accept(device_check_changes(program)):
                 raise CannotFix("the edits that it needs overlap")
         except CannotFix as reason:
             for draft, hit in program.findings("TP002", "TP003", "TP017"):
@@ -129,7 +129,7 @@ def _convert_one_flag(program: Program) -> bool:
 
 
 def _lift_requirements(program: Program) -> None:
-    """The program's own refusal is the best error for as long as it still needs CUDA."""
+    """The program's own `raise` is the best error for as long as it still needs CUDA."""
     needs = [(draft, hit) for draft, hit in program.findings() if hit.code not in ("TP003", "TP007", "TP017")]
     for draft, hit in program.findings("TP017"):
         if needs:

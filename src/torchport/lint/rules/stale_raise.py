@@ -33,14 +33,14 @@ def check(module: Module, statement: Any, config: Config) -> Iterator[Site]:
     if not _means_mps(module, statement.test, not is_assertion):
         return
     last = statement if is_assertion else statement.body[-1]
-    refusal = module.text[module.span(statement)[0] : module.span(last)[1]]
+    raising_code = module.text[module.span(statement)[0] : module.span(last)[1]]
     scope = module.scope(statement)
     rest = "" if scope is module.tree else module.text[module.span(last)[1] : module.span(scope)[1]]
-    if _STILL_NEEDED.search(refusal) or _ops(refusal, config.release, lacking=True):
+    if _STILL_NEEDED.search(raising_code) or _ops(raising_code, config.release, lacking=True):
         return
-    gained = _gained(refusal, config.release)
+    gained = _gained(raising_code, config.release)
     if not gained and not _STILL_NEEDED.search(rest) and not _ops(rest, config.release, lacking=True):
-        gained = _gained(" ".join(re.findall(r"\.(\w+)\(", rest)), config.release)  # the refusal names no reason
+        gained = _gained(" ".join(re.findall(r"\.(\w+)\(", rest)), config.release)  # it names no reason
     if gained:
         yield Site(statement, f"This refuses mps, but mps has {gained[0]} in torch {config.release}. Remove it.")
 
