@@ -77,3 +77,24 @@ def test_troubleshooting_quotes_the_source():
     source = "\n".join(text for file in (ROOT / "src").rglob("*.py") for text in strings_in(file))
     assert len(quotes) > 20
     assert [text for text in quotes if not re.search(".*".join(map(re.escape, text.split("..."))), source)] == []
+
+
+def test_architecture_lists_every_folder():
+    source = ROOT / "src/torchport"
+    packages = [file for pattern in ("*", "redirect/*", "ops/*") for file in source.glob(f"{pattern}/__init__.py")]
+    listed = re.findall(r"^\|[ \d]*\| `([\w/]+)` \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(file.parent.relative_to(source).as_posix() for file in packages)
+
+
+def test_run_lists_the_row_codes_of_the_source():
+    calls = [
+        node
+        for file in (ROOT / "src").rglob("*.py")
+        for node in ast.walk(ast.parse(file.read_text()))
+        if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "substitution"
+    ]
+    used = {call.args[-1].value for call in calls if isinstance(call.args[-1], ast.Constant)}
+    section = (ROOT / "docs/run.md").read_text().split("### Row codes")[1].split("\n## ")[0]
+    listed = {code for cell in re.findall(r"^\|(.*?)\|", section, re.MULTILINE) for code in re.findall("`(.*?)`", cell)}
+    assert used and used - listed == set()
+    assert listed - {text for file in (ROOT / "src").rglob("*.py") for text in strings_in(file)} == set()
