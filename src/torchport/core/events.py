@@ -78,7 +78,7 @@ class Events:
         # Called on news, so that the launcher has it even if the process is killed.
         self.changed: Callable[[], object] = lambda: None
 
-    def substitution(self, what: str, replacement: str, grade: Grade, code: str = "") -> Substitution:
+    def substitution(self, what: str, replacement: str, grade: Grade, code: str) -> Substitution:
         """`code` names the kind of row. Programs that read reports rely on it, so it never changes; the texts may."""
         key = what, replacement
         return self._substitutions.get(key) or self._substitutions.setdefault(

@@ -30,22 +30,9 @@ def on_import(ledger: Ledger, name: str, action: Callable[[ModuleType], None]) -
 class ImportWatcher:
     """A `sys.meta_path` entry that leaves finding and loading to the others."""
 
-    def __init__(self, ledger: Ledger | None = None) -> None:
+    def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
         self.waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
-
-    def watch(self, name: str, action: Callable[[ModuleType], None]) -> None:
-        """Call `action` with the module: now if it is there, and after each import of it."""
-        self.waiting.setdefault(name, []).append(action)
-        if (module := sys.modules.get(name)) is not None:
-            action(module)
-
-    def forget(self, name: str, action: Callable[[ModuleType], None]) -> None:
-        if action in self.waiting.get(name, ()):
-            self.waiting[name].remove(action)
-
-    def clear(self) -> None:
-        self.waiting.clear()
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
         if name not in self.waiting or self not in sys.meta_path:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -13,7 +11,7 @@ from torchport.core.callers import ModuleSet
 from torchport.core.errors import MissingInternalError, TorchportError
 from torchport.core.events import Events
 from torchport.core.features import Feature, describe_failure, stop_where_required
-from torchport.core.imports import ImportWatcher
+from torchport.core.imports import on_import
 from torchport.core.ledger import Ledger
 from torchport.core.settings import Settings
 
@@ -41,7 +39,6 @@ class Runtime:
         # A module's globals -> the lines of it that are told the real device although the rest is not.
         self.truthful_lines: Callable[[dict[str, Any]], frozenset[int]] = lambda module_globals: frozenset()
         self._lines_by_module: dict[object, frozenset[int]] = {}
-        self._imports: ImportWatcher | None = None
 
     @property
     def translates(self) -> bool:
@@ -78,22 +75,12 @@ class Runtime:
 
     def on_import(self, name: str, action: Callable[[ModuleType], None]) -> None:
         """Call `action`, as a feature of its own, once the named module is imported (or now, if it is)."""
-        if self._imports is None:
-            self._imports = ImportWatcher()
-            self.ledger.insert(sys.meta_path, 0, self._imports)
-            self.ledger.defer(self._stop_watching)
 
         def guarded(module: ModuleType) -> None:
             with self.feature(f"support for {name}"):
                 action(module)
 
-        self.ledger.defer(functools.partial(self._imports.forget, name, guarded))
-        self._imports.watch(name, guarded)
-
-    def _stop_watching(self) -> None:
-        if self._imports is not None:
-            self._imports.clear()
-        self._imports = None
+        on_import(self.ledger, name, guarded)
 
     def recover(self, error: Exception, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Offer a failed placement call, its device already the real one, to each recoverer in turn."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import sys
 
 import torch
 
@@ -11,7 +10,8 @@ from torchport.compat.private_names import (
     _dispatch_get_registrations_for_dispatch_key,
     _dispatch_has_kernel_for_dispatch_key,
 )
-from torchport.core.imports import ImportWatcher
+from torchport.core.imports import on_import
+from torchport.core.ledger import Ledger
 from torchport.sim.kernels.detours import install_detours
 from torchport.sim.library import EVERY_DTYPE, PYTHON_KERNELS, Policy, dtype_mask
 from torchport.sim.machine import Machine
@@ -48,9 +48,7 @@ class Dispatch:
         self._policies: dict[tuple[str, bool], Policy] = {}
         self._registrations: dict[tuple[str, bool], ctypes.c_void_p] = {}
         self._chains: dict[str, Chain] = {}
-        watcher = ImportWatcher()
-        sys.meta_path.insert(0, watcher)
-        watcher.watch("torchvision", self._add_torchvision)
+        on_import(Ledger(), "torchvision", self._add_torchvision)
 
     def apply(self, profile: Profile, rules: list[Rule]) -> None:
         """Register what the profile has and no more. A kernel that stays is not touched, nor any override of it."""

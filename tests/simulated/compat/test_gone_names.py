@@ -10,7 +10,7 @@ from torchport.redirect.placement.factories import find_factories
 
 SWEEP = Path(__file__).with_name("gone_names.py")
 # These are found by looking, in each release anew, so one that has gone is not missed.
-FOUND_BY_LOOKING = {factory.name for factory in find_factories()} | {"_get_capturable_supported_devices", "norm"}
+FOUND_BY_LOOKING = {factory.name for factory in find_factories()} | {"_get_capturable_supported_devices"}
 # Without one of these, devices, seeds, mixed precision or the guards against wrong kernels are lost to every program.
 STOP_EVERY_PROGRAM = {
     *("TensorBase", "_parse_to", "to", "cuda", "device", "is_available", "is_built", "__deepcopy__", "__call__"),
@@ -42,7 +42,8 @@ def test_each_name_in_turn(cli, device):
             continue
         for outcome in set(result["checks"].values()) - {"right"}:
             assert outcome != "wrong" and (name in outcome or result["lost"]), (label, result)
-        if result["is_patched"] and not result["is_supplied"] and name not in FOUND_BY_LOOKING:
+        is_forwarded = label.startswith("torch._VF.")  # that module looks up a name that it lacks elsewhere
+        if result["is_patched"] and not (result["is_supplied"] or is_forwarded or name in FOUND_BY_LOOKING):
             assert result["lost"], (label, result)
 
 

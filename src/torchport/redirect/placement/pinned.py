@@ -10,8 +10,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from torchport.compat.patching import Function, per_caller, replace, wrap
-from torchport.compat.private_names import pin_memory as pin_batch
-from torchport.compat.private_names import place
+from torchport.compat.private_names import current, place
 from torchport.gpus.locations import ON_HOST, storage_of
 from torchport.redirect.context import Redirect
 
@@ -41,6 +40,10 @@ def install(redirect: Redirect) -> None:
         return start
 
     def pinning(take_next: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        pin_batch = current(
+            "pin_memory"
+        )  # not imported, because placement needs this module and must outlive that name
+
         def next_batch(self: Any) -> Any:
             batch = take_next(self)
             if not getattr(self, "_torchport_pins", False):
