@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from torchport.core.events import Events
-from torchport.kernels.references import KERNEL_PACKAGES, NOT_READ, Import, Source, Sources
+from torchport.kernels.references import NOT_READ, Import, Source, Sources
 
 _CUDA_DEVICE = re.compile(r"cuda(:\d*)?")
 _PLACING_CALLS = ("cuda", "current_device", "device", "set_default_device", "set_default_tensor_type", "set_device")
@@ -62,31 +62,33 @@ class _Module:
                 elif (name := _name(operand)) in flags:
                     senses = {sense == true_on_cuda for _, true_on_cuda in flags[name]}
                     deciding[name] += all(self._chooses_a_kernel(branch, each, False) for each in senses)
-        reads = Counter(map(_name, _walk([self._source.tree], ast.Load)))
+        reads = Counter(map(_name, _walk([self._source.tree], ast.Load))) - _reads_of_parameters(self._source.tree)
         for name, count in deciding.items():
             if count == reads[name]:  # the flag has no other use
                 yield from (question for question, _ in flags[name])
 
     def _chooses_a_kernel(self, branch: _Branch, true_on_cuda: bool, asks_the_machine: bool) -> bool:
         on_cuda, elsewhere = (branch.if_true, branch.if_false) if true_on_cuda else (branch.if_false, branch.if_true)
-        if (elsewhere and isinstance(elsewhere[-1], ast.Raise)) or self._picks_a_device(on_cuda, elsewhere):
+        if (elsewhere and isinstance(elsewhere[-1], ast.Raise)) or self._picks_a_device(
+            on_cuda, elsewhere, asks_the_machine
+        ):
             return False
         # A helper that is handed a CUDA tensor may allocate beside it. Without such a tensor, it picks the device.
         if asks_the_machine and _names_a_device([each for each in self._reached(on_cuda) if isinstance(each, ast.AST)]):
             return False
         return self._uses_a_kernel([branch.test, *on_cuda]) and not self._uses_a_kernel(elsewhere)
 
-    def _picks_a_device(self, on_cuda: Code, elsewhere: Code) -> bool:
+    def _picks_a_device(self, on_cuda: Code, elsewhere: Code, asks_the_machine: bool) -> bool:
         assigned = set(map(_name, _walk([*on_cuda, *elsewhere], ast.Store)))
         values = [
             node.value if isinstance(node, ast.Assign | ast.AnnAssign | ast.Return) else node for node in elsewhere
         ]
         picks_cpu = any(ast.unparse(value) in ("'cpu'", "torch.device('cpu')") for value in values if value)
-        return picks_cpu or _names_a_device(on_cuda) or bool(assigned & self._device_flags)
+        names_a_device = _names_a_device(on_cuda, may_allocate=not asks_the_machine)
+        return picks_cpu or names_a_device or bool(assigned & self._device_flags)
 
     def _uses_a_kernel(self, code: Code) -> bool:
-        imports = (each for each in self._reached(code) if isinstance(each, Import))
-        return any(each.folder is None and each.names[0] in KERNEL_PACKAGES for each in imports)
+        return any(isinstance(each, Import) and each.is_a_kernel() for each in self._reached(code))
 
     def _reached(self, code: Code) -> Iterator[ast.AST | Import]:
         """The definitions and imports that `code` leads to. A definition that asks for CUDA itself is left out."""
@@ -137,22 +139,36 @@ def _tensor_flags(tree: ast.AST) -> dict[str, list[tuple[ast.expr, bool]]]:
     return flags
 
 
+def _reads_of_parameters(tree: ast.AST) -> Counter[str]:
+    """A function's own parameter is another variable than a flag of the same name."""
+    reads: set[ast.AST] = set()
+    for function in (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)):
+        given = {each.arg for each in ast.walk(function.args) if isinstance(each, ast.arg)}
+        given -= set(map(_name, _walk(function.body, ast.Store)))
+        reads |= {each for each in _walk(function.body, ast.Load) if isinstance(each, ast.Name) and each.id in given}
+    return Counter(map(_name, reads))
+
+
 def _asks_for_cuda(definition: ast.AST) -> bool:
     """Other than to raise an error without it."""
     tests = (branch.test for branch in _branches(definition) if not isinstance(branch.if_true[-1], ast.Raise))
     return any(_true_on_cuda(operand) is not None for test in tests for operand, _ in _operands(test))
 
 
-def _names_a_device(code: Code) -> bool:
-    """Whether it puts something on CUDA by name. A comparison with "cuda" only asks."""
+def _names_a_device(code: Code, may_allocate: bool = False) -> bool:
+    """Whether it puts something on CUDA by name. A comparison with "cuda" only asks.
+
+    With `may_allocate`, a `device=` argument does not count: it makes room for a kernel's output beside its input.
+    """
     nodes = [node for root in code for node in ast.walk(root)]
-    compared = {each for node in nodes if isinstance(node, ast.Compare) for each in ast.walk(node)}
+    harmless = (ast.Compare, ast.keyword) if may_allocate else ast.Compare
+    ignored = {each for node in nodes if isinstance(node, harmless) for each in ast.walk(node)}
     return any(
         (isinstance(node, ast.Constant) and _CUDA_DEVICE.fullmatch(str(node.value)))
         or (isinstance(node, ast.Call) and _name(node) in _PLACING_CALLS and ast.unparse(node.func) != _DEVICE_GUARD)
         or (isinstance(node, ast.Attribute) and node.attr.endswith("Tensor") and _name(node.value) == "cuda")
         for node in nodes
-        if node not in compared
+        if node not in ignored
     )
 
 

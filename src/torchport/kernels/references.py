@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from importlib.machinery import PathFinder
 from typing import NamedTuple
 
 KERNEL_PACKAGES = ("triton", "cupy", "cupyx")
@@ -21,6 +22,13 @@ class Import(NamedTuple):
     folder: str | None  # where a relative import starts
     names: tuple[str, ...]  # packages, the module, and then attributes
 
+    def is_a_kernel(self) -> bool:
+        """Of a kernel package, or of a part with that name in an absent one, such as `flash_attn.ops.triton`."""
+        if self.folder is not None or not set(self.names) & set(KERNEL_PACKAGES):
+            return False
+        package = self.names[0]
+        return package in KERNEL_PACKAGES or (package not in sys.modules and PathFinder.find_spec(package) is None)
+
 
 class Source:
     """One file. Scopes are ignored: a name stands for every definition and import of it."""
@@ -33,6 +41,8 @@ class Source:
         for node in ast.walk(tree):
             if isinstance(node, Definition):
                 self.definitions[f"self.{node.name}" if node in methods else node.name].append(node)
+            elif isinstance(node, ast.Assign) and (names := _dotted(node.targets[0]))[:1] == ("self",):
+                self.definitions[f"{'.'.join(names)}()"].append(node)  # self.norm = Fused(), which counts when called
             for name, target in self._bound_by(node):
                 self.imports[name].append(target)
         for node in tree.body:  # kernel = cupy.RawKernel(...)
@@ -46,6 +56,8 @@ class Source:
             names = _dotted(node)
             if names and isinstance(getattr(node, "ctx", None), ast.Load):
                 yield from self.meanings(names)
+            elif isinstance(node, ast.Call) and (called := f"{'.'.join(_dotted(node.func))}()") in self.definitions:
+                yield called
             elif isinstance(node, ast.Call) and _dotted(node.func)[-1:] == ("import_module",) and node.args:
                 module = getattr(node.args[0], "value", None)
                 if isinstance(module, str):
@@ -57,6 +69,9 @@ class Source:
             yield from self.definitions
         elif (key := ".".join(names[:2]) if names[0] == "self" else names[0]) in self.definitions:
             yield key
+        elif names[0] not in self.imports:  # it may come from an `import *` of a module that can be read
+            stars = (star for star in self.imports.get("*", ()) if star.names[0] not in KERNEL_PACKAGES)
+            yield from (star._replace(names=star.names[:-1] + names) for star in stars)
         for target in self.imports.get(names[0], ()):
             yield target._replace(names=target.names + names[1:])
 

@@ -127,6 +127,26 @@ SAMPLES = {
         if x.is_cuda:
             library.sample.library.run(triton)
         """,
+    "a star import, an absent package and a layer": """
+        from .triton_ops import *
+        class Layer:
+            def __init__(self): self.fused = median_cuda
+            def forward(self, x):
+                x = median_cuda(x) if x.is_cuda else x  # real
+                x = plain(x) if x.is_cuda else x
+                x = self.fused(x) if x.is_cuda else x  # real
+                if x.is_cuda:  # real
+                    from absent_package.ops.triton.norm import norm
+                    return norm(x)
+        """,
+    "an output on CUDA, and a parameter named like a flag": """
+        from .triton_ops import kernel
+        def f(x):
+            fused = x.is_cuda  # real
+            if fused:
+                kernel(x, out := torch.empty(1, device="cuda"))
+        def g(fused): print(fused)
+        """,
     "no other path": """
         import triton
         def add(x):

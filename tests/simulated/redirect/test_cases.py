@@ -52,5 +52,5 @@ def test_two_ranks_under_torchrun(cli, device):
     loopback = next(name for _, name in socket.if_nameindex() if name in ("lo", "lo0"))
     torchrun = ["torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
     script = Path(__file__).with_name("two_ranks.py")
-    done = cli("run", "--device", device, *torchrun, script, env={"GLOO_SOCKET_IFNAME": loopback})
+    done = cli("run", "--device", device, *torchrun, script, device, env={"GLOO_SOCKET_IFNAME": loopback})
     assert done.stdout.count("agreed") == 2, done.stderr

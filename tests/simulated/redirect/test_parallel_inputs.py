@@ -94,3 +94,20 @@ def test_the_module_cannot_change_the_callers_batch(received):
 def test_gather_joins_a_dict_subclass(target):
     joined = nn.parallel.gather([Batch(x=[torch.full((1,), n).cuda()]) for n in (1, 2)], "cpu")
     assert type(joined) is Batch and joined["x"][0].tolist() == [1, 2] and not joined["x"][0].is_cuda
+
+
+def test_a_dict_subclass_is_rebuilt_by_its_constructor(received):
+    class Frozen(dict):
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            vars(self).update(self)
+
+        def __setitem__(self, key, value):
+            raise RuntimeError("frozen")
+
+    got = received(Frozen(x=torch.ones(1), n=1))
+    assert type(got) is Frozen and got["x"].is_cuda and got.x.is_cuda and got.n == 1
+
+
+def test_gather_keeps_torchs_named_results(target):
+    assert nn.parallel.gather([torch.ones(1, 2).cuda().max(1)], 0).values.tolist() == [1]

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import sys
 
 import torch
 import torch.distributed as dist
@@ -31,6 +32,10 @@ dist.all_gather(gathered, mine)
 assert torch.cat(gathered).tolist() == [0, 0, 1, 1]
 dist.all_to_all_single(theirs, mine)
 assert theirs.tolist() == [0, 1]
+if sys.argv[1] == "sim":  # the host copies must be apart; on the CPU gloo gets the program's own tensors
+    both = torch.arange(400_000.0, device=rank) + 10**6 * rank
+    dist.all_to_all_single(both, both)
+    assert torch.equal(both.cpu(), torch.cat([torch.arange(200_000.0) + 200_000 * rank + 10**6 * n for n in (0, 1)]))
 dist.all_reduce(mine, dist.ReduceOp.AVG)
 assert mine.tolist() == [0.5, 0.5] and dist.get_backend(dist.new_group()) == "nccl"
 dist.barrier(device_ids=[rank])

@@ -12,7 +12,7 @@ from torchport.compat.kernels import Kernels, dispatch_key, registered
 from torchport.compat.patching import Function
 from torchport.compat.private_attributes import schema_of
 from torchport.compat.private_names import _create_work_from_future
-from torchport.compat.schemas import find_op, tensors_in
+from torchport.compat.schemas import find_op, map_tensors, tensors_in
 from torchport.core.events import Events
 from torchport.core.runtime import Runtime
 from torchport.host import RoundTrip
@@ -32,8 +32,9 @@ def _through_host(events: Events, name: str) -> Function:
     returns_work = any("Work" in str(each.type) for each in schema_of(op).returns)
 
     def kernel(*args: Any) -> Any:
-        trip = RoundTrip(lambda tensor: tensor.detach().cpu().contiguous())
-        result = op(*trip.down(args))
+        # The inputs get copies of their own: gloo would overwrite one that is also the output while it is being sent.
+        trip = RoundTrip(_to_host)
+        result = op(trip.down(args[0]), *map_tensors(_to_host, args[1:]))
         if name == "c10d::send" or not returns_work:  # waiting would deadlock two ranks that both send first
             trip.record(row)
             return result
@@ -56,6 +57,10 @@ def _through_host(events: Events, name: str) -> Function:
         return (args[0], finished) if isinstance(result, tuple) else finished
 
     return kernel
+
+
+def _to_host(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().cpu().contiguous()
 
 
 def _reporting_to(done: torch.futures.Future[Any], finish: Function) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from typing import Any
 
@@ -81,7 +82,13 @@ def move_all(inputs: Any, device: torch.device | str) -> Any:
         if isinstance(item, torch.Tensor | PackedSequence):
             return item.to(device)  # type: ignore[arg-type]
         if isinstance(item, tuple) and type(item) is not tuple and not hasattr(item, "_fields"):
-            return move_all(tuple(item), device)  # its constructor is unknown, so torch makes it a plain tuple
+            moved = move_all(tuple(item), device)  # its constructor is unknown, so torch makes it a plain tuple
+            return type(item)(moved) if type(item).__module__ == "torch.return_types" else moved
+        if isinstance(item, dict) and type(item).__module__ not in ("builtins", "collections"):
+            moved = move_all(dict(item), device)
+            with contextlib.suppress(Exception):  # torch calls the constructor, which may mirror the keys as attributes
+                if (rebuilt := type(item)(moved.items())).keys() == moved.keys():
+                    return rebuilt
         return NOT_A_LEAF if isinstance(item, dict | list | tuple) else item
 
     return map_leaves(inputs, move, copy_all=True)
