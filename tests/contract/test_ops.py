@@ -197,3 +197,11 @@ def test_transforms(transform):
     finally:
         torch.compiler.reset()
     torch.testing.assert_close([actual, data.grad], [expected, host.grad], check_device=False, atol=1e-3, rtol=1e-3)
+
+
+def test_coalesced_sparse_indices_can_be_validated():
+    """torch.load does this from torch 2.16 on."""
+    indices, values = torch.tensor([[0, 1], [1, 0]], device="mps"), torch.ones(2, device="mps")
+    torch._validate_sparse_coo_tensor_args(indices, values, [2, 2], True)
+    with pytest.raises(RuntimeError, match="cannot set is_coalesced to true"):
+        torch._validate_sparse_coo_tensor_args(indices.flip(1), values, [2, 2], True)

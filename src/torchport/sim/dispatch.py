@@ -20,7 +20,7 @@ from torchport.sim.rules import Chain, Rule
 from torchport.sim.tables import Table
 
 # A Mac handles these inside code that other builds leave out, so its list of ops does not show them.
-_UNLISTED = {"copy_", "_slow_conv2d_forward"}
+_UNLISTED = {"copy_", "_slow_conv2d_forward", "_validate_sparse_coo_tensor_args"}
 # Where these are not made of differentiable ops, they look up a kernel in a table that has mps only on a Mac.
 _SELF_DISPATCHING = ("ldexp.Tensor", "ldexp_", "ldexp.out")
 _COPIES = {"copy_", "copy_sparse_to_sparse_"}

@@ -26,6 +26,8 @@ from torchport.core.imports import locate
 from torchport.core.ledger import Ledger
 from torchport.core.runtime import Runtime
 
+NOT_FEATURES = ("torch", "__all__")  # a module's own import of torch, and its list of exports
+
 
 def placement():
     return torch.cuda.is_available() and torch.ones(1).cuda().is_cuda and torch.ones(1, device="cuda").is_cuda
@@ -143,7 +145,7 @@ def names_in_use(device, owners):
     paths, patched, set_attribute = {id(owner): path for path, owner in owners.items()}, {}, Ledger.set
 
     def recording(ledger, owner, name, value):
-        if id(owner) in paths and hasattr(owner, name) and not hasattr(object, name) and name != "torch":
+        if id(owner) in paths and hasattr(owner, name) and not hasattr(object, name) and name not in NOT_FEATURES:
             patched.setdefault((name, id(getattr(owner, name))), (paths[id(owner)], name))  # once for all its aliases
         set_attribute(ledger, owner, name, value)
 

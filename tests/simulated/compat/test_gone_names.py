@@ -64,7 +64,7 @@ def changed_torch(tmp_path):
 
     def make(line):
         (tmp_path / "change.py").write_text(f"def apply():\n    import torch\n    {line}\n")
-        return {"PYTHONPATH": str(tmp_path), "_TORCHPORT_HOOKS": "change:apply"}
+        return {"_TORCHPORT_HOOKS": "change:apply"}  # `python -c` finds it in the working directory
 
     return make
 
