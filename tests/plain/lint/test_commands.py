@@ -4,6 +4,7 @@ import pathlib
 import shutil
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -64,7 +65,12 @@ def test_a_file_name_stays_text_in_every_format(run):
         ("a.py", "x = 1".encode("utf-16"), "cannot be decoded"),
         ("a.py", b"#" * (MAX_SOURCE_BYTES + 1), "limit of 4 MiB"),
         ("a.py", b"(" * 300 + b")" * 300, "nested"),
-        ("a.py", b"x" + b".cuda()" * 5000, "nested"),
+        pytest.param(
+            "a.py",
+            b"x" + b".cuda()" * 5000,
+            "nested",
+            marks=pytest.mark.skipif(sys.version_info < (3, 11), reason="Python 3.10 parses it, and it is linted"),
+        ),
         ("a.ipynb", b"{", "not JSON"),
         ("a.ipynb", b"[" * 100_000, "not JSON"),
         ("a.ipynb", b'{"worksheets": []}', "format 4"),

@@ -6,7 +6,9 @@ from plain.lint.programs import PROGRAMS, outcome_of, source_of
 
 @pytest.mark.parametrize("unsafe", [False, True])
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_the_fixed_program_runs_on_mps(name, unsafe):
+def test_the_fixed_program_runs_on_mps(name, unsafe, request):
+    if name == "compiled" and torch.__version__ < "2.10":
+        request.applymarker(pytest.mark.xfail(strict=True, reason="torch 2.9 cannot trace current_accelerator()"))
     text, values = PROGRAMS[name]
     assert outcome_of(fix_program(text, unsafe)) == ("mps", values)
 
