@@ -5,7 +5,7 @@ import signal
 
 from torchport.cli.parser import Parser
 from torchport.core.errors import UsageError
-from torchport.sim import environment
+from torchport.sim import bugs, environment, hazards
 from torchport.sim.options import TORCH_PROFILES, Options
 
 
@@ -13,7 +13,7 @@ def _parser() -> Parser:
     parser = Parser(
         "sim",
         "Run a command on a simulated Mac: every Python process in it gets an mps device, with a Mac's gaps.",
-        "%(prog)s [options] COMMAND [ARG...]\n       %(prog)s --list-bugs",
+        "%(prog)s [options] COMMAND [ARG...]\n       %(prog)s --list-bugs | --list-hazards",
     )
     profiles = ", ".join(TORCH_PROFILES)
     parser.add_argument(
@@ -25,6 +25,11 @@ def _parser() -> Parser:
         "--bug", metavar="ID", action="append", default=[], help="replay a real bug, or all; repeatable"
     )
     parser.add_argument("--list-bugs", action="store_true", help="list the bugs that can be replayed")
+    parser.add_argument("--hazard", metavar="NAME", action="append", default=[], help="switch a hazard on; repeatable")
+    parser.add_argument(
+        "--no-hazard", metavar="NAME", action="append", default=[], help="switch a hazard off, or all; repeatable"
+    )
+    parser.add_argument("--list-hazards", action="store_true", help="list the hazards, and which are on by default")
     return parser
 
 
@@ -32,12 +37,15 @@ def main(argv: list[str]) -> int:
     parser = _parser()
     given, command = parser.parse_until_program(argv)
     options = Options.read(os.environ).updated(
-        torch=given.torch, macos=given.macos, memory=given.memory, bugs=given.bug
+        torch=given.torch,
+        macos=given.macos,
+        memory=given.memory,
+        bugs=given.bug,
+        hazards=given.hazard,
+        no_hazards=given.no_hazard,
     )
-    if given.list_bugs:
-        from torchport.sim.bugs import listing
-
-        print(listing())
+    if given.list_bugs or given.list_hazards:
+        print((bugs if given.list_bugs else hazards).listing())
         return 0
     if not command or not command[0]:
         parser.error("give a command to run, as in `torchport sim python train.py`")

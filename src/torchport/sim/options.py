@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from typing import NamedTuple
 
 from torchport.core.errors import UsageError
@@ -23,11 +23,12 @@ class Options(NamedTuple):
     macos: str = "15.6"
     memory: int = 16 << 30
     bugs: tuple[str, ...] = ()
+    hazards: tuple[str, ...] = tuple(name for name, each in tables.hazard_catalog().items() if each["default"])
 
     @classmethod
     def read(cls, environment: Mapping[str, str]) -> Options:
         stored = json.loads(environment.get(VARIABLE) or "{}")
-        return cls(**{**stored, "bugs": tuple(stored.get("bugs", ()))})
+        return cls(**{**stored, **{name: tuple(stored[name]) for name in ("bugs", "hazards") if name in stored}})
 
     def write(self, environment: MutableMapping[str, str]) -> None:
         environment[VARIABLE] = json.dumps(self._asdict())
@@ -39,13 +40,16 @@ class Options(NamedTuple):
         macos: str | None = None,
         memory: str | int | None = None,
         bugs: Iterable[str] = (),
+        hazards: Iterable[str] = (),
+        no_hazards: Iterable[str] = (),
     ) -> Options:
         """These options with a user's choices on top. Raises `UsageError` for a bad one."""
         options = Options(
             self.torch if torch is None else _profile(str(torch)),
             self.macos if macos is None else _macos(str(macos)),
             self.memory if memory is None else _size(str(memory)),
-            tuple(sorted({*self.bugs, *_bugs(bugs)})),
+            tuple(sorted({*self.bugs, *_chosen("bug", bugs, tables.bug_catalog)})),
+            tuple(sorted({*self.hazards}.difference(_hazards(no_hazards)).union(_hazards(hazards)))),
         )
         # The installed release is not known here, so `Profile.choose` checks again.
         check_macos(release_of(options.torch) if options.torch else OLDEST_TORCH, options.macos)
@@ -90,16 +94,18 @@ def _size(text: str) -> int:
     return size
 
 
-def _bugs(names: Iterable[str]) -> list[str]:
+def _hazards(names: Iterable[str]) -> list[str]:
+    return _chosen("hazard", names, tables.hazard_catalog)
+
+
+def _chosen(kind: str, names: Iterable[str], catalog: Callable[[], Iterable[str]]) -> list[str]:
     if not (names := list(names)):
         return []
-    from torchport.sim.tables import bug_catalog
-
-    known = list(bug_catalog())
+    known = list(catalog())
     for name in names:
         if name != "all" and name not in known:
             import difflib
 
             guess = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(str(name), known, 1))
-            raise UsageError(f"there is no bug {name!r}.{guess} `torchport sim --list-bugs` lists them.")
+            raise UsageError(f"there is no {kind} {name!r}.{guess} `torchport sim --list-{kind}s` lists them.")
     return known if "all" in names else names

@@ -16,6 +16,7 @@ class Profile(NamedTuple):
     native: set[str]
     cpu_fallback: set[str]  # registered, but they warn and run on the CPU
     sparse_native: set[str]
+    hazards: frozenset[str]  # the names of data/hazards.json that are switched on
 
     @classmethod
     def choose(cls, options: Options, installed: tables.Table, torch_version: str, commit: str) -> Profile:
@@ -35,4 +36,4 @@ class Profile(NamedTuple):
             commit = nearest["commit"]
         cpu_fallback = set(nearest["cpu_fallback"]) - native
         native |= set(nearest["python_registered"])
-        return cls(release, release_of(options.macos), commit, native, cpu_fallback, sparse)
+        return cls(release, release_of(options.macos), commit, native, cpu_fallback, sparse, frozenset(options.hazards))

@@ -9,7 +9,8 @@ from typing import Any
 import pytest
 
 MARKER = "sim_mps"
-_MARKER_OPTIONS = ("bugs", "torch", "macos", "memory")
+_LIST_OPTIONS = ("bugs", "hazards", "no_hazards")
+_MARKER_OPTIONS = (*_LIST_OPTIONS, "torch", "macos", "memory")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -29,7 +30,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        f"{MARKER}(bugs=[], torch=None, macos=None, memory=None): "
+        f"{MARKER}(bugs=[], hazards=[], no_hazards=[], torch=None, macos=None, memory=None): "
         "run on this simulated Mac; skipped where there is no simulator",
     )
     if config.getoption("sim_mps"):  # for xdist's workers, and for a plugin that is loaded late
@@ -107,14 +108,17 @@ def _torchport_marked_mac(request: pytest.FixtureRequest) -> Iterator[None]:
     from torchport.core.errors import UsageError
     from torchport.sim.options import Options
 
-    choices: dict[str, Any] = {"bugs": []}
+    choices: dict[str, Any] = {}
     for mark in reversed(list(request.node.iter_markers(MARKER))):  # the closest comes last, and wins
         if mark.args or set(mark.kwargs) - set(_MARKER_OPTIONS):
             pytest.fail(f"torchport: {MARKER} takes only the keywords {', '.join(_MARKER_OPTIONS)}.", pytrace=False)
         if isinstance(mark.kwargs.get("torch"), float) or isinstance(mark.kwargs.get("macos"), float):
             pytest.fail(f'torchport: give {MARKER} its versions as strings, such as "2.11".', pytrace=False)
-        bugs = mark.kwargs.get("bugs", [])
-        choices.update(mark.kwargs, bugs=[*choices["bugs"], *([bugs] if isinstance(bugs, str) else bugs)])
+        for option, value in mark.kwargs.items():
+            if option in _LIST_OPTIONS:
+                choices.setdefault(option, []).extend([value] if isinstance(value, str) else value)
+            else:
+                choices[option] = value
     simulator = _simulator()
     try:
         options = (simulator.machine.options if simulator else Options()).updated(**choices)

@@ -13,13 +13,14 @@ import torch
 
 from torchport.core.errors import UsageError
 from torchport.core.releases import OLDEST_TORCH, release_of
-from torchport.sim import bindings, bugs, build, kernels, library, without_cuda
+from torchport.sim import bindings, bugs, build, hazards, kernels, library, without_cuda
 from torchport.sim.dispatch import Dispatch
 from torchport.sim.kernels.efficient_attention import EFFICIENT_ATTENTION
 from torchport.sim.mac_errors import Explainer
 from torchport.sim.machine import Machine
 from torchport.sim.options import Options
 from torchport.sim.profile import Profile
+from torchport.sim.rules import rules_in
 
 _SMALLEST_BUFFER_LIMIT = 16 << 30  # so that a small --memory gives "out of memory", not "invalid buffer size"
 _WIDE = (torch.float64, torch.complex128)
@@ -51,6 +52,8 @@ class Simulator:
                 cls._refused.append(simulator)
                 raise _too_late("run a backward pass")
             bindings.install(simulator.machine)
+            for install in hazards.steps("install"):
+                install(simulator.machine)
             atexit.register(simulator._before_exit)
             cls.active = simulator
         return cls.active
@@ -82,7 +85,10 @@ class Simulator:
             *_WIDE, *_FLOAT8, *[torch.complex64, torch.complex32] * is_old
         )
         settings.chooses_attention = EFFICIENT_ATTENTION in profile.native
-        self.dispatch.apply(profile, [*kernels.LIMITS, *bugs.rules(options.bugs), *kernels.IMPLEMENTATIONS])
+        for configure in hazards.steps("configure"):
+            configure(self.machine)
+        limits = [*kernels.LIMITS, *rules_in(*hazards.modules())]
+        self.dispatch.apply(profile, [*limits, *bugs.rules(options.bugs), *kernels.IMPLEMENTATIONS])
         bindings.forget_answers()
 
     @contextlib.contextmanager

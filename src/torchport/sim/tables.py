@@ -81,3 +81,8 @@ def profiles() -> dict[str, dict[str, Any]]:
 
 def bug_catalog() -> dict[str, dict[str, str]]:
     return json.loads((DATA / "bugs.json").read_bytes())["bugs"]
+
+
+@functools.cache
+def hazard_catalog() -> dict[str, dict[str, Any]]:
+    return json.loads((DATA / "hazards.json").read_bytes())["hazards"]

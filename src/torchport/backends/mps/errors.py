@@ -26,7 +26,9 @@ ERRORS = {
         r"|Trying to convert (Complex)?Double to the MPS backend|^Undefined type (Complex)?Double",
         "all; the last text is from a copy to the CPU, from 2.15 on",
     ),
-    "float8": DeviceError(r"Trying to convert Float8\w* to the MPS backend", "all; e4m3fn only until 2.14"),
+    "float8": DeviceError(
+        r"Trying to convert Float8\w* to the MPS backend|^Undefined type Float8", "all; e4m3fn only until 2.14"
+    ),
     "bfloat16": DeviceError("MPS BFloat16 is only supported on MacOS 14", "until 2.6, before macOS 14"),
     "complex": DeviceError("MPS complex types are only supported on MacOS 14", "until 2.6, before macOS 14"),
     # Any dtype that a kernel lacks. The last text is from a Metal shader that was not built for the dtype.

@@ -1,0 +1,33 @@
+"""Hugging Face's libraries."""
+
+from torchport.catalog.record import Package
+
+_TRANSFORMERS = "torchport.integrations.transformers"
+_TRANSFORMERS_KERNELS = "torchport.integrations.transformers_kernels"
+
+PACKAGES = (
+    Package(imports=("kernels",), pypi=("kernels",), tried=("0.19",), sees_real_device=("kernels",)),
+    Package(
+        imports=("transformers",),
+        pypi=("transformers",),
+        tried=("4.42", "4.57", "5.27"),
+        patches={
+            "transformers.dynamic_module_utils": f"{_TRANSFORMERS_KERNELS}:allow_stand_in_imports",
+            "transformers.integrations.hub_kernels": f"{_TRANSFORMERS_KERNELS}:skip_hub_kernels",
+            "transformers.modeling_utils": f"{_TRANSFORMERS_KERNELS}:portable_flash_attention",
+            "transformers.models.mra.modeling_mra": f"{_TRANSFORMERS_KERNELS}:refuse_mra",
+            "transformers.models.rwkv.modeling_rwkv": f"{_TRANSFORMERS_KERNELS}:skip_model_kernel",
+            "transformers.models.yoso.modeling_yoso": f"{_TRANSFORMERS_KERNELS}:skip_model_kernel",
+        },
+        patches_always={
+            "transformers.generation.utils": f"{_TRANSFORMERS}:infer_attention_mask",
+            "transformers.pipelines.base": f"{_TRANSFORMERS}:settable_pipeline_device",
+        },
+        sees_real_device=(
+            "transformers.integrations.hub_kernels",
+            "transformers.integrations.moe",
+            "transformers.quantizers",
+            "transformers.utils.kernel_config",
+        ),
+    ),
+)

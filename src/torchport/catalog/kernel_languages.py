@@ -1,0 +1,30 @@
+"""Packages in which a program writes its own GPU code."""
+
+from torchport.catalog.record import Package
+
+_REWRITE = "Rewrite that part with torch or NumPy, or make it optional."
+
+PACKAGES = (
+    Package(
+        imports=("triton",),
+        pypi=("triton",),
+        needs_cuda=True,
+        stand_in={"triton": ()},
+        other_names="torchport.kernels.triton.definitions:attribute",
+        patches={"triton.runtime.jit": "torchport.kernels.triton.installed:refuse_launches"},
+    ),
+    Package(
+        imports=("cupy", "cupyx"),
+        pypi=("cupy", "cupy-cuda11x", "cupy-cuda12x"),
+        needs_cuda=True,
+        advice=_REWRITE,
+        patches={"cupy": "torchport.kernels.cupy:refuse_launches"},
+    ),
+    Package(imports=("numba",), pypi=("numba",), patches={"numba.cuda": "torchport.kernels.numba:refuse_launches"}),
+    Package(imports=("pycuda",), pypi=("pycuda",), needs_cuda=True, advice=_REWRITE),
+    Package(
+        imports=("torch",),
+        pypi=("torch",),
+        patches={"torch.utils.cpp_extension": "torchport.kernels.cuda_cpp.extensions:refuse_cuda_sources"},
+    ),
+)

@@ -1,0 +1,27 @@
+"""Other libraries that install anywhere, and are patched or see the real device."""
+
+from torchport.catalog.record import Package
+
+_OUT_OF_MEMORY = "torchport.integrations.out_of_memory:recognize_other_devices"
+
+PACKAGES = (
+    Package(
+        imports=("breakable_cuda_graphs",),
+        pypi=("breakable-cuda-graphs",),
+        tried=("0.1",),
+        patches={"breakable_cuda_graphs": "torchport.integrations.tensor_aliases:supply_bindings"},
+    ),
+    Package(
+        imports=("lightning", "pytorch_lightning"),
+        pypi=("lightning", "pytorch-lightning"),
+        tried=("2.6",),
+        patches={
+            "lightning.pytorch.utilities.memory": _OUT_OF_MEMORY,
+            "pytorch_lightning.utilities.memory": _OUT_OF_MEMORY,
+        },
+    ),
+    Package(imports=("toma",), pypi=("toma",), tried=("1.1",), patches={"toma": _OUT_OF_MEMORY}),
+    # These two compare their own CUDA version with torch's as they load.
+    Package(imports=("torchaudio",), pypi=("torchaudio",), sees_real_device=("torchaudio._extension",)),
+    Package(imports=("torchvision",), pypi=("torchvision",), sees_real_device=("torchvision.extension",)),
+)
