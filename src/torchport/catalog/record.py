@@ -23,3 +23,15 @@ class Package(NamedTuple):
     patches_always: Mapping[str, str] = {}  # whenever torchport is on
     # Its modules that see the real device, with their submodules, because they have their own code for it.
     sees_real_device: tuple[str, ...] = ()
+
+    # The rest is for `torchport install`. It leaves out a package that `needs_cuda`, and records its stand-in if it has
+    # one. Any other package is installed, and its stand-in is used only where no release suits the machine.
+
+    # Other names that mean it in requirements: its repository's, conda's, or a stranger's look-alike on PyPI.
+    listed_as: tuple[str, ...] = ()
+    # The requirements that its stand-in imports. They are installed in its place.
+    stand_in_needs: tuple[str, ...] = ()
+    # A pattern (fnmatch) for the names of its CUDA builds -> its makers' portable build, which is installed instead.
+    cuda_builds: Mapping[str, str] = {}
+    # What to use in its place, if it needs CUDA and has no stand-in. The default is `advice`.
+    alternative: str = ""
