@@ -1,5 +1,6 @@
 """The private modules of torch that torchport waits for, or recognises on the call stack."""
 
+AOT_GRAPHS = "torch._functorch._aot_autograd.graph_capture"
 DYNAMO = "torch._dynamo"
 DYNAMO_POLYFILLS = "torch._dynamo.polyfills"
 DYNAMO_GRAPHS = "torch._dynamo.output_graph"

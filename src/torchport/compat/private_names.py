@@ -50,6 +50,7 @@ NAMES = {
         TensorVariable.var_getattr
     """,
     "torch._dynamo.variables.torch": "TorchInGraphFunctionVariable",
+    "torch._functorch._aot_autograd.graph_capture": "_create_graph",
     "torch._functorch.eager_transforms": "_jvp_with_argnums _vjp_with_argnums grad_and_value_impl",
     "torch._functorch.vmap": "_flat_vmap",
     "torch._inductor.exc": "InductorError LoweringException",
