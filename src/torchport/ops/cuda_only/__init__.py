@@ -1,0 +1,70 @@
+"""Ops that only CUDA has. The CPU has no kernel for them either, so a round trip cannot serve them."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+
+from torchport.compat.kernels import Kernels, dispatch_key, registered
+from torchport.compat.patching import Function
+from torchport.compat.private_names import _DisableAutocast
+from torchport.core.imports import resolve
+from torchport.core.runtime import Runtime
+
+# Each op -> the function of this package that computes it. It takes the arguments of the op's schema.
+_PRODUCTS = {
+    f"{name}.{overload}": f"products:{name}"
+    for name in ("mm", "bmm", "addmm", "baddbmm")
+    for overload in ("dtype", "dtype_out")
+}
+_ATTENTION = {
+    "_flash_attention_forward": "flash_attention:forward",
+    "_flash_attention_forward_no_dropout_inplace": "flash_attention:forward_into",
+    "_flash_attention_backward": "flash_attention:backward",
+    "_scaled_dot_product_flash_attention": "flash_attention:heads_first",
+    "_scaled_dot_product_flash_attention_backward": "flash_attention:heads_first_backward",
+    "_efficient_attention_forward": "efficient_attention:forward",
+    "_efficient_attention_backward": "efficient_attention:backward",
+    "_scaled_dot_product_efficient_attention": "efficient_attention:heads_first",
+    "_scaled_dot_product_efficient_attention_backward": "efficient_attention:heads_first_backward",
+    "_cudnn_attention_forward": "cudnn_attention:forward",
+    "_cudnn_attention_backward": "cudnn_attention:backward",
+    "_scaled_dot_product_cudnn_attention": "cudnn_attention:dense",
+    "_scaled_dot_product_cudnn_attention_backward": "cudnn_attention:backward",
+}
+_INT4 = {"_convert_weight_to_int4pack": "int4:pack", "_weight_int4pack_mm": "int4:product"}
+_ON_DEVICE, _IN_NVIDIA_ORDER = "other ops on the device", "other ops, with the weights in NVIDIA's order"
+
+
+def install(runtime: Runtime) -> None:
+    if not runtime.translates or runtime.written_for != "cuda":
+        return
+    kernels, key = Kernels(runtime.ledger), dispatch_key(runtime.device)
+    native = registered(key)
+    for name, path in (_PRODUCTS | _ATTENTION).items():
+        if f"aten::{name}" not in native and hasattr(torch.ops.aten, name.partition(".")[0]):
+            kernels.add(f"aten::{name}", key, _lazy_kernel(runtime, name, path, _ON_DEVICE))
+    # Other devices have these two as well, for a packed tensor of the same shape whose weights are in another order.
+    int4 = {name: _lazy_kernel(runtime, name, path, _IN_NVIDIA_ORDER) for name, path in _INT4.items()}
+    if runtime.device.type == "mps" and all(f"aten::{name}" in native for name in _INT4):
+        own = tuple(torch.library.get_kernel(f"aten::{name}", key).call_boxed for name in _INT4)
+        product = _lazy_kernel(runtime, "_weight_int4pack_mm", "int4:product_by_device", _IN_NVIDIA_ORDER)
+        kernels.replace("aten::_weight_int4pack_mm", key, functools.partial(product, own), with_keyset=True)
+        del int4["_weight_int4pack_mm"]
+    for name, kernel in int4.items():
+        kernels.replace(f"aten::{name}", key, kernel)
+
+
+def _lazy_kernel(runtime: Runtime, name: str, path: str, replacement: str) -> Function:
+    """A kernel that imports nothing until it is called."""
+    what = f"aten::{name.replace('.dtype_out', '.dtype').replace('.dtype', ' (out_dtype=)')}"
+    uses = runtime.events.substitution(what, replacement, "slower", "replaced-op")
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        uses.hit()
+        with _DisableAutocast():
+            return resolve(f"{__name__}.{path}")(*args, **kwargs)
+
+    return kernel
