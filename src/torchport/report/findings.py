@@ -111,14 +111,28 @@ def doctor_facts(report: dict[str, Any]) -> list[tuple[str, str]]:
     ]
     if notice := untested_notice(machine["torch"]):
         rows.insert(2, ("untested", notice))
+    rows += _assumption_facts(report.get("assumptions", []))
     for label, probes in (("known bugs", report["known_bugs"]), ("common ops", report["common_ops"])):
-        counts = Counter(each["status"] for each in probes)
         if probes:
-            rows.append((label, f"{len(probes)} probes: " + ", ".join(f"{n} {word}" for word, n in counts.items())))
+            rows.append((label, _tally(probes)))
         for status in ("wrong", "crashed", "hung", "refused"):
             names = [each["name"] for each in probes if each["status"] == status]
             most = len(names) if probes is report["known_bugs"] else MAX_UNCHECKED
             if names:
                 more = f"; and {len(names) - most} more" if len(names) > most else ""
                 rows.append((f"  {status}", "; ".join(names[:most]) + more))
+    return rows
+
+
+def _tally(probes: list[dict[str, Any]]) -> str:
+    counts = Counter(each["status"] for each in probes)
+    return f"{len(probes)} probes: " + ", ".join(f"{count} {status}" for status, count in counts.items())
+
+
+def _assumption_facts(probes: list[dict[str, Any]]) -> list[tuple[str, str]]:
+    rows = [("assumptions", _tally(probes))] if probes else []
+    for each in probes:
+        if each["status"] != "confirmed":
+            answer = {True: "true here", False: "false here", None: each["error"] or "not tested"}[each["seen"]]
+            rows.append((f"  {each['status']}", f"{each['claim']}: {answer}"))
     return rows

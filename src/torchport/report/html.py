@@ -105,7 +105,7 @@ def _substitutions(substitutions: list[Row]) -> list[str]:
 
 
 def _doctor(report: dict[str, Any]) -> list[str]:
-    probes = [*report["lacks"], *report["known_bugs"], *report["common_ops"]]
+    probes = [*report["lacks"], *report.get("assumptions", []), *report["known_bugs"], *report["common_ops"]]
     rows = [(each["status"], each["name"], each["error"] or "") for each in probes]
     return [
         "<h2>This machine</h2>",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import json
 import queue
@@ -99,10 +100,13 @@ class ProbeRunner:
     def _report(self) -> dict[str, Any]:
         skipped: dict[str, Any] = {"status": "skipped", "error": None, "findings": []}
         outcomes = [*self._outcomes, *[skipped] * len(self._header["probes"])]
-        groups: dict[str, list[dict[str, Any]]] = {"ability": [], "known bug": [], "common op": []}
+        groups: dict[str, list[dict[str, Any]]] = collections.defaultdict(list)
         findings: dict[Any, dict[str, Any]] = {}
         for (group, name), outcome in zip(self._header["probes"], outcomes, strict=False):
             groups[group].append({"name": name, "status": outcome["status"], "error": outcome["error"]})
+            if group == "assumption":
+                claim = self._header["claims"][name]
+                groups[group][-1].update(claim=claim, expected=outcome.get("expected"), seen=outcome.get("seen"))
             for each in outcome["findings"]:
                 key = each["op"], (each["known_bug"] or {}).get("id") or (each["kind"], each["trigger"])
                 if findings.setdefault(key, each) is not each:
@@ -114,6 +118,7 @@ class ProbeRunner:
             "machine": self._header["machine"],
             "lacks": [each for each in groups["ability"] if each["status"] not in ("right", "wrong", "skipped")],
             "missing_ops": self._header["missing_ops"],
+            "assumptions": groups["assumption"],
             "known_bugs": [{**each, "link": links[each["name"]]} for each in groups["known bug"]],
             "common_ops": groups["common op"],
             "substitutions": [],

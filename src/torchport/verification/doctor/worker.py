@@ -8,7 +8,8 @@ import platform
 import re
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ from torchport.compat.kernels import missing_on
 from torchport.compat.schemas import find_op
 from torchport.core.errors import TorchportError
 from torchport.verification.checking.calls import op_of
-from torchport.verification.doctor import bug_probes, op_probes
+from torchport.verification.doctor import assumptions, bug_probes, op_probes
 from torchport.verification.explaining.known_bugs import KNOWN_BUGS
 from torchport.verification.healing import store
 from torchport.verification.session import verify
@@ -28,7 +29,7 @@ from torchport.verification.session import verify
 _CPU_INTERNALS = re.compile(r"for_cpu|mkldnn|slow_conv|_fused_sdp_choice|nnpack|thnn_conv")
 _PATH = re.compile(r"(?:[A-Za-z]:)?[/\\][^\s'\"]*[/\\][^\s'\"]*")
 
-Probe = tuple[str, str, Callable[[str], Any]]  # group, name, program
+Probe = tuple[str, str, Callable[[], dict[str, Any]]]  # group, name, and what gives its outcome
 
 
 def tell(**message: Any) -> None:
@@ -53,17 +54,34 @@ def missing_ops(device: str) -> list[str]:
     return sorted(name for name in names if name.startswith("aten::") and not _CPU_INTERNALS.search(name))
 
 
-def probes(device: str) -> list[Probe]:
+def probes(device: str, heal: bool) -> list[Probe]:
+    def verified(group: str, programs: Iterable[tuple[str, Callable[[str], Any]]]) -> list[Probe]:
+        return [(group, name, partial(run_probe, group, name, program, device, heal)) for name, program in programs]
+
+    assumed: list[Probe] = [("assumption", name, partial(judge, name)) for name in assumptions.names_for(device)]
     if device == "cpu":
-        return []
+        return assumed
     # On CUDA an index out of range is a loud error, after which the process can compute nothing more.
     bugs = [bug.id for bug in KNOWN_BUGS if device == "mps" or "missing-error" not in bug.signs]
     bugs.sort(key=lambda bug: bug in bug_probes.SLOW)
     return [
-        *(("ability", name, program) for name, program in op_probes.ABILITIES.items()),
-        *(("known bug", name, bug_probes.probe_for(name)) for name in bugs),
-        *(("common op", name, program) for name, program in op_probes.common_ops()),
+        *assumed,
+        *verified("ability", op_probes.ABILITIES.items()),
+        *verified("known bug", ((name, bug_probes.probe_for(name)) for name in bugs)),
+        *verified("common op", op_probes.common_ops()),
     ]
+
+
+def describe_error(error: Exception) -> str:
+    return without_paths(f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}")[:160]
+
+
+def judge(name: str) -> dict[str, Any]:
+    """Not under verification, whose own copies would wait for the device."""
+    try:
+        return {**assumptions.judge(assumptions.ASSUMPTIONS[name]), "error": None, "findings": []}
+    except Exception as error:
+        return {"status": "refused", "error": describe_error(error), "findings": []}
 
 
 def run_probe(group: str, name: str, program: Callable[[str], Any], device: str, heal: bool) -> dict[str, Any]:
@@ -73,7 +91,7 @@ def run_probe(group: str, name: str, program: Callable[[str], Any], device: str,
         try:
             program(device)
         except Exception as raised:
-            error = without_paths(f"{type(raised).__name__}: {str(raised).strip().partition(chr(10))[0]}")[:160]
+            error = describe_error(raised)
     findings = [{**each, "file": None, "line": None, "source": None, "probe": name} for each in verification.findings]
     culprits = {op_of(find_op(each.overload)).family for each in verification.findings}
     if group == "known bug":  # a probe may also trip over another bug
@@ -93,8 +111,9 @@ def main() -> None:
     except TorchportError as error:
         tell(usage_error=str(error))
         return
-    listed = probes(device)
+    listed = probes(device, heal == "heal")
     names = [[group, name] for group, name, _ in listed]
-    tell(machine=describe_machine(device), missing_ops=missing_ops(device), probes=names)
-    for probe in listed[int(first) :]:
-        tell(outcome=run_probe(*probe, device, heal == "heal"))
+    claims = {name: each.claim for name, each in assumptions.ASSUMPTIONS.items()}
+    tell(machine=describe_machine(device), missing_ops=missing_ops(device), probes=names, claims=claims)
+    for _, _, probe in listed[int(first) :]:
+        tell(outcome=probe())
