@@ -19,13 +19,14 @@ NAMES = {
         _BlasBackend _DisableAutocast _DisableFuncTorch _DisableTorchDispatch _EnableTorchFunction
         _ExcludeDispatchKeyGuard _ForceDispatchKeyGuard _GLIBCXX_USE_CXX11_ABI _LinalgBackend
         _RestorePythonTLSSnapshot _SetExcludeDispatchKeyGuard _accelerator_getStream _accelerator_setStream
-        _construct_storage_from_data_pointer _current_autograd_node _current_graph_task_id
+        _construct_storage_from_data_pointer _current_autograd_node _current_graph_task_id _dispatch_dump
         _dispatch_get_registrations_for_dispatch_key _dispatch_has_kernel_for_dispatch_key _dispatch_key_for_device
         _dispatch_tls_local_exclude_set _dispatch_tls_local_include_set _dispatch_tls_set_dispatch_key_excluded
-        _get_dispatch_stack_at _get_flash_sdp_enabled _get_math_sdp_enabled _get_mem_efficient_sdp_enabled
-        _get_sdp_priority_order _jit_script_compile _len_torch_dispatch_stack _len_torch_function_stack
-        _pop_torch_dispatch_stack _push_on_torch_dispatch_stack _set_conj _set_default_tensor_type _set_neg
-        _set_sdp_use_math _should_allow_numbers_as_tensors _swap_tensor_impl
+        _dispatch_tls_set_dispatch_key_included _get_dispatch_stack_at _get_flash_sdp_enabled _get_math_sdp_enabled
+        _get_mem_efficient_sdp_enabled _get_sdp_priority_order _jit_script_compile _len_torch_dispatch_stack
+        _len_torch_function_stack _parse_dispatch_key _pop_torch_dispatch_stack _push_on_torch_dispatch_stack
+        _set_conj _set_default_tensor_type _set_neg _set_sdp_use_math _should_allow_numbers_as_tensors
+        _swap_tensor_impl
     """,
     "torch._C._autograd": "_get_sequence_nr",
     "torch._C._distributed_c10d": "_create_work_from_future",
