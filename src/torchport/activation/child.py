@@ -14,5 +14,7 @@ def start() -> None:
     if Runtime.active is not None or RUN_VARIABLE not in os.environ:
         return
     run = json.loads(os.environ[RUN_VARIABLE])
-    settings = Settings(**{**run["settings"], "truthful": tuple(run["settings"]["truthful"])})
+    settings = Settings(
+        **{name: tuple(each) if isinstance(each, list) else each for name, each in run["settings"].items()}
+    )
     activate(settings, Spool(run["spool"]) if run["spool"] else None)

@@ -13,7 +13,7 @@ from torchport.core.errors import UsageError
 from torchport.core.runtime import Runtime
 from torchport.core.settings import Settings, load_settings
 from torchport.launch.launcher import cover_children
-from torchport.launch.preflight import check_report_path
+from torchport.launch.preflight import check_provided, check_report_path
 from torchport.launch.program import written_for as detect_written_for
 from torchport.launch.spool import Spool
 from torchport.report.closing import close_run
@@ -52,10 +52,12 @@ def enable(
     report: str | os.PathLike[str] | None = None,
     quiet: bool | None = None,
     truthful: Sequence[str] | None = None,
+    provide: Sequence[str] | None = None,
 ) -> Enabled:
     """Do for this process and its children what `torchport run` does. The arguments are that command's options."""
-    given = dict(device=device, written_for=written_for, float64=float64, heal=heal, truthful=truthful)
+    given = dict(device=device, written_for=written_for, float64=float64, heal=heal, truthful=truthful, provide=provide)
     settings = load_settings(**given, report=report, quiet=quiet)
+    settings = settings._replace(provide=check_provided(settings.provide))
     if settings.device == "sim":
         from torchport.sim import activate as simulate
 
@@ -119,7 +121,7 @@ def _switch_on(settings: Settings) -> Runtime:
         if os.getpid() == owner:
             records = spool.records() if recorder.flush() and spool else [recorder.record()]
             recorder.stop()
-            close_run(records, settings)
+            close_run(records, settings, failed=hasattr(sys, "last_value"))
             if spool is not None:
                 spool.remove()
 

@@ -23,12 +23,14 @@ RIVALS = ("mpsify", "TorchDevice", "torchada", "torch_npu.contrib.transfer_to_np
 _FEATURES = {
     "redirect": Feature("device translation", required=True),
     "ops": Feature("filling in the device's gaps", required=True),
+    "ops.cuda_only": Feature("ops that only CUDA has", required=True),
     "ops.dtypes.float64": Feature("float64"),
     "standins": Feature("standing in for CUDA-only packages"),
     "removed": Feature("names that torch and numpy have removed"),
     "integrations": Feature("library support"),
     "verification": Feature("verification and remembered cures", required=True),
     "activation.subprocesses": Feature("following subprocesses"),
+    "activation.failures": Feature("explaining a failure"),
     "activation.tracebacks": Feature("tidying tracebacks"),
 }
 

@@ -12,6 +12,14 @@ PACKAGES = (
         patches={"breakable_cuda_graphs": "torchport.integrations.tensor_aliases:supply_bindings"},
     ),
     Package(
+        imports=("ctranslate2",),
+        pypi=("ctranslate2",),
+        tried=("4.9",),
+        patches={"ctranslate2": "torchport.integrations.ctranslate2:run_on_cpu"},
+    ),
+    # Its accelerator for CUDA compiles CUDA ops, and it has others for mps and the CPU.
+    Package(imports=("deepspeed",), pypi=("deepspeed",), tried=("0.20",), sees_real_device=("deepspeed",)),
+    Package(
         imports=("lightning", "pytorch_lightning"),
         pypi=("lightning", "pytorch-lightning"),
         tried=("2.6",),

@@ -6,7 +6,7 @@ import os
 from torchport.cli.parser import Parser
 from torchport.core.settings import CHOICES, load_settings
 from torchport.launch.launcher import run_program
-from torchport.launch.preflight import check_device, check_report_path
+from torchport.launch.preflight import check_device, check_provided, check_report_path
 from torchport.launch.program import resolve_program, written_for
 
 _HELP = {
@@ -14,12 +14,25 @@ _HELP = {
     "written_for": "the device that the program sees (default: auto, read from its code)",
     "float64": "on a device without float64: keep precision, use float32, or stop (default: exact)",
 }
+_LISTS = {
+    "provide": ("PACKAGE", "show this package's stand-in to all code that asks whether it is installed"),
+    "truthful": ("MODULE", "show the real device to this module and its submodules (__main__ is the script)"),
+}
+
+
+def _names(text: str) -> list[str]:
+    names = text.replace(",", " ").split()
+    if not names or any(name.endswith(".py") or os.sep in name for name in names):
+        raise argparse.ArgumentTypeError(f"expected a name as `import` takes it, such as flash_attn, not {text!r}")
+    return names
 
 
 def program_parser(command: str, description: str) -> Parser:
     parser = Parser(command, description, "%(prog)s [OPTION...] (script.py | -m module | -c code | command) [ARG...]")
     for name, text in _HELP.items():
         parser.add_argument("--" + name.replace("_", "-"), metavar="|".join(CHOICES[name]), help=text)
+    for name, (metavar, text) in _LISTS.items():
+        parser.add_argument(f"--{name}", metavar=metavar, action="extend", type=_names, help=f"{text}; repeatable")
     parser.add_argument("--heal", action="store_const", const=True, help="correct wrong results and remember the cure")
     parser.add_argument("--report", metavar="FILE", help="write what happened to FILE.json or FILE.html")
     parser.add_argument("--quiet", action="store_const", const=True, help="print nothing but errors and wrong results")
@@ -27,8 +40,9 @@ def program_parser(command: str, description: str) -> Parser:
 
 
 def launch(options: argparse.Namespace, program: list[str], verify: str) -> int:
-    given = {name: getattr(options, name) for name in (*_HELP, "heal", "report", "quiet")}
+    given = {name: getattr(options, name) for name in (*_HELP, *_LISTS, "heal", "report", "quiet")}
     settings = load_settings(**given)._replace(verify=verify)
+    settings = settings._replace(provide=check_provided(settings.provide))
     command = resolve_program(program)
     if settings.report:
         settings = settings._replace(report=check_report_path(settings.report))

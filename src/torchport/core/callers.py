@@ -43,6 +43,11 @@ def package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__") or "").partition(".")[0]
 
 
+def is_installed(file: str) -> bool:
+    """Whether a file belongs to an installed library or to Python, rather than to the user's project."""
+    return any(part in file for part in _INSTALLED) or file.startswith((_STANDARD_LIBRARY, *_NOT_THE_PROGRAM))
+
+
 def user_frame(frame: FrameType | None = None) -> FrameType | None:
     """The innermost frame of the user's own code; failing that, of a library other than torch."""
     frame, library = frame or sys._getframe(1), None

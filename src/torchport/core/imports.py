@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import FrameType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchport.core.callers import package_of
 from torchport.core.ledger import Ledger
@@ -37,7 +37,7 @@ class ImportWatcher:
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
         if name not in self.waiting or self not in sys.meta_path:
             return None
-        spec = _find_after(self, name, path, target)
+        spec = find_after(self, name, path, target)
         if spec is not None and hasattr(spec.loader, "exec_module"):
             spec.loader = _Notifier(spec.loader, lambda: self.waiting.get(name, []))  # type: ignore[assignment]
         return spec
@@ -60,7 +60,7 @@ class _Notifier:
 
 
 class FallbackFinder:
-    """A late `sys.meta_path` entry that supplies absent modules to imports, and stays invisible to probes."""
+    """A late `sys.meta_path` entry that supplies absent modules to imports. By default, probes do not see them."""
 
     origin = "torchport"
     makes_packages = False
@@ -75,6 +75,14 @@ class FallbackFinder:
     def serves(self, name: str, importer: FrameType) -> bool:
         """Whether this importer gets the module. It may raise an ImportError instead."""
         raise NotImplementedError
+
+    def shows(self, name: str, asker: FrameType) -> bool:
+        """Whether a probe such as `find_spec` finds the module."""
+        return False
+
+    def stays(self, name: str) -> bool:
+        """Whether the module is left in `sys.modules` after its import, where all code finds it."""
+        return False
 
     def contents(self, module: str) -> dict[str, object]:
         """The names that a module starts with."""
@@ -91,17 +99,21 @@ class FallbackFinder:
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
         if not self.knows(name):
             return None
-        importer, depth = importer_of(sys._getframe(1))
-        if importer is None or _find_after(self, name, path, target):
+        request = _request_of(sys._getframe(1))
+        if request is None or find_after(self, name, path, target):
             return None
         try:
-            if not self.serves(name, importer):
+            if not (self.shows if request.is_probe else self.serves)(name, request.frame):
                 return None
         except ImportError:
             self._hide()
             raise
-        spec = ModuleSpec(name, self, is_package=self.makes_packages)  # type: ignore[arg-type]
-        if depth == 1 or not self.makes_packages:  # otherwise the import goes on to a submodule
+        finally:
+            if request.finds and not request.depth and "." in name:  # its parents were imported for this question
+                self._hide()
+        spec = ModuleSpec(name, self, origin=self.origin, is_package=self.makes_packages)  # type: ignore[arg-type]
+        # At a greater depth the import goes on to a submodule.
+        if request.depth and not request.finds and (request.depth == 1 or not self.makes_packages):
             # The import system drops the spec as the import ends. A module left in `sys.modules` after that would be
             # found by every later probe, without our being asked.
             weakref.finalize(spec, self._hide).atexit = False
@@ -126,7 +138,8 @@ class FallbackFinder:
     def _hide(self) -> None:
         if threading.current_thread() is threading.main_thread():  # workers may be importing side by side
             for name in filter(self.is_supplied, list(self._modules)):
-                del sys.modules[name]
+                if not self.stays(name):
+                    del sys.modules[name]
 
     def _uninstall(self) -> None:
         for name, module in self._modules.items():
@@ -137,28 +150,36 @@ class FallbackFinder:
                 delattr(sys.modules[parent], child)
 
 
-def _find_after(finder: Any, name: str, path: Sequence[str] | None, target: Any) -> ModuleSpec | None:
+def find_after(finder: Any, name: str, path: Sequence[str] | None, target: Any) -> ModuleSpec | None:
     """What the later entries of `sys.meta_path` find."""
     later = sys.meta_path[sys.meta_path.index(finder) + 1 :]
     specs = (each.find_spec(name, path, target) for each in later if hasattr(each, "find_spec"))
     return next(filter(None, specs), None)
 
 
-def importer_of(frame: FrameType | None) -> tuple[FrameType | None, int]:
-    """The frame whose import this is (None for a mere `find_spec`), and how many imports it has under way."""
-    depth = 0
+class _Request(NamedTuple):
+    frame: FrameType  # the code that imports the module, or asks about it
+    depth: int  # how many imports that has under way
+    finds: bool  # it called `find_spec`, which imports only the parents
+
+    @property
+    def is_probe(self) -> bool:
+        helper = self.frame.f_code.co_name == "importorskip" or package_of(self.frame) == "pkgutil"
+        return self.finds or helper or not self.depth
+
+
+def _request_of(frame: FrameType | None) -> _Request | None:
+    depth, finds = 0, False
     while frame is not None:
         function, package = frame.f_code.co_name, package_of(frame)
         if package in ("importlib", "_frozen_importlib"):
-            if function == "find_spec":
-                return None, 0
+            finds |= function == "find_spec"
             depth += function == "_find_and_load"
-        elif depth:
-            return (None if function == "importorskip" or package == "pkgutil" else frame), depth
-        elif package != "torchport" and function not in ("find_spec", "<genexpr>"):  # finders ask each other
-            return None, 0
+        # Finders ask each other.
+        elif depth or finds or (package != "torchport" and function not in ("find_spec", "<genexpr>")):
+            return _Request(frame, depth, finds)
         frame = frame.f_back
-    return None, 0
+    return None
 
 
 def resolve(path: str, package: str | None = None) -> Any:

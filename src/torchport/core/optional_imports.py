@@ -6,6 +6,7 @@ import ast
 import functools
 import linecache
 import sys
+import warnings
 from collections.abc import Iterator
 from types import FrameType
 
@@ -18,7 +19,12 @@ _CACHED_SOURCES = 8
 
 
 def is_guarded(frame: FrameType, errors: frozenset[str]) -> bool:
-    """Whether the program would catch one of `errors` raised in `frame`, and carry on.
+    """Whether the program would catch one of `errors` raised in `frame`, and carry on."""
+    return guard_of(frame, errors) is not None
+
+
+def guard_of(frame: FrameType, errors: frozenset[str]) -> FrameType | None:
+    """The frame that would catch one of `errors` raised in `frame`, and carry on.
 
     `except Exception` counts only close by: in that frame, or around the import of its module from the same package.
     Further out it is a test runner or a main loop, so there a handler must name the error.
@@ -27,14 +33,19 @@ def is_guarded(frame: FrameType, errors: frozenset[str]) -> bool:
     for each in _outwards(frame):
         close_by = close_by and package_of(each) == package
         if (close_by or errors.intersection(each.f_code.co_names)) and _handles(each, errors, close_by):
-            return True
+            return each
         close_by = close_by and each.f_code.co_name == "<module>" and package != "__main__"
-    return False
+    return None
 
 
 def handles_by_name(frame: FrameType, error: str) -> bool:
     """Whether `frame` itself has a handler that names `error` around its current line, and carries on after it."""
     return error in frame.f_code.co_names and _handles(frame, frozenset({error}), broadly=False)
+
+
+def handles_here(frame: FrameType, error: str) -> bool:
+    """Likewise, but `except Exception` counts too."""
+    return _handles(frame, frozenset({error}), broadly=True)
 
 
 def is_import_machinery(frame: FrameType) -> bool:
@@ -49,11 +60,11 @@ def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def _handles(frame: FrameType, errors: frozenset[str], broadly: bool) -> bool:
-    tree = _parse(_source(frame))
+    tree = tree_of(frame)
     if tree is None:  # code from `exec` or stdin: naming the error is the only sign left
         return bool(errors.intersection(frame.f_code.co_names))
     caught = errors | _ANY_ERROR if broadly else errors
-    for node in reversed(_enclosing(tree, frame.f_lineno)):
+    for node in reversed(enclosing(tree, frame.f_lineno)):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             break
         if isinstance(node, ast.With) and _covers(node.body, frame.f_lineno):
@@ -70,6 +81,11 @@ def _handles(frame: FrameType, errors: frozenset[str], broadly: bool) -> bool:
     return False
 
 
+def tree_of(frame: FrameType) -> ast.Module | None:
+    """The syntax tree of the file that `frame` runs, if its source can be had."""
+    return _parse(_source(frame))
+
+
 def _source(frame: FrameType) -> str:
     file = frame.f_code.co_filename
     if file == "<string>" and frame.f_back is None and "-c" in sys.orig_argv[:-1]:
@@ -80,18 +96,20 @@ def _source(frame: FrameType) -> str:
 @functools.lru_cache(_CACHED_SOURCES)
 def _parse(source: str) -> ast.Module | None:
     try:
-        return ast.parse(source) if source else None
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Python has given the file's own warnings already
+            return ast.parse(source) if source else None
     except (SyntaxError, ValueError, RecursionError):
         return None
 
 
-def _enclosing(node: ast.AST, line: int) -> list[ast.AST]:
+def enclosing(node: ast.AST, line: int) -> list[ast.AST]:
     """The statements around a line, outermost first."""
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.match_case) and _covers(child.body, line):
-            return _enclosing(child, line)
+            return enclosing(child, line)
         if isinstance(child, ast.stmt | ast.ExceptHandler) and child.lineno <= line <= (child.end_lineno or 0):
-            return [child, *_enclosing(child, line)]
+            return [child, *enclosing(child, line)]
     return []
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torchport.core.callers import ModuleSet
 from torchport.core.errors import MissingInternalError, TorchportError
@@ -22,6 +22,15 @@ if TYPE_CHECKING:
 Recoverer = Callable[[Exception, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 
 
+class Refusal(NamedTuple):
+    """Code asked for a package that has a stand-in, and was told that it is absent."""
+
+    package: str
+    file: str
+    line: int
+    lacking: str = ""  # a name that the code uses and the stand-in lacks, if that was the reason
+
+
 class Runtime:
     active: Runtime | None = None  # the one that `run` or `enable()` switched on
 
@@ -36,6 +45,9 @@ class Runtime:
         self.dtype_watchers: dict[torch.dtype, Callable[[torch.Tensor], None]] = {}
         # Modules, with their submodules, that are told the real device rather than the one written for.
         self.truthful = ModuleSet({"torch", "torchport", "triton", *settings.truthful})
+        if "__main__" in settings.truthful:
+            self.truthful.add("__mp_main__")  # the script's name in a process that multiprocessing has spawned
+        self.refusals: dict[tuple[str, str], Refusal] = {}  # by package and file
         # A module's globals -> the lines of it that are told the real device although the rest is not.
         self.truthful_lines: Callable[[dict[str, Any]], frozenset[int]] = lambda module_globals: frozenset()
         self._lines_by_module: dict[object, frozenset[int]] = {}
@@ -53,6 +65,10 @@ class Runtime:
         if (lines := self._lines_by_module.get(name)) is None:
             lines = self._lines_by_module[name] = self.truthful_lines(caller.f_globals)
         return caller.f_lineno in lines if lines else False
+
+    def real_device_lines(self, module_globals: dict[str, Any]) -> frozenset[int]:
+        """The lines of a module that have been told the real device, although the rest of it is not."""
+        return self._lines_by_module.get(module_globals.get("__name__"), frozenset())
 
     @contextlib.contextmanager
     def feature(self, name: str, required: bool = False, required_by: tuple[str, ...] = ()) -> Iterator[None]:

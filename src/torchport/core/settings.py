@@ -37,6 +37,8 @@ class Settings(NamedTuple):
     truthful: tuple[str, ...] = ()
     # "off", "sampled" or "all". The command decides this, never a variable or a file.
     verify: str = "off"
+    # The import names of the stand-ins that every probe finds.
+    provide: tuple[str, ...] = ()
 
 
 _USER_SETTINGS = tuple(name for name in Settings._fields if name != "verify")
@@ -67,7 +69,7 @@ def _checked(name: str, value: Any, source: str) -> Any:
         if isinstance(value, str | os.PathLike):
             return os.fspath(value)
         expected = "a file name"
-    elif name == "truthful":
+    elif name in ("truthful", "provide"):
         packages = value.replace(",", " ").split() if isinstance(value, str) else value
         if isinstance(packages, list | tuple) and all(isinstance(package, str) for package in packages):
             return tuple(packages)

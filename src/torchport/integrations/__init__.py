@@ -9,7 +9,7 @@ from typing import Any
 from torchport.catalog import PACKAGES
 from torchport.core.imports import resolve
 from torchport.core.runtime import Runtime
-from torchport.integrations import host_arrays
+from torchport.integrations import host_arrays, mps_probes
 
 
 def install(runtime: Runtime) -> None:
@@ -24,6 +24,8 @@ def install(runtime: Runtime) -> None:
             runtime.on_import(name, functools.partial(_apply, runtime, patch))
     with runtime.feature("NumPy conversion of device tensors"):
         host_arrays.install(runtime)
+    with runtime.feature("probes for mps"):
+        mps_probes.install(runtime)
 
 
 def _apply(runtime: Runtime, patch: str, module: ModuleType) -> None:

@@ -34,16 +34,16 @@ class Source:
     """One file. Scopes are ignored: a name stands for every definition and import of it."""
 
     def __init__(self, file: str, tree: ast.Module) -> None:
-        self.folder, self.tree = os.path.dirname(file), tree
+        self.file, self.folder, self.tree = file, os.path.dirname(file), tree
         self.definitions: dict[str, list[ast.AST]] = defaultdict(list)
         self.imports: dict[str, list[Import]] = defaultdict(list)
         methods = {each for node in ast.walk(tree) if isinstance(node, ast.ClassDef) for each in node.body}
         for node in ast.walk(tree):
             if isinstance(node, Definition):
                 self.definitions[f"self.{node.name}" if node in methods else node.name].append(node)
-            elif isinstance(node, ast.Assign) and (names := _dotted(node.targets[0]))[:1] == ("self",):
+            elif isinstance(node, ast.Assign) and (names := dotted(node.targets[0]))[:1] == ("self",):
                 self.definitions[f"{'.'.join(names)}()"].append(node)  # self.norm = Fused(), which counts when called
-            for name, target in self._bound_by(node):
+            for name, target in self.bound_by(node):
                 self.imports[name].append(target)
         for node in tree.body:  # kernel = cupy.RawKernel(...)
             if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
@@ -52,13 +52,13 @@ class Source:
     def references(self, roots: Iterable[ast.AST]) -> Iterator[str | Import]:
         """What this code uses: the keys of `definitions`, and imported things."""
         for node in (node for root in roots for node in ast.walk(root)):
-            yield from (target for _, target in self._bound_by(node))
-            names = _dotted(node)
+            yield from (target for _, target in self.bound_by(node))
+            names = dotted(node)
             if names and isinstance(getattr(node, "ctx", None), ast.Load):
                 yield from self.meanings(names)
-            elif isinstance(node, ast.Call) and (called := f"{'.'.join(_dotted(node.func))}()") in self.definitions:
+            elif isinstance(node, ast.Call) and (called := f"{'.'.join(dotted(node.func))}()") in self.definitions:
                 yield called
-            elif isinstance(node, ast.Call) and _dotted(node.func)[-1:] == ("import_module",) and node.args:
+            elif isinstance(node, ast.Call) and dotted(node.func)[-1:] == ("import_module",) and node.args:
                 module = getattr(node.args[0], "value", None)
                 if isinstance(module, str):
                     yield self._import(len(module) - len(module.lstrip(".")), module.lstrip("."), "*")
@@ -75,7 +75,7 @@ class Source:
         for target in self.imports.get(names[0], ()):
             yield target._replace(names=target.names + names[1:])
 
-    def _bound_by(self, node: ast.AST) -> Iterator[tuple[str, Import]]:
+    def bound_by(self, node: ast.AST) -> Iterator[tuple[str, Import]]:
         if isinstance(node, ast.Import):
             for alias in node.names:
                 names = tuple(alias.name.split("."))
@@ -90,14 +90,17 @@ class Source:
 
 
 class Sources(dict[str, Source | None]):
-    """Files by path, each read once. One whose text names no kernel package is None: parsing them all is too slow."""
+    """Files by path, each read once. One that is not `wanted` is None: parsing them all is too slow."""
+
+    def wanted(self, file: str, text: bytes) -> bool:
+        return any(name.encode() in text.lower() for name in KERNEL_PACKAGES)
 
     def __missing__(self, file: str) -> Source | None:
         self[file] = None
         try:
             with open(file, "rb") as stream:
                 text = stream.read(MAX_SOURCE_BYTES + 1)
-            if len(text) <= MAX_SOURCE_BYTES and any(name.encode() in text.lower() for name in KERNEL_PACKAGES):
+            if len(text) <= MAX_SOURCE_BYTES and self.wanted(file, text):
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")  # Python gives the file's own warnings when it imports it
                     self[file] = Source(file, ast.parse(text))
@@ -125,7 +128,7 @@ def _search_path(package: str) -> list[str]:
     return [*map(os.path.dirname, own), *filter(lambda entry: isinstance(entry, str), sys.path)]
 
 
-def _dotted(node: ast.AST) -> tuple[str, ...]:
+def dotted(node: ast.AST) -> tuple[str, ...]:
     if isinstance(node, ast.Attribute):
-        return (*owner, node.attr) if (owner := _dotted(node.value)) else ()
+        return (*owner, node.attr) if (owner := dotted(node.value)) else ()
     return (node.id,) if isinstance(node, ast.Name) else ()

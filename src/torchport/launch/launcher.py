@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import gc
 import json
+import sys
 from collections.abc import MutableMapping
 
 from torchport.catalog import ANSWERED_IMPORTS
+from torchport.catalog.overlaid import OVERLAID_IMPORTS
 from torchport.core.messages import say
 from torchport.core.settings import Settings
 from torchport.launch.commands import add_to_path
@@ -16,7 +18,8 @@ from torchport.launch.supervisor import die_of, supervise
 from torchport.report.closing import close_run
 
 RUN_VARIABLE = f"{INTERNAL_PREFIX}RUN"
-ANSWERED_VARIABLE = f"{INTERNAL_PREFIX}ANSWERED_IMPORTS"  # boot/sitecustomize.py spells both too
+ANSWERED_VARIABLE = f"{INTERNAL_PREFIX}ANSWERED_IMPORTS"
+OVERLAID_VARIABLE = f"{INTERNAL_PREFIX}OVERLAID_IMPORTS"  # boot/sitecustomize.py spells all three too
 FOUND_WRONG = "found-wrong-result"
 WRONG_RESULT_STATUS = 3
 
@@ -25,7 +28,11 @@ def cover_children(environment: MutableMapping[str, str], settings: Settings, sp
     """Make every Python process that inherits `environment` run under these settings."""
     environment[RUN_VARIABLE] = json.dumps({"settings": settings._asdict(), "spool": spool and spool.folder})
     environment[ANSWERED_VARIABLE] = " ".join(ANSWERED_IMPORTS)
+    environment[OVERLAID_VARIABLE] = " ".join(OVERLAID_IMPORTS)
     add_hook(environment, "torchport.activation.child:start")
+    if sys.platform == "darwin" and settings.written_for == "cuda":
+        # Workers are forked, and Objective-C would end one that is the first to use a class. It reads this at start-up.
+        environment.setdefault("OBJC_DISABLE_INITIALIZE_FORK_SAFETY", "YES")
     if spool is not None and settings.written_for == "cuda" and settings.device != "cuda":
         try:
             add_to_path(environment, spool.folder)
@@ -45,7 +52,9 @@ def run_program(command: list[str], settings: Settings, environment: dict[str, s
         if spool is not None:
             records = spool.records()
             # A program that failed before torchport could start has said why itself.
-            close_run(records, settings if records or status == 0 else settings._replace(quiet=True))
+            close_run(
+                records, settings if records or status == 0 else settings._replace(quiet=True), failed=status != 0
+            )
     finally:
         remove_spool()
     gc.freeze()  # this process is about to end, and its last collection would only delay that

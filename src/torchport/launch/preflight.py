@@ -5,6 +5,7 @@ import re
 import sys
 from importlib.machinery import PathFinder
 
+from torchport.catalog import PACKAGES
 from torchport.core.devices import ACCELERATORS, absent_device
 from torchport.core.errors import UsageError
 
@@ -31,6 +32,22 @@ def _torch_may_support(kind: str) -> bool:
     except OSError:
         return True
     return kind not in absent or (kind == "cuda" and "hip" not in absent)
+
+
+def check_provided(names: tuple[str, ...]) -> tuple[str, ...]:
+    """The import names of the stand-ins that these names mean. A name on PyPI will do too."""
+    meanings: dict[str, list[str]] = {}
+    for package in PACKAGES if names else ():
+        modules = [module for module in package.imports if module in package.stand_in]
+        for name in (*package.imports, *package.pypi, *package.listed_as) if modules else ():
+            meanings[name.lower().replace("-", "_")] = modules
+    provided = []
+    for name in names:
+        if (found := meanings.get(name.lower().replace("-", "_"))) is None:
+            known = ", ".join(sorted({module for modules in meanings.values() for module in modules}))
+            raise UsageError(f"cannot provide {name!r}, because it has no stand-in. Use one of {known}.")
+        provided += found
+    return tuple(dict.fromkeys(provided))
 
 
 def check_report_path(path: str) -> str:

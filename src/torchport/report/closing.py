@@ -16,8 +16,12 @@ REPORT_VERSION = 1
 Counted = TypeVar("Counted", Row, Usage)
 
 
-def close_run(records: list[dict[str, Any]], settings: Settings) -> None:
+def close_run(records: list[dict[str, Any]], settings: Settings, failed: bool = True) -> None:
+    """If the program has not `failed`, it has dealt with the death of any child, and nothing is said about that."""
     report = merge(records, settings)
+    hints = list(dict.fromkeys(hint for section in report.pop("hints", ()) for hint in section)) if failed else []
+    if hints:
+        report["hints"] = hints
     if text := summary(report, quiet=settings.quiet):
         say(text)
     if settings.report:
@@ -25,6 +29,8 @@ def close_run(records: list[dict[str, Any]], settings: Settings) -> None:
             write_atomically(settings.report, _render(report, settings.report).encode(errors="backslashreplace"))
         except OSError as error:
             say(f"could not write the report {settings.report}: {error.strerror}. The run itself is not affected.")
+    if hints:
+        say("\n  ".join(["the program failed, and these choices of torchport's lay on its path:", *hints]))
 
 
 def _render(report: dict[str, Any], path: str) -> str:

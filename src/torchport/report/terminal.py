@@ -66,11 +66,13 @@ def _trips(substitutions: list[Row]) -> list[str]:
 
 
 def _place(item: Usage) -> str:
-    if not item["file"]:
-        return "inside torch"
-    file = item["file"].rpartition(f"site-packages{os.sep}")[2]
+    return f"{short_path(item['file'])}:{item['line']}" if item["file"] else "inside torch"
+
+
+def short_path(path: str) -> str:
+    file = path.rpartition(f"site-packages{os.sep}")[2]
     try:
         file = file.removeprefix(os.getcwd() + os.sep)
     except FileNotFoundError:
-        file = item["file"]
-    return f"{file if file.isprintable() else ascii(file)}:{item['line']}"
+        file = path
+    return file if file.isprintable() else ascii(file)

@@ -1,4 +1,4 @@
-"""Stand-ins for CUDA-only packages, supplied when the real one is absent and the program cannot do without it."""
+"""Stand-ins for CUDA-only packages, supplied when the real one is absent or has no kernels for this machine."""
 
 from __future__ import annotations
 
@@ -10,5 +10,7 @@ if TYPE_CHECKING:
 def install(runtime: Runtime) -> None:
     if runtime.translates and runtime.written_for == "cuda":
         from torchport.standins.finder import StandInFinder
+        from torchport.standins.overlay import Overlay
 
-        StandInFinder().install(runtime.ledger)
+        StandInFinder(runtime).install(runtime.ledger)
+        Overlay(runtime).install()

@@ -1,69 +1,115 @@
-"""Answering the import of a catalog package that is not installed, with its stand-in or with advice."""
+"""Answering an import of, or a probe for, a catalog package that is not installed."""
 
 from __future__ import annotations
 
-import importlib
+import sys
+from collections.abc import Iterator
 from types import FrameType
+from typing import TYPE_CHECKING, Any
 
-from torchport.catalog import ANSWERED_IMPORTS, BY_IMPORT_NAME
-from torchport.catalog.record import Package
-from torchport.core.callers import package_of
-from torchport.core.errors import NotPortableError, not_portable
-from torchport.core.imports import FallbackFinder, resolve
+from torchport.catalog import ANSWERED_IMPORTS
+from torchport.core.callers import is_installed, package_of
+from torchport.core.errors import not_portable
+from torchport.core.imports import FallbackFinder
+from torchport.core.provided import remembered
+from torchport.core.runtime import Refusal, Runtime
+from torchport.standins.contents import UncoveredImportError, covers, names_of, other_name, record_of, uncovered
 
-
-class UncoveredImportError(NotPortableError, ImportError):
-    """An import that no stand-in can satisfy."""
-
-
-class UncoveredNameError(NotPortableError, AttributeError):
-    """A name that a stand-in lacks."""
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution
 
 
 class StandInFinder(FallbackFinder):
     origin, makes_packages = "torchport stand-in", True
+
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__()
+        self._runtime, self._provided = runtime, runtime.settings.provide
+        # The stand-in for Triton only defines kernels, so code that can do without it is better off without.
+        self._remembered = {name for name in remembered() if name in ANSWERED_IMPORTS and _computes(name)}
+        self._decided: dict[tuple[str, str, int], bool] = {}  # by package, file and line
+        self._granted: set[tuple[str, str]] = set()  # a file that has been told yes is not told no by its metadata
 
     def knows(self, name: str) -> bool:
         top, _, submodule = name.partition(".")
         return top in ANSWERED_IMPORTS and (not submodule or self.is_supplied(top))  # not a part of the real package
 
     def serves(self, name: str, importer: FrameType) -> bool:
-        from torchport.core.optional_imports import IMPORT_ERRORS, is_guarded
+        from torchport.core.optional_imports import IMPORT_ERRORS, guard_of
 
-        top, package = _package(name)
-        if package_of(importer) == "torch" or is_guarded(importer, IMPORT_ERRORS):
+        top, package = record_of(name)
+        guard = importer if package_of(importer) == "torch" else guard_of(importer, IMPORT_ERRORS)
+        if guard is not None and not self._grants(top, guard, importer):
             note = "torchport does not supply it to an import that has a fallback"
             raise ModuleNotFoundError(f"No module named {top!r} ({note})", name=top)
         if not package.stand_in:
             raise UncoveredImportError(*not_portable(f"{top} runs only on an NVIDIA GPU", package.advice).args)
         if name not in package.stand_in and not package.other_names:
-            raise UncoveredImportError(*_uncovered(name).args)
+            raise UncoveredImportError(*uncovered(name).args)
         return True
 
+    def shows(self, name: str, asker: FrameType) -> bool:
+        top, package = record_of(name)
+        return (name in package.stand_in or bool(package.other_names)) and self._grants(top, asker, asker)
+
+    def stays(self, name: str) -> bool:
+        top = record_of(name)[0]
+        return top in self._provided and _computes(top)  # torch would compile for a Triton that it found
+
     def contents(self, module: str) -> dict[str, object]:
-        names: dict[str, object] = {"__path__": []}
-        for source in _package(module)[1].stand_in.get(module, ()):
-            file, _, chosen = source.partition(":")
-            home = importlib.import_module(file)
-            names.update({each: getattr(home, each) for each in chosen.split() or home.__all__})
-        return names
+        return {"__path__": [], **names_of(module)}
 
     def attribute(self, module: str, name: str) -> object:
-        full_name, package = f"{module}.{name}", _package(module)[1]
-        if full_name in package.stand_in:
-            return self.module(full_name)
-        if package.other_names:
-            return resolve(package.other_names)(module, name)
-        if name.startswith("__"):
-            raise AttributeError(f"module {module!r} has no attribute {name!r}")
-        raise UncoveredNameError(*_uncovered(full_name).args)
+        full_name = f"{module}.{name}"
+        return self.module(full_name) if full_name in record_of(module)[1].stand_in else other_name(module, name)
+
+    def find_distributions(self, context: Any = None) -> Iterator[Distribution]:
+        """What `importlib.metadata` finds. A search of particular folders finds no stand-in."""
+        from torchport.standins.metadata import StandInDistribution, asker_of, meant_by
+
+        if (asker := asker_of(sys._getframe(1))) is None or getattr(context, "path", sys.path) != sys.path:
+            return
+        wanted, file = getattr(context, "name", None), asker.f_code.co_filename
+        for top in meant_by(wanted, [*self._provided, *self._remembered]):
+            if top in self._provided or top in self._remembered:
+                shown = self._grants(top, asker, asker)
+            elif not (shown := (top, file) in self._granted):
+                self._refuse(top, asker)
+            if shown:
+                yield StandInDistribution(top)
+
+    def _grants(self, top: str, guard: FrameType, importer: FrameType) -> bool:
+        """Whether code that could be told no is told yes. `guard` is the frame that asks, or catches the error."""
+        if not record_of(top)[1].stand_in or package_of(guard) in ("torch", "torchport"):
+            return False
+        key = top, guard.f_code.co_filename, guard.f_lineno
+        if key not in self._decided:
+            self._decided[key] = top in self._provided or self._does_better_with(top, guard, importer)
+        if self._decided[key]:
+            self._granted.add(key[:2])
+        return self._decided[key]
+
+    def _does_better_with(self, top: str, guard: FrameType, importer: FrameType) -> bool:
+        lacking = ""
+        if _computes(top):
+            from torchport.standins.guards.needs import assess
+
+            # A library that finds the package imports more of it than can be seen from its probe.
+            requested = top in self._remembered and not is_installed(guard.f_code.co_filename)
+            assessment = assess(top, guard, importer, requested)
+            if assessment.wanted:
+                lacking = next((name for name in sorted(assessment.names) if not covers(name)), "")
+                if not lacking:
+                    return True
+        self._refuse(top, guard, lacking)
+        return False
+
+    def _refuse(self, top: str, asker: FrameType, lacking: str = "") -> None:
+        file = asker.f_code.co_filename
+        if package_of(asker) not in ("torch", "torchport"):
+            self._runtime.refusals.setdefault((top, file), Refusal(top, file, asker.f_lineno, lacking))
 
 
-def _package(name: str) -> tuple[str, Package]:
-    top = name.partition(".")[0]
-    return top, BY_IMPORT_NAME[top]
-
-
-def _uncovered(name: str) -> NotPortableError:
-    top, package = _package(name)
-    return not_portable(f"{top} needs CUDA, and its stand-in does not cover {name}", package.advice)
+def _computes(top: str) -> bool:
+    """Whether the package has a stand-in that does its work."""
+    return bool(record_of(top)[1].stand_in) and top != "triton"

@@ -87,6 +87,8 @@ class _TorchWatcher:
         self.hooks = hooks
         # The hook answers these when they are absent, and a program may ask for them before it imports torch.
         self.answered = os.environ.get("_TORCHPORT_ANSWERED_IMPORTS", "").split()
+        # The hook may fill these in when they are installed, so it must act before they load.
+        self.overlaid = os.environ.get("_TORCHPORT_OVERLAID_IMPORTS", "").split()
         self.removed_names = _RemovedNames(hooks)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
@@ -103,13 +105,26 @@ class _TorchWatcher:
         spec = self._ask_the_others(name, path, target)
         if name == "torch" and spec is not None:
             spec.loader = _Loader(spec.loader, lambda torch: self.run_hooks())
-        elif spec is None and "torch" not in sys.modules and self._ask_the_others("torch", None, None):
-            __import__("torch")
-            return self._ask_the_others(name, path, target)
+        elif (spec is None or name in self.overlaid) and self._import_torch():
+            # Importing torch has put finders before this one, and the import system is past them.
+            return self._ask(sys.meta_path, name, path, target)
         return spec
 
+    def find_distributions(self, context: Any = None) -> tuple[()]:
+        """`importlib.metadata` goes on to the finders that the hook appends."""
+        name = str(getattr(context, "name", None)).lower().replace("-", "_")
+        if self.hooks and name in self.answered and not self._ask_the_others(name, None, None):
+            self._import_torch()
+        return ()
+
+    def _import_torch(self) -> bool:
+        return "torch" not in sys.modules and bool(self._ask_the_others("torch", None, None) and __import__("torch"))
+
     def _ask_the_others(self, name: str, path: Any, target: Any) -> Any:
-        others = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        return self._ask(sys.meta_path[sys.meta_path.index(self) + 1 :], name, path, target)
+
+    def _ask(self, finders: list[Any], name: str, path: Any, target: Any) -> Any:
+        others = [finder for finder in finders if finder is not self]
         specs = (finder.find_spec(name, path, target) for finder in others if hasattr(finder, "find_spec"))
         return next((spec for spec in specs if spec is not None), None)
 
