@@ -60,6 +60,7 @@ NAMES = {
     "torch._inductor.compile_fx": "compile_fx compile_fx_inner",
     "torch._inductor.exc": "InductorError LoweringException",
     "torch._ops": "OpOverload",
+    "torch._refs.linalg": "linalg_lu_solve_out_mps mps_lib",
     "torch._tensor_str": "_add_suffixes _tensor_str",
     "torch._utils": "_rebuild_tensor",
     "torch.amp.autocast_mode": "_cast",
