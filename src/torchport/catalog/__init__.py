@@ -1,10 +1,19 @@
 """What torchport knows about each third-party package. Data only: the launcher and the linter import it too."""
 
-from torchport.catalog import attention, hugging_face, kernel_languages, layers, libraries, nvidia_only, training
+from torchport.catalog import (
+    attention,
+    cuda_builds,
+    hugging_face,
+    kernel_languages,
+    layers,
+    libraries,
+    nvidia_only,
+    training,
+)
 
 PACKAGES = tuple(
     package
-    for group in (attention, hugging_face, kernel_languages, layers, libraries, nvidia_only, training)
+    for group in (attention, cuda_builds, hugging_face, kernel_languages, layers, libraries, nvidia_only, training)
     for package in group.PACKAGES
 )
 BY_IMPORT_NAME = {name: package for package in PACKAGES for name in package.imports}

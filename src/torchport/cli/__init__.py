@@ -8,6 +8,7 @@ from torchport.core.errors import TorchportError, UsageError
 from torchport.core.messages import say
 
 COMMANDS = {
+    "install": "install a CUDA project's requirements on this machine",
     "run": "run a program written for CUDA (or mps) on the device that this machine has",
     "verify": "run a program and check the device's results against the CPU",
     "doctor": "check this machine for missing ops and known bugs",
@@ -19,7 +20,7 @@ COMMANDS = {
 
 
 def _usage() -> str:
-    rows = "".join(f"  {name:<8}{purpose}\n" for name, purpose in COMMANDS.items())
+    rows = "".join(f"  {name:<9}{purpose}\n" for name, purpose in COMMANDS.items())
     return f"usage: torchport COMMAND ...\n\n{rows}\n`torchport COMMAND --help` lists a command's options."
 
 

@@ -1,0 +1,1 @@
+"""Reads what the user asks for: the command line, pip's requirements files and conda's environment files."""
