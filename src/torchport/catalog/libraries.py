@@ -17,8 +17,17 @@ PACKAGES = (
         tried=("4.9",),
         patches={"ctranslate2": "torchport.integrations.ctranslate2:run_on_cpu"},
     ),
-    # Its accelerator for CUDA compiles CUDA ops, and it has others for mps and the CPU.
-    Package(imports=("deepspeed",), pypi=("deepspeed",), tried=("0.20",), sees_real_device=("deepspeed",)),
+    Package(
+        imports=("deepspeed",),
+        pypi=("deepspeed",),
+        tried=("0.16", "0.20"),
+        patches={
+            "deepspeed.accelerator.mps_accelerator": "torchport.integrations.deepspeed.accelerator:complete_mps",
+            "deepspeed.ops.adam.cpu_adam": "torchport.integrations.deepspeed.adam:supply_ops",
+            "deepspeed.ops.adam.fused_adam": "torchport.integrations.deepspeed.adam:supply_ops",
+        },
+        sees_real_device=("deepspeed",),  # its accelerator for CUDA compiles CUDA ops
+    ),
     Package(
         imports=("lightning", "pytorch_lightning"),
         pypi=("lightning", "pytorch-lightning"),
