@@ -36,8 +36,8 @@ def install(runtime: Runtime) -> None:
 
     for name in ("aten::histc", "aten::histc.out"):
         kernels.put_in_front(name, key, taking_integers)
-    if runtime.device.type == "cpu":
-        kernels.put_in_front("aten::histc", "Meta", _tracing_integers)
+    if runtime.device.type == "cpu":  # so that torch.compile traces the parts: its fake kernel refuses, as the CPU does
+        kernels.put_in_front("aten::histc", "AutogradCPU", taking_integers)
     if runtime.device.type == "mps" and runtime.written_for == "cuda":
         kernels.put_in_front("aten::bincount", key, _with_double_weights)
 
@@ -58,15 +58,6 @@ def integer_histogram(values: Tensor, bins: int = 100, low: float = 0, high: flo
     chosen = ((wide - low) * bins).div(high - low, rounding_mode="trunc").clamp(0, bins - 1)
     counting = torch.int32 if wide.numel() < 2**31 else torch.int64  # mps adds atomically only in 32 bits
     return wide.new_zeros(bins, dtype=counting).scatter_add_(0, chosen, is_inside.to(counting)).to(values.dtype)
-
-
-def _tracing_integers(present: Function) -> Function:
-    """torch.compile finds shapes with a kernel that repeats the CPU's refusal."""
-
-    def histc(keys: Any, values: Tensor, bins: int = 100, *bounds: float) -> Tensor:
-        return values.new_empty(bins) if values.dtype in _INTEGERS else present(keys, values, bins, *bounds)
-
-    return histc
 
 
 def _with_double_weights(present: Function) -> Function:
