@@ -8,15 +8,7 @@ from typing import Any, NoReturn
 import torch
 
 from torchport.compat import mps_bindings
-from torchport.compat.private_names import (
-    _C,
-    DisableTorchFunction,
-    _DisableFuncTorch,
-    _DisableTorchDispatch,
-    _TorchCompileInductorWrapper,
-    current,
-    tree_leaves,
-)
+from torchport.compat.private_names import _C, DisableTorchFunction, _DisableFuncTorch, _DisableTorchDispatch
 from torchport.core.errors import not_portable
 from torchport.core.releases import release_of
 from torchport.sim import streams
@@ -41,7 +33,6 @@ def install(machine: Machine) -> None:
         setattr(_C, mps_bindings.SLEEP, lambda cycles: None)
         setattr(_C, mps_bindings.HAS_PERFORMANCE_PRIMITIVES, lambda: machine.profile.macos >= (26, 2))
     _allow_storages()
-    _compile_without_metal()
     forget_answers()
 
 
@@ -75,16 +66,3 @@ def _allow_storages() -> None:
             return storage.copy_(new_on_host(cls, *args)) if has_content else storage
 
     torch.UntypedStorage.__new__ = staticmethod(__new__)  # type: ignore[method-assign,assignment]
-
-
-def _compile_without_metal() -> None:
-    """Inductor writes Metal shaders for mps. Such a graph is traced as usual here, and then run op by op."""
-    inductor = _TorchCompileInductorWrapper.__call__
-
-    def __call__(self: Any, graph: Any, inputs: Any, **options: Any) -> Any:
-        values = tree_leaves([inputs, [node.meta.get("example_value") for node in graph.graph.nodes]])
-        if any(isinstance(value, torch.Tensor) and value.is_mps for value in values):
-            return current("lookup_backend")("aot_eager")(graph, inputs)
-        return inductor(self, graph, inputs, **options)
-
-    _TorchCompileInductorWrapper.__call__ = __call__
