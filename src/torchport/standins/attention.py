@@ -7,8 +7,12 @@ from collections.abc import Callable
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
-MAX_SCORES = 2**26  # held at once: programs written for fused kernels count on memory that is linear in length
+from torchport.core.errors import not_portable
+from torchport.ops.attention.scores import for_each_query_head, row_blocks, scores_of
+
+MAX_KEPT_KEYS = 512  # with more, the backward pass computes the weights again, so that memory stays linear in length
 
 # The rows of the score matrix, as a slice -> what to add to them; -inf hides a key.
 Bias = Callable[[slice], Tensor]
@@ -19,55 +23,45 @@ def attend(
 ) -> Tensor:
     """A query that may see no key gets zeros."""
     # Contiguous, because mps has given wrong attention for permuted inputs.
-    k, v = _for_each_query_head(q, k).contiguous(), _for_each_query_head(q, v).contiguous()
+    k, v = for_each_query_head(q, k).contiguous(), for_each_query_head(q, v).contiguous()
     if not q.numel() or not k.shape[2]:
         return (q @ k.transpose(2, 3)) @ v  # empty or zeros, and still part of the graph
-    parts = []
-    for rows in _row_blocks(q, k):
-        mask = hidden = None
-        if bias is not None:
-            mask = bias(rows)
-            hidden = (mask == -torch.inf).all(-1, keepdim=True)
-            mask = mask.masked_fill(hidden, 0)  # a softmax of nothing but -inf is NaN on some devices
-        if softcap or (mask is not None and mask.dtype != q.dtype):  # half precision would round such a bias
-            with torch.autocast(q.device.type, enabled=False):
-                weights = _scores(q[:, :, rows], k, mask, scale, softcap).softmax(-1)
-                part = F.dropout(weights, dropout) @ v.to(weights.dtype)
-        else:
-            part = F.scaled_dot_product_attention(q[:, :, rows].contiguous(), k, v, mask, dropout, scale=scale)
-        parts.append(part if hidden is None else part.masked_fill(hidden, 0))
+
+    def block(rows: slice, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        return _attend_block(q[:, :, rows].contiguous(), k, v, bias(rows) if bias else None, scale, dropout, softcap)
+
+    if k.shape[2] > MAX_KEPT_KEYS and needs_gradient(q, k, v):
+        parts = [
+            checkpoint(lambda *qkv, at=rows: block(at, *qkv), q, k, v, use_reentrant=False) for rows in row_blocks(q, k)
+        ]
+    else:
+        parts = [block(rows, q, k, v) for rows in row_blocks(q, k)]
     return (parts[0] if len(parts) == 1 else torch.cat(parts, 2)).to(q.dtype)
 
 
-@torch.no_grad()
-def log_sum_exp(q: Tensor, k: Tensor, bias: Bias | None, scale: float | None, softcap: float) -> Tensor:
-    """The logarithm of each query's softmax denominator."""
-    k = _for_each_query_head(q, k)
-    with torch.autocast(q.device.type, enabled=False):
-        blocks = (_scores(q[:, :, rows], k, bias(rows) if bias else None, scale, softcap) for rows in _row_blocks(q, k))
-        return torch.cat([scores.logsumexp(-1) for scores in blocks], 2)
+def needs_gradient(*tensors: Tensor) -> bool:
+    return torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
 
 
-def hide(hidden: Tensor, dtype: torch.dtype) -> Tensor:
-    """The bias that hides the keys marked True."""
-    return torch.zeros_like(hidden, dtype=dtype).masked_fill(hidden, -torch.inf)
+def refuse(package: str, **arguments: object) -> None:
+    """Stop for each argument that is neither None nor False."""
+    for name, value in arguments.items():
+        if value is not None and value is not False:
+            raise not_portable(f"the stand-in for {package} does not cover {name}", "Call it without that.")
 
 
-def _for_each_query_head(q: Tensor, shared: Tensor) -> Tensor:
-    heads, shared_heads = q.shape[1], shared.shape[1]
-    if heads % shared_heads:
-        raise ValueError(f"the {shared_heads} key and value heads must divide the {heads} query heads")
-    return shared if heads == shared_heads else shared.repeat_interleave(heads // shared_heads, 1)
-
-
-def _row_blocks(q: Tensor, k: Tensor) -> list[slice]:
-    step = max(1, MAX_SCORES // max(1, q.shape[0] * q.shape[1] * k.shape[2]))
-    return [slice(start, start + step) for start in range(0, max(1, q.shape[2]), step)]
-
-
-def _scores(q: Tensor, k: Tensor, mask: Tensor | None, scale: float | None, softcap: float) -> Tensor:
-    dtype = torch.promote_types(q.dtype, torch.float32)
-    scores = q.to(dtype) @ k.to(dtype).transpose(2, 3) * (q.shape[-1] ** -0.5 if scale is None else scale)
-    if softcap:
-        scores = softcap * torch.tanh(scores / softcap)
-    return scores if mask is None else scores + mask
+def _attend_block(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float | None, dropout: float, softcap: float
+) -> Tensor:
+    hidden = None
+    if mask is not None:
+        hidden = (mask == -torch.inf).all(-1, keepdim=True)
+        mask = mask.masked_fill(hidden, 0)  # a softmax of nothing but -inf is NaN on some devices
+    if softcap or (mask is not None and mask.dtype != q.dtype):  # half precision would round such a bias
+        with torch.autocast(q.device.type, enabled=False):
+            scores = scores_of(q, k, scale, softcap)
+            weights = (scores if mask is None else scores + mask).softmax(-1)
+            out = F.dropout(weights, dropout) @ v.to(weights.dtype)
+    else:  # not through `F`, where programs put these very stand-ins in the place of torch's function
+        out = torch.ops.aten.scaled_dot_product_attention.default(q, k, v, mask, dropout, scale=scale)
+    return out if hidden is None else out.masked_fill(hidden, 0)

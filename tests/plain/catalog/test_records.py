@@ -15,8 +15,10 @@ each_record = pytest.mark.parametrize("package", PACKAGES, ids=lambda package: p
 @each_record
 def test_a_record_names_only_what_exists(package):
     assert all(BY_IMPORT_NAME[name] is package for name in package.imports), "another record has this import name"
-    for module in [*package.stand_in, *package.patches, *package.patches_always, *package.sees_real_device]:
+    for module in [*package.stand_in, *package.patches_always, *package.sees_real_device]:
         assert module.partition(".")[0] in package.imports
+    # Only a package with a stand-in patches others: those that would load its kernels by their own means.
+    assert package.stand_in or all(module.partition(".")[0] in package.imports for module in package.patches)
     for function in filter(None, [*package.patches.values(), *package.patches_always.values(), package.other_names]):
         inspect.signature(resolve(function)).bind("first", "second")
     for module, sources in package.stand_in.items():

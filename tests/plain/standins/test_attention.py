@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from torchport.standins import attention
+from torchport.ops.attention import scores as blocks
 from torchport.standins.flash_attn import interface, padding
 from torchport.standins.flash_attn.rotary import apply_rotary_emb
 from torchport.standins.xformers import biases as biases
@@ -55,7 +55,7 @@ def test_flash_attention_and_its_gradients(lengths, heads, causal, window, scale
 
     want = definition(*qkv, sees, lambda b, h, i, j: -slopes[b, h] * abs(i + shift - j) * alibi, scale, softcap)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(attention, "MAX_SCORES", most_scores)
+        patch.setattr(blocks, "MAX_SCORES", most_scores)
         got = interface.flash_attn_func(*qkv, 0.0, scale, causal, window, softcap, slopes if alibi else None)
     assert got.is_contiguous()
     assert_close(got, want)
@@ -125,13 +125,13 @@ def test_padding_round_trip():
 
 def test_wrong_and_uncovered_arguments_are_refused():
     q, k, v = tensors(3, 3, 3, 2)
-    ends = torch.tensor([0, 2])
+    ends = torch.tensor([0, 4])
     with pytest.raises(ValueError, match="must divide"):
         interface.flash_attn_func(q, k, v)
     with pytest.raises(ValueError, match="cu_seqlens must rise"):
         interface.flash_attn_varlen_func(k[0], k[0], v[0], ends, ends, 2, 2)
-    with pytest.raises(NotImplementedError, match="does not cover block_table"):
-        interface.flash_attn_with_kvcache(k, k, v, block_table=ends)
+    with pytest.raises(NotImplementedError, match="does not cover return_attn_probs with dropout"):
+        interface.flash_attn_func(k, k, v, 0.5, return_attn_probs=True)
 
 
 BLOCKS = biases.BlockDiagonalMask.from_seqlens([2, 1], [3, 2])
@@ -152,7 +152,7 @@ BLOCKS = biases.BlockDiagonalMask.from_seqlens([2, 1], [3, 2])
     ],
 )
 def test_xformers_masks(mask, picture, most_scores, monkeypatch):
-    monkeypatch.setattr(attention, "MAX_SCORES", most_scores)
+    monkeypatch.setattr(blocks, "MAX_SCORES", most_scores)
     qkv = tensors(3, 5, batch=1)
     assert_close(memory_efficient_attention(*qkv, mask), definition(*qkv, lambda i, j: picture.split()[i][j] == "x"))
 
@@ -184,3 +184,33 @@ def test_xformers_ignores_whatever_the_padding_of_a_cache_holds():
     mask = biases.BlockDiagonalCausalWithOffsetPaddedKeysMask.from_seqlens([2, 1], 3, [2, 1])
     k, v = (each.index_fill(1, torch.tensor([2, 4, 5]), torch.nan) for each in (k, v))
     assert_close(memory_efficient_attention(q, k, v, mask), want)
+
+
+def test_xformers_batches_like_sequences():
+    lengths = [2, 2, 1, 2]
+    qkv, sequence = tensors(7, 7), [index for index, length in enumerate(lengths) for _ in range(length)]
+    got = memory_efficient_attention(*qkv, biases.BlockDiagonalMask.from_seqlens(lengths).make_causal())
+    want = definition(*qkv, lambda i, j: j <= i and sequence[i] == sequence[j])
+    assert_close(got, want)
+    assert_close(torch.autograd.grad(got.square().sum(), qkv), torch.autograd.grad(want.square().sum(), qkv))
+    with pytest.raises(ValueError, match=r"the mask is for \(2, 2\)"):
+        memory_efficient_attention(*qkv, biases.BlockDiagonalMask.from_seqlens([2]))
+
+
+@pytest.mark.parametrize("form", ["causal", "softcap", "packed", "xformers"])
+def test_what_is_kept_for_the_backward_pass_is_linear_in_length(form):
+    def kept_and_gradient(length):
+        x, sizes = torch.randn(1, length, 1, 4, generator=torch.Generator().manual_seed(0)).requires_grad_(), []
+        ends = torch.tensor([0, length])
+        with torch.autograd.graph.saved_tensors_hooks(lambda each: sizes.append(each.numel()) or each, lambda x: x):
+            if form == "packed":
+                out = interface.flash_attn_varlen_func(x[0], x[0], x[0], ends, ends, length, length, causal=True)
+            elif form == "xformers":
+                out = memory_efficient_attention(x, x, x, biases.LowerTriangularMask())
+            else:
+                out = interface.flash_attn_func(x, x, x, causal=True, softcap=1e4 * (form == "softcap"))
+        want = torch.nn.functional.scaled_dot_product_attention(*[x.transpose(1, 2)] * 3, is_causal=True)
+        assert_close(*(torch.autograd.grad(each.sum(), x) for each in (out, want)), atol=1e-4, rtol=1e-4)
+        return sum(sizes)
+
+    assert kept_and_gradient(1200) <= 2 * kept_and_gradient(600)

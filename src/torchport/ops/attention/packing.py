@@ -46,34 +46,47 @@ class Packing:
         )
 
 
-def places_in_pages(pages: Sequence[int], start: int, end: int, cache: Tensor) -> Pair:
+def places_in_pages(pages: Sequence[int], start: int, end: int, cache: Tensor) -> tuple[Tensor | int, Tensor | slice]:
     """The index into a cache of (page, position, head, feature) for some tokens of the sequence that has `pages`."""
     count, size = cache.shape[:2]
-    if end > len(pages) * size:
-        raise ValueError(f"the page table has room for {len(pages) * size} tokens, and a sequence needs {end}")
-    pages = pages[: -(-end // size)]
+    if not 0 <= start <= end <= len(pages) * size:
+        raise ValueError(f"the cache has room for {len(pages) * size} tokens of a sequence, not for {start} to {end}")
+    pages = pages[: -(-end // size)] if end else []
     if any(not 0 <= page < count for page in pages):  # mps does not check indices
-        raise ValueError(f"the cache has {count} pages, and the page table names {list(pages)}")
+        raise ValueError(f"the cache has {count} pages or batch entries, and a sequence names {list(pages)}")
+    if len(pages) <= 1:
+        return pages[0] if pages else 0, slice(start, end)
     positions = torch.arange(start, end, device=cache.device)
-    return torch.tensor(pages, dtype=torch.int64, device=cache.device)[positions // size], positions % size
+    return torch.tensor(pages, device=cache.device)[positions // size], positions % size
 
 
 def keys_and_values(
-    k: Tensor, v: Tensor, cu_seqlens: Tensor | None, used: Tensor | None = None, table: Tensor | None = None
+    k: Tensor,
+    v: Tensor,
+    cu_seqlens: Tensor | None,
+    used: Tensor | None = None,
+    table: Tensor | None = None,
+    skipped: Tensor | None = None,
 ) -> Iterator[Pair]:
-    """Each sequence's, from packed tokens or, with a page table, from a paged cache."""
-    if used is None and cu_seqlens is None:
-        raise ValueError("packed attention needs the keys' cu_seqlens, or the number in use for each sequence")
-    if table is not None:
-        lengths = used if used is not None else cu_seqlens.diff()  # type: ignore[union-attr]
-        for pages, length in zip(table.tolist(), lengths.tolist(), strict=True):
-            places = places_in_pages(pages, 0, length, k)
-            yield k[places], v[places]
-    elif cu_seqlens is None:
-        raise ValueError("packed keys need their cu_seqlens, unless there is a page table")
-    else:
+    """Each sequence's, from packed tokens or from a paged cache, without the `skipped` first of its `used` places."""
+    if table is None:
+        if cu_seqlens is None:
+            raise ValueError("packed keys need their cu_seqlens, unless there is a page table")
         packing = Packing(cu_seqlens, len(k), used)
-        yield from zip(packing.split(k), packing.split(v), strict=True)
+        starts = [0] * len(packing.lengths) if skipped is None else skipped.tolist()
+        for keys, values, start in zip(packing.split(k), packing.split(v), starts, strict=True):
+            yield keys[start:], values[start:]
+        return
+    if used is None:
+        if cu_seqlens is None:
+            raise ValueError("a paged cache needs the keys' cu_seqlens, or the number in use for each sequence")
+        used = cu_seqlens.diff()
+    if len(used) != len(table):
+        raise ValueError(f"the cache holds {len(table)} sequences, and there are lengths for {len(used)}")
+    starts = [0] * len(table) if skipped is None else skipped.tolist()
+    for pages, start, end in zip(table.tolist(), starts, used.tolist(), strict=True):
+        places = places_in_pages(pages, start, end, k)
+        yield k[places], v[places]
 
 
 def each_sequence(

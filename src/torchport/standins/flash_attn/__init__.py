@@ -1,1 +1,1 @@
-"""The stand-in for flash_attn."""
+"""The stand-ins for flash_attn and for FlashAttention 3."""

@@ -1,20 +1,21 @@
 """The attention functions of flash_attn 2.1 to 2.8, from their documented behaviour.
 
 Tensors are (batch, position, head, feature), or (token, head, feature) with `cu_seqlens`. Causal masks and windows are
-aligned to the bottom right corner of the score matrix: the last query sits at the last key.
+aligned to the bottom right corner of the score matrix: the last query sits at the last key. `deterministic` and
+`num_splits` choose only the order of the sums.
 """
 
 from __future__ import annotations
 
-import itertools
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchport.core.errors import not_portable
+from torchport.ops.attention.scoring import Scoring
 from torchport.standins import attention, usage
-from torchport.standins.flash_attn.rotary import apply_rotary_emb
+from torchport.standins.flash_attn import layouts
+from torchport.standins.flash_attn.cache import Cache, Rotation, append_and_attend
 
 __version__ = "2.8.3+torchport"
 __all__ = [
@@ -27,17 +28,6 @@ __all__ = [
     "flash_attn_varlen_qkvpacked_func",
     "flash_attn_with_kvcache",
 ]
-
-_REPLACEMENT = "scaled_dot_product_attention"
-
-
-class _Options(NamedTuple):
-    dropout: float
-    scale: float | None
-    causal: bool
-    window: tuple[int, int]
-    softcap: float
-    wants_lse: bool
 
 
 def flash_attn_func(
@@ -53,11 +43,41 @@ def flash_attn_func(
     deterministic: bool = False,
     return_attn_probs: bool = False,
 ) -> Any:
-    usage.count("flash_attn", _REPLACEMENT)
-    _check_shapes(q, k, v, "(batch, seqlen, heads, headdim)")
-    options = _Options(dropout_p, softmax_scale, causal, window_size, softcap, return_attn_probs)
-    out, lse = _attend(q, k, v, alibi_slopes, options)
-    return (out, lse, q.new_empty(0)) if return_attn_probs else out
+    scoring = Scoring(softmax_scale, causal, window_size, softcap, alibi_slopes, dropout_p)
+    return _attend(q, k, v, scoring, return_attn_probs)
+
+
+def flash_attn_qkvpacked_func(
+    qkv: Tensor,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Any:
+    scoring = Scoring(softmax_scale, causal, window_size, softcap, alibi_slopes, dropout_p)
+    q, k, v = qkv.unbind(2)
+    return _attend(q, k, v, scoring, return_attn_probs)
+
+
+def flash_attn_kvpacked_func(
+    q: Tensor,
+    kv: Tensor,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Any:
+    scoring = Scoring(softmax_scale, causal, window_size, softcap, alibi_slopes, dropout_p)
+    k, v = kv.unbind(2)
+    return _attend(q, k, v, scoring, return_attn_probs)
 
 
 def flash_attn_varlen_func(
@@ -78,44 +98,49 @@ def flash_attn_varlen_func(
     return_attn_probs: bool = False,
     block_table: Tensor | None = None,
 ) -> Any:
-    usage.count("flash_attn", _REPLACEMENT)
-    _refuse(block_table=block_table)
-    _check_shapes(q, k, v, "(total, heads, headdim)")
-    options = _Options(dropout_p, softmax_scale, causal, window_size, softcap, return_attn_probs)
-    queries, keys, values = _split(q, cu_seqlens_q), _split(k, cu_seqlens_k), _split(v, cu_seqlens_k)
-    if len(queries) != len(keys):
-        raise ValueError("cu_seqlens_q and cu_seqlens_k must describe the same number of sequences")
-    results = [
-        _attend(one_q[None], one_k[None], one_v[None], _slopes_of(alibi_slopes, index), options)
-        for index, (one_q, one_k, one_v) in enumerate(zip(queries, keys, values, strict=True))
-    ]
-    out = torch.cat([one[0] for one, _ in results])
-    return (out, torch.cat([lse[0] for _, lse in results], 1), q.new_empty(0)) if return_attn_probs else out
-
-
-def flash_attn_qkvpacked_func(qkv: Tensor, *args: Any, **kwargs: Any) -> Any:
-    q, k, v = qkv.unbind(2)
-    return flash_attn_func(q, k, v, *args, **kwargs)
-
-
-def flash_attn_kvpacked_func(q: Tensor, kv: Tensor, *args: Any, **kwargs: Any) -> Any:
-    k, v = kv.unbind(2)
-    return flash_attn_func(q, k, v, *args, **kwargs)
+    scoring = Scoring(softmax_scale, causal, window_size, softcap, alibi_slopes, dropout_p)
+    return _attend(q, k, v, scoring, return_attn_probs, starts_q=cu_seqlens_q, starts_k=cu_seqlens_k, table=block_table)
 
 
 def flash_attn_varlen_qkvpacked_func(
-    qkv: Tensor, cu_seqlens: Tensor, max_seqlen: int, *args: Any, **kwargs: Any
+    qkv: Tensor,
+    cu_seqlens: Tensor,
+    max_seqlen: int,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
 ) -> Any:
+    scoring = Scoring(softmax_scale, causal, window_size, softcap, alibi_slopes, dropout_p)
     q, k, v = qkv.unbind(1)
-    return flash_attn_varlen_func(q, k, v, cu_seqlens, cu_seqlens, max_seqlen, max_seqlen, *args, **kwargs)
+    return _attend(q, k, v, scoring, return_attn_probs, starts_q=cu_seqlens, starts_k=cu_seqlens)
 
 
-def flash_attn_varlen_kvpacked_func(q: Tensor, kv: Tensor, *args: Any, **kwargs: Any) -> Any:
+def flash_attn_varlen_kvpacked_func(
+    q: Tensor,
+    kv: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Any:
+    scoring = Scoring(softmax_scale, causal, window_size, softcap, alibi_slopes, dropout_p)
     k, v = kv.unbind(1)
-    return flash_attn_varlen_func(q, k, v, *args, **kwargs)
+    return _attend(q, k, v, scoring, return_attn_probs, starts_q=cu_seqlens_q, starts_k=cu_seqlens_k)
 
 
-@torch.no_grad()
 def flash_attn_with_kvcache(
     q: Tensor,
     k_cache: Tensor,
@@ -138,74 +163,25 @@ def flash_attn_with_kvcache(
     return_softmax_lse: bool = False,
 ) -> Any:
     """Append `k` and `v` to the caches, in place, and attend to all that they then hold."""
-    usage.count("flash_attn", _REPLACEMENT)
-    _refuse(block_table=block_table, cache_leftpad=cache_leftpad)
-    _check_shapes(q, k_cache, v_cache, "(batch, seqlen, heads, headdim)")
-    options = _Options(0.0, softmax_scale, causal, window_size, softcap, return_softmax_lse)
-    filled = k_cache.shape[1] if cache_seqlens is None else cache_seqlens
-    lengths = filled.tolist() if isinstance(filled, Tensor) else [filled] * len(q)
-    slots = range(len(q)) if cache_batch_idx is None else cache_batch_idx.tolist()
-    results = []
-    for index, (slot, start) in enumerate(zip(slots, lengths, strict=True)):
-        query, end = q[index, None], start + (0 if k is None else k.shape[1])
-        if end > k_cache.shape[1]:
-            raise ValueError(f"the cache has room for {k_cache.shape[1]} tokens, and sequence {index} needs {end}")
-        if k is not None and v is not None:
-            key = k[index, None]
-            if rotary_cos is not None and rotary_sin is not None:
-                rotation: Any = {"cos": rotary_cos, "sin": rotary_sin, "interleaved": rotary_interleaved}
-                key = apply_rotary_emb(key, **rotation, seqlen_offsets=start)
-                if causal or tuple(window_size) != (-1, -1):
-                    query = apply_rotary_emb(query, **rotation, seqlen_offsets=start)
-                else:  # every query then counts as being at the first new position
-                    query = apply_rotary_emb(query.transpose(0, 1), **rotation, seqlen_offsets=start).transpose(0, 1)
-            k_cache[slot, start:end], v_cache[slot, start:end] = key[0], v[index]
-        keys, values = k_cache[slot, None, :end], v_cache[slot, None, :end]
-        results.append(_attend(query, keys, values, _slopes_of(alibi_slopes, index), options))
-    out = torch.cat([one for one, _ in results])
-    return (out, torch.cat([lse for _, lse in results])) if return_softmax_lse else out
+    count()
+    cache = Cache(k_cache, v_cache, cache_seqlens, cache_batch_idx, cache_leftpad, block_table)
+    rotation = Rotation(rotary_cos, rotary_sin, rotary_interleaved)
+    scoring = Scoring(softmax_scale, causal, window_size, softcap, alibi_slopes)
+    out, totals = append_and_attend(q, cache, k, v, rotation, scoring, return_softmax_lse)
+    return (out, marked(totals)) if return_softmax_lse else out
 
 
-def _attend(q: Tensor, k: Tensor, v: Tensor, slopes: Tensor | None, options: _Options) -> tuple[Tensor, Any]:
-    if options.wants_lse and options.dropout:
-        _refuse(**{"return_attn_probs with dropout": True})
-    q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
-    left, right = options.window[0], 0 if options.causal else options.window[1]
-
-    def bias(rows: slice) -> Tensor:
-        own_key = torch.arange(k.shape[2] - q.shape[2], k.shape[2], device=q.device)[rows, None]
-        ahead = torch.arange(k.shape[2], device=q.device) - own_key
-        hidden = (ahead < (-left if left >= 0 else -k.shape[2])) | (ahead > (right if right >= 0 else q.shape[2]))
-        mask = attention.hide(hidden, q.dtype)
-        return mask if slopes is None else mask - slopes[..., None, None] * ahead.abs()
-
-    needed = bias if left >= 0 or right >= 0 or slopes is not None else None
-    out = attention.attend(q, k, v, needed, options.scale, options.dropout, options.softcap)
-    lse = None
-    if options.wants_lse:
-        lse = attention.log_sum_exp(q, k, needed, options.scale, options.softcap)
-        lse = lse.masked_fill(lse == -torch.inf, torch.inf)  # flash_attn's mark for a query that sees no key
-    return out.transpose(1, 2).contiguous(), lse
+def count() -> None:
+    usage.count("flash_attn", "scaled_dot_product_attention")
 
 
-def _split(tokens: Tensor, cu_seqlens: Tensor) -> tuple[Tensor, ...]:
-    ends = cu_seqlens.tolist()
-    lengths = [end - start for start, end in itertools.pairwise(ends)]
-    if not lengths or ends[0] or min(lengths) < 0 or ends[-1] != len(tokens):
-        raise ValueError(f"cu_seqlens must rise from 0 to the number of tokens, {len(tokens)}")
-    return tokens.split(lengths)
+def marked(totals: Tensor) -> Tensor:
+    """flash_attn's logsumexp is inf for a query that sees no key."""
+    return totals.masked_fill(totals == -torch.inf, torch.inf)
 
 
-def _slopes_of(slopes: Tensor | None, sequence: int) -> Tensor | None:
-    return slopes if slopes is None or slopes.dim() == 1 else slopes[sequence]
-
-
-def _check_shapes(q: Tensor, k: Tensor, v: Tensor, layout: str) -> None:
-    if {q.dim(), k.dim(), v.dim()} != {layout.count(",") + 1}:
-        raise ValueError(f"q, k and v must be {layout}, not {tuple(q.shape)}, {tuple(k.shape)} and {tuple(v.shape)}")
-
-
-def _refuse(**arguments: Any) -> None:
-    for name, value in arguments.items():
-        if value is not None:
-            raise not_portable(f"the stand-in for flash_attn does not cover {name}", "Call it without that.")
+def _attend(q: Tensor, k: Tensor, v: Tensor, scoring: Scoring, wants_totals: bool, **places: Tensor | None) -> Any:
+    count()
+    attention.refuse("flash_attn", **{"return_attn_probs with dropout": bool(wants_totals and scoring.dropout)})
+    out, totals = layouts.attend(q, k, v, scoring, wants_totals, **places)
+    return (out, marked(totals), q.new_empty(0)) if wants_totals else out

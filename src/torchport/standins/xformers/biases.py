@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from torchport.standins.attention import hide
+from torchport.ops.attention.scoring import hide
 from torchport.standins.pickled_names import pickle_classes_as
 
 __all__ = [
@@ -34,10 +35,6 @@ class AttentionBias:
 
     def to(self, device: Any) -> AttentionBias:
         return self
-
-    def without_padding(self, cache: Tensor) -> Tensor:
-        """Keys or values with zeros in places never written: no bias can hide a NaN there."""
-        return cache
 
     def _hidden(self, row: Tensor, column: Tensor, queries: int) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} is not a mask that the stand-in for xformers knows")
@@ -72,6 +69,16 @@ class LowerTriangularFromBottomRightMask(AttentionBias):
 
     def _hidden(self, row: Tensor, column: Tensor, queries: int) -> Tensor:
         return column > row + len(column) - queries
+
+
+class _Run(NamedTuple):
+    """Neighbouring sequences of the same lengths."""
+
+    sequences: int
+    queries: int
+    keys: int
+    room: int  # for the keys, of which it holds `keys`
+    mask: AttentionBias | None  # for one of them
 
 
 class BlockDiagonalMask(AttentionBias):
@@ -118,6 +125,20 @@ class BlockDiagonalMask(AttentionBias):
     def make_local_attention_from_bottomright(self, window_size: int) -> BlockDiagonalMask:
         return self._as(BlockDiagonalCausalFromBottomRightMask, window_size)
 
+    def runs(self, queries: int, keys: int) -> list[_Run]:
+        self._check(queries, keys)
+        runs = []
+        for sizes, same in itertools.groupby(zip(self._q_lengths, self._k_lengths, self._k_rooms, strict=True)):
+            one = type(self)(sizes[:1], sizes[1:2])
+            one._window = self._window
+            runs.append(_Run(len(list(same)), *sizes, None if type(self) is BlockDiagonalMask else one))
+        return runs
+
+    def _check(self, queries: int, keys: int) -> None:
+        covered = sum(self._q_lengths), sum(self._k_rooms)
+        if covered != (queries, keys):
+            raise ValueError(f"the mask is for {covered} queries and keys, and there are {(queries, keys)}")
+
     def _as(self, kind: type[BlockDiagonalMask], window: int | None = None) -> BlockDiagonalMask:
         mask = kind(self._q_lengths, self._k_lengths)
         mask._batch_sizes, mask._window = self._batch_sizes, window
@@ -128,9 +149,7 @@ class BlockDiagonalMask(AttentionBias):
         return keys
 
     def _hidden(self, row: Tensor, column: Tensor, queries: int) -> Tensor:
-        covered = sum(self._q_lengths), sum(self._k_rooms)
-        if covered != (queries, len(column)):
-            raise ValueError(f"the mask is for {covered} queries and keys, and there are {(queries, len(column))}")
+        self._check(queries, len(column))
         spans, start = [], 0
         for q_length, k_length, room in zip(self._q_lengths, self._k_lengths, self._k_rooms, strict=True):
             for end in (self._visible(query, q_length, k_length) for query in range(q_length)):
@@ -162,10 +181,6 @@ class BlockDiagonalCausalWithOffsetPaddedKeysMask(BlockDiagonalCausalFromBottomR
             raise ValueError(f"a sequence has more keys than kv_padding, {kv_padding}")
         mask._k_rooms = [kv_padding] * len(kv_seqlen)
         return mask
-
-    def without_padding(self, cache: Tensor) -> Tensor:
-        padding = torch.arange(self._k_rooms[0], device="cpu") >= torch.tensor(self._k_lengths, device="cpu")[:, None]
-        return cache.masked_fill(padding.reshape(-1, 1).to(cache.device), 0)
 
 
 pickle_classes_as(__name__, "torchport.standins.xformers_biases")

@@ -8,10 +8,13 @@ import torch
 from torch import Tensor
 
 from torchport.standins import attention, usage
-from torchport.standins.xformers.biases import AttentionBias
+from torchport.standins.xformers.biases import AttentionBias, BlockDiagonalMask
 
 __version__ = "0.0.32+torchport"
 __all__ = [
+    "AttentionOp",
+    "AttentionOpBase",
+    "MemoryEfficientAttentionCutlassFwdFlashBwOp",
     "MemoryEfficientAttentionCutlassOp",
     "MemoryEfficientAttentionFlashAttentionOp",
     "memory_efficient_attention",
@@ -19,8 +22,21 @@ __all__ = [
     "unbind",
 ]
 
-# A choice of forward and backward kernels, in which None means "any".
-MemoryEfficientAttentionCutlassOp = MemoryEfficientAttentionFlashAttentionOp = (None, None)
+
+class AttentionOpBase:
+    """A choice between CUDA's kernels, which all compute the same."""
+
+    SUPPORTED_DTYPES = frozenset({torch.float16, torch.bfloat16, torch.float32})
+
+    @classmethod
+    def is_available(cls) -> bool:
+        return True
+
+
+FwOp = BwOp = AttentionOpBase
+AttentionOp = tuple[type[AttentionOpBase] | None, type[AttentionOpBase] | None]
+MemoryEfficientAttentionCutlassOp = MemoryEfficientAttentionFlashAttentionOp = (FwOp, BwOp)
+MemoryEfficientAttentionCutlassFwdFlashBwOp = (FwOp, BwOp)
 
 
 def memory_efficient_attention(
@@ -43,20 +59,10 @@ def memory_efficient_attention(
         raise TypeError(f"attn_bias must be a tensor or an AttentionBias, not {type(attn_bias).__name__}")
     heads = query.shape[2:-1]
     q, k, v = (_heads_first(each, heads) for each in (query, key, value))
-    if isinstance(attn_bias, AttentionBias):
-        k, v = attn_bias.without_padding(k), attn_bias.without_padding(v)
-
-    def bias(rows: slice) -> Tensor:
-        if isinstance(attn_bias, AttentionBias):
-            added = attn_bias.rows(rows, q.shape[2], k.shape[2], q.dtype, q.device)
-        else:
-            assert attn_bias is not None
-            added = attn_bias.expand(*attn_bias.shape[:-2], q.shape[2], k.shape[2])[..., rows, :]
-        if added.dim() == 2:
-            return added
-        return added.expand(len(q), *heads, -1, -1).reshape(*q.shape[:2], *added.shape[-2:])
-
-    out = attention.attend(q, k, v, None if attn_bias is None else bias, scale, p)
+    if isinstance(attn_bias, BlockDiagonalMask):
+        out = _attend_blocks(q, k, v, attn_bias, scale, p)
+    else:
+        out = attention.attend(q, k, v, None if attn_bias is None else _rows_of(attn_bias, q, k, heads), scale, p)
     return out.transpose(1, 2).reshape(*query.shape[:-1], value.shape[-1]).contiguous().to(output_dtype or query.dtype)
 
 
@@ -65,6 +71,37 @@ memory_efficient_attention_forward = memory_efficient_attention
 
 def unbind(x: Tensor, dim: int) -> tuple[Tensor, ...]:
     return x.unbind(dim)
+
+
+def _rows_of(bias: Tensor | AttentionBias, q: Tensor, k: Tensor, heads: torch.Size) -> attention.Bias:
+    def rows_of_bias(rows: slice) -> Tensor:
+        if isinstance(bias, AttentionBias):
+            added = bias.rows(rows, q.shape[2], k.shape[2], q.dtype, q.device)
+        else:
+            added = bias.expand(*bias.shape[:-2], q.shape[2], k.shape[2])[..., rows, :]
+        if added.dim() == 2:
+            return added
+        return added.expand(len(q), *heads, -1, -1).reshape(*q.shape[:2], *added.shape[-2:])
+
+    return rows_of_bias
+
+
+def _attend_blocks(q: Tensor, k: Tensor, v: Tensor, mask: BlockDiagonalMask, scale: float | None, p: float) -> Tensor:
+    """Each run of like sequences is one batch, so that the work does not grow with the square of their number."""
+    runs, parts = mask.runs(q.shape[2], k.shape[2]), []
+    queries = q.split([run.sequences * run.queries for run in runs], 2)
+    keys, values = (each.split([run.sequences * run.room for run in runs], 2) for each in (k, v))
+    for run, *tensors in zip(runs, queries, keys, values, strict=True):
+        one_q, one_k, one_v = (
+            each.unflatten(2, (run.sequences, length)).transpose(1, 2).flatten(0, 1)
+            for each, length in zip(tensors, (run.queries, run.room, run.room), strict=True)
+        )
+        # Places of a cache that were never written are cut off: no bias can hide a NaN there.
+        one_k, one_v = one_k[:, :, : run.keys], one_v[:, :, : run.keys]
+        bias = None if run.mask is None else _rows_of(run.mask, one_q, one_k, q.shape[1:2])
+        out = attention.attend(one_q, one_k, one_v, bias, scale, p)
+        parts.append(out.unflatten(0, (len(q), run.sequences)).transpose(1, 2).flatten(2, 3))
+    return torch.cat(parts, 2)
 
 
 def _heads_first(x: Tensor, heads: torch.Size) -> Tensor:
