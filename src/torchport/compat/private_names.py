@@ -65,6 +65,7 @@ NAMES = {
     "torch._inductor.output_code": "CompiledFxGraph.__call__",
     "torch._ops": "OpOverload",
     "torch._refs.linalg": "linalg_lu_solve_out_mps mps_lib",
+    "torch._subclasses.fake_tensor": "FakeTensor",
     "torch._tensor_str": "_add_suffixes _tensor_str",
     "torch._utils": "_rebuild_tensor",
     "torch.amp.autocast_mode": "_cast",
