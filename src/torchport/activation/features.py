@@ -30,6 +30,7 @@ _FEATURES = {
     "integrations": Feature("library support"),
     "verification": Feature("verification and remembered cures", required=True),
     "activation.subprocesses": Feature("following subprocesses"),
+    "activation.workers": Feature("starting workers as Linux does"),
     "activation.failures": Feature("explaining a failure"),
     "activation.tracebacks": Feature("tidying tracebacks"),
 }
