@@ -1,5 +1,6 @@
 """The steps of `torchport install`: plan, report, install, remember."""
 
+import contextlib
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -36,7 +37,7 @@ def install(request: Request, platform: str | None, dry_run: bool) -> int:
         index = Index([*installer.settings(), *options], machine, first_index_wins=isinstance(installer, Uv))
         builder = Builder(installer, options, scratch)
         reader = MetadataReader(index, machine, builder, scratch)
-        with index.session:
+        with contextlib.closing(index.session):
             plan = _plan(request, machine, index, reader, as_written=platform is None and has_nvidia_gpu())
             for decision in in_order(plan.decisions):
                 say(str(decision))

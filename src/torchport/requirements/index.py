@@ -18,12 +18,11 @@ from unearth.auth import MultiDomainBasicAuth
 from unearth.collector import collect_links_from_location
 from unearth.evaluator import Evaluator
 from unearth.fetchers import PyPIClient
-from unearth.utils import fix_legacy_specifier
 
 from torchport.core.errors import UsageError
 from torchport.requirements.decisions import redact
 from torchport.requirements.machine import Machine
-from torchport.requirements.wanted import Option
+from torchport.requirements.wanted import Option, without_stray_stars
 
 _PYPI = "https://pypi.org/simple"
 _ATTEMPTS = 3
@@ -128,7 +127,7 @@ class Index:
 
 def accepts_python(requires_python: str | None, machine: Machine) -> bool:
     try:
-        allowed = SpecifierSet(fix_legacy_specifier(requires_python or ""))
+        allowed = SpecifierSet(without_stray_stars(requires_python or ""))
     except InvalidSpecifier:
         return True
     return allowed.contains(machine.environment["python_full_version"].rstrip("+"), prereleases=True)
@@ -153,7 +152,7 @@ def _is_pure(wheel: Link) -> bool:
 
 def _raise_unless_absent(response: httpx2.Response) -> None:
     """unearth takes every refusal for an absent package. Indexes on S3 do answer 403 for one."""
-    if response.status_code >= 500 or response.status_code in (407, 429):
+    if response.status_code in (407, 429, 500) or response.status_code > 501:
         response.raise_for_status()
 
 

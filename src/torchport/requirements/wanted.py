@@ -5,10 +5,9 @@ import re
 from dataclasses import dataclass, field
 
 from packaging.markers import Marker
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
-from unearth.utils import fix_legacy_specifier
 
 from torchport.requirements.decisions import Decision
 
@@ -45,7 +44,7 @@ class Wanted:
         """As pip reads it, without the marker."""
         extras = f"[{','.join(sorted(self.extras))}]" if self.extras else ""
         if not self.location:
-            bounds = sorted(map(str, self.specifier), key=lambda bound: (not bound.startswith(">"), bound))
+            bounds = sorted(set(map(str, self.specifier)), key=lambda bound: (not bound.startswith(">"), bound))
             return f"{self.name}{extras}{','.join(bounds)}"
         if self.is_local or not self.name:
             return f"{'-e ' * self.editable}{self.location}{extras * self.is_local}"
@@ -62,17 +61,14 @@ class Request:
     decisions: list[Decision] = field(default_factory=list)  # about lines that hold no requirement for pip
 
 
+def without_stray_stars(text: str) -> str:
+    """Older projects write bounds such as ">=1.7.*", which pip once accepted."""
+    return re.sub(r"([<>]=?\s*[\d.]+)\.\*", r"\1", text)
+
+
 def from_requirement(text: str, origin: str, parent: str = "") -> Wanted:
     """Parse a standard requirement. Raises InvalidRequirement."""
-    try:
-        parsed = Requirement(text)
-    except InvalidRequirement as error:
-        # Older projects write bounds such as ">=1.7.*", which pip once accepted.
-        bounds, separator, marker = text.partition(";")
-        try:
-            parsed = Requirement(fix_legacy_specifier(bounds) + separator + marker)
-        except InvalidRequirement:
-            raise error from None
+    parsed = Requirement(without_stray_stars(text))
     shown = re.sub(r"\s+", " ", text.partition(";")[0].strip())
     extras = frozenset(map(canonicalize_name, parsed.extras))
     name = canonicalize_name(parsed.name)

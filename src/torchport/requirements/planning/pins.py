@@ -78,6 +78,7 @@ def reconcile(asks: Sequence[Ask], binding: Set[str], releases: Releases) -> tup
 
     allowed = releases.published(asks[0].wanted.name)
     settled: list[Ask] = []
+    together = SpecifierSet()
     for ask in sorted(asks, key=rank):
         if not releases.any_usable(_narrowed(allowed, ask, releases)):
             own = releases.matching(ask.wanted.name, ask.wanted.specifier)
@@ -86,10 +87,11 @@ def reconcile(asks: Sequence[Ask], binding: Set[str], releases: Releases) -> tup
             can_lift = own and ask.wanted.name != "torch"
             if rival and can_lift and (specifier := releases.nearest(_pinned_version(ask.wanted, own), allowed)):
                 ask = ask.lifted(specifier, f"it contradicts {rival.wanted.line()} ({rival.wanted.origin}).")
-        narrowed = _narrowed(allowed, ask, releases)
-        allowed = narrowed if releases.any_usable(narrowed) else allowed
+        if releases.any_usable(narrowed := _narrowed(allowed, ask, releases)):
+            allowed, together = narrowed, together & ask.wanted.specifier
         settled.append(ask)
-    return settled, allowed
+    considered = releases.matching(asks[0].wanted.name, together)
+    return settled, considered if releases.any_usable(considered) else allowed
 
 
 def foresee(
@@ -121,8 +123,8 @@ def foresee(
 
 
 def _narrowed(allowed: Sequence[Release], ask: Ask, releases: Releases) -> list[Release]:
-    matching = set(map(id, releases.matching(ask.wanted.name, ask.wanted.specifier)))
-    return [release for release in allowed if id(release) in matching]
+    within = {release.version for release in releases.within(ask.wanted.name, ask.wanted.specifier)}
+    return [release for release in allowed if release.version in within]
 
 
 def _pinned_version(wanted: Wanted, matching: Sequence[Release]) -> Version:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from torchport.requirements import known
 from torchport.requirements.decisions import Action, Decision
@@ -139,6 +140,10 @@ def _merged(asked: Sequence[Wanted]) -> Wanted:
     exact = {wanted.specifier for wanted in asked if wanted.is_exact and len(wanted.specifier) == 1}
     if len(exact) == 1 and specifier.contains(next(iter(*exact)).version, prereleases=True):
         (specifier,) = exact
+    floor = max(
+        (part for part in specifier if part.operator == ">="), key=lambda part: Version(part.version), default=None
+    )
+    specifier = SpecifierSet(",".join(str(part) for part in specifier if part.operator != ">=" or part is floor))
     extras = frozenset(extra for wanted in asked for extra in wanted.extras)
     hashes = tuple(digest for wanted in asked for digest in wanted.hashes)
     first = next((wanted for wanted in asked if not wanted.is_constraint), asked[0])

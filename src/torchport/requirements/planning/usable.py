@@ -21,6 +21,7 @@ class Releases:
     def __init__(self, index: Index, machine: Machine, reader: MetadataReader) -> None:
         self._index, self._machine, self._reader = index, machine, reader
         self.published = functools.cache(self._published)
+        self.within = functools.cache(self._within)
         self.matching = functools.cache(self._matching)
         self.obstacle = functools.cache(self._obstacle)
         self.has_compiled_wheel = functools.cache(self._has_compiled_wheel)
@@ -33,14 +34,13 @@ class Releases:
             installed = []
         return [*installed, *self._index.releases(name)]
 
+    def _within(self, name: str, specifier: SpecifierSet) -> list[Release]:
+        return [release for release in self.published(name) if specifier.contains(release.version, prereleases=True)]
+
     def _matching(self, name: str, specifier: SpecifierSet) -> list[Release]:
-        """In the installer's order of preference."""
+        """Those that the installer would consider, in its order: a yanked release or a pre-release only if it must."""
         is_exact = any(part.operator.startswith("==") and "*" not in part.version for part in specifier)
-        found = [
-            release
-            for release in self.published(name)
-            if specifier.contains(release.version, prereleases=True) and (is_exact or not release.is_yanked)
-        ]
+        found = [release for release in self.within(name, specifier) if is_exact or not release.is_yanked]
         if specifier.prereleases or self._index.allows_prereleases:
             return found
         return [release for release in found if release.is_installed or not release.version.is_prerelease] or found
