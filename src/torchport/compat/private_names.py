@@ -12,7 +12,10 @@ from torchport.core.errors import MissingInternalError
 from torchport.core.imports import locate
 
 NAMES = {
-    "torch": "_C _TorchCompileInductorWrapper _TorchCompileInductorWrapper.__call__ _VF",
+    "torch": """
+        UntypedStorage._share_fd_cpu_ UntypedStorage._share_filename_cpu_ _C _TorchCompileInductorWrapper
+        _TorchCompileInductorWrapper.__call__ _VF
+    """,
     "torch._C": """
         DisableTorchFunction DisableTorchFunctionSubclass DispatchKey DispatchKeySet Generator ScriptModule
         ScriptModule._get_method ScriptModule._method_names TensorBase TensorBase._make_wrapper_subclass
