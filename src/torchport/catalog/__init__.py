@@ -9,11 +9,22 @@ from torchport.catalog import (
     libraries,
     nvidia_only,
     training,
+    vision,
 )
 
 PACKAGES = tuple(
     package
-    for group in (attention, cuda_builds, hugging_face, kernel_languages, layers, libraries, nvidia_only, training)
+    for group in (
+        attention,
+        cuda_builds,
+        hugging_face,
+        kernel_languages,
+        layers,
+        libraries,
+        nvidia_only,
+        training,
+        vision,
+    )
     for package in group.PACKAGES
 )
 BY_IMPORT_NAME = {name: package for package in PACKAGES for name in package.imports}

@@ -4,6 +4,7 @@ from torchport.catalog.record import Package
 
 _TRANSFORMERS = "torchport.integrations.transformers"
 _TRANSFORMERS_KERNELS = "torchport.integrations.transformers_kernels"
+_TRANSFORMERS_MEMORY = "torchport.integrations.transformers_memory"
 
 PACKAGES = (
     Package(imports=("kernels",), pypi=("kernels",), tried=("0.19",), sees_real_device=("kernels",)),
@@ -11,8 +12,11 @@ PACKAGES = (
         imports=("transformers",),
         pypi=("transformers",),
         tried=("4.42", "4.57", "5.27"),
+        checks_requirements=True,
         patches={
+            "transformers": f"{_TRANSFORMERS_MEMORY}:read_checkpoints_unmapped",
             "transformers.dynamic_module_utils": f"{_TRANSFORMERS_KERNELS}:allow_stand_in_imports",
+            "transformers.generation.continuous_batching.initialization": f"{_TRANSFORMERS_MEMORY}:size_batching_cache",
             "transformers.integrations.hub_kernels": f"{_TRANSFORMERS_KERNELS}:skip_hub_kernels",
             "transformers.modeling_utils": f"{_TRANSFORMERS_KERNELS}:portable_flash_attention",
             "transformers.models.mra.modeling_mra": f"{_TRANSFORMERS_KERNELS}:refuse_mra",
