@@ -30,6 +30,10 @@ def scatter_maximum():
     return ones(2).long().scatter_reduce(0, ones(1).long(), ones(1).long(), "amax")
 
 
+def complex_eye():
+    return torch.eye(2, dtype=torch.complex64).to("mps")
+
+
 ALWAYS = []
 CALLS = [
     ("float64", lambda: ones(1).double(), ALWAYS),
@@ -43,6 +47,18 @@ CALLS = [
     ("mixed-devices", lambda: F.embedding(torch.tensor([0]), ones(2, 2)), ALWAYS),
     ("bfloat16", lambda: ones(1, dtype=torch.bfloat16), only("2.4", "2.7", "14")),
     ("complex", lambda: torch.ones(1, dtype=torch.complex64).to("mps").exp(), only("2.4", "2.7", "14")),
+    ("complex-linalg", lambda: torch.linalg.inv(complex_eye()), ALWAYS),
+    ("complex-linalg", lambda: torch.linalg.lu_factor(complex_eye()), only("2.9", "2.15")),
+    ("complex-linalg", lambda: torch.linalg.solve(complex_eye(), complex_eye()), only("2.9", "2.15")),
+    ("complex-linalg", lambda: torch.linalg.solve_triangular(*[complex_eye()] * 2, upper=True), only("2.9", "2.15")),
+    ("complex-linalg", lambda: torch.cholesky_inverse(complex_eye()), only("2.11", "3")),
+    ("complex-linalg", lambda: torch.linalg.qr(complex_eye()), only("2.13", "2.14")),
+    ("complex-op", lambda: complex_eye().repeat(2, 1), only("2.9", "2.12")),
+    ("complex-op", lambda: complex_eye().gather(0, ones(1, 2).long()), only("2.9", "2.12")),
+    ("complex-op", lambda: complex_eye().scatter(0, ones(1, 2).long(), complex_eye()), only("2.9", "2.12")),
+    ("complex-op", lambda: complex_eye().index_fill_(0, ones(1).long(), 2), only("2.9", "2.12")),
+    ("complex-op", lambda: complex_eye().cumsum(0), only("2.9", "2.12")),
+    ("complex-op", lambda: torch.linalg.vector_norm(complex_eye()), only("2.9", "2.12")),
     ("compressed-sparse", lambda: ones(2, 2).to_sparse_csr(), ALWAYS),
     ("compressed-sparse", lambda: torch.ones(2, 2).to_sparse_csr().to("mps"), ALWAYS),
     ("compressed-sparse", lambda: torch.empty(2, 2, layout=torch.sparse_csr, device="mps"), ALWAYS),
@@ -62,7 +78,13 @@ CALLS = [
     ("lstm-projections", lambda: torch.nn.LSTM(2, 3, proj_size=1).to("mps")(ones(1, 2)), ALWAYS),
     ("grid-sample", lambda: grid_sample(padding_mode="border"), only("2.9", "2.10")),
     ("grid-sample", lambda: grid_sample(mode="bicubic"), only("2.9", "2.10")),
+    (
+        "grid-sample",
+        lambda: F.grid_sample(ones(1, 1, 2, 2, 2), ones(1, 1, 1, 1, 3), "nearest", align_corners=False),
+        only("2.9", "2.13"),
+    ),
     ("integer-linear", lambda: F.linear(ones(2).long(), ones(2, 2).long()), ALWAYS),
+    ("integer-linear", lambda: F.linear(ones(2), ones(2, 2).char()), ALWAYS),
     ("integer-product", lambda: ones(2, 2).int() @ ones(2, 2).int(), only("2.4", "2.7")),
     ("integer-product", lambda: ones(1, 2, 2).int().bmm(ones(1, 2, 2).int()), only("2.4", "2.7")),
     ("integer-product", lambda: ones(2).long().dot(ones(2).long()), only("2.4", "2.7")),

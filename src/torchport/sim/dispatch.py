@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+from typing import Any
 
 import torch
 
 from torchport.compat.private_names import (
+    _destroy,
     _dispatch_get_registrations_for_dispatch_key,
     _dispatch_has_kernel_for_dispatch_key,
+    current,
 )
+from torchport.core.errors import MissingInternalError
 from torchport.core.imports import on_import
 from torchport.core.ledger import Ledger
 from torchport.sim.kernels.detours import install_detours
@@ -33,12 +38,31 @@ def registered_for(key: str) -> set[str]:
     return {name[6:] for name in _dispatch_get_registrations_for_dispatch_key(key) if name.startswith("aten::")}
 
 
+class _PythonLuSolve:
+    """torch 2.10 to 2.13 register this kernel for mps from Python, on every system. Earlier releases lack the op."""
+
+    def __init__(self) -> None:
+        self._library: Any = None
+        self._kernel: Any = None
+        with contextlib.suppress(MissingInternalError):
+            self._library, self._kernel = current("mps_lib"), current("linalg_lu_solve_out_mps")
+
+    def keep_if(self, is_wanted: bool) -> None:
+        if not is_wanted and self._library is not None:
+            _destroy(self._library)
+            self._library = None
+        elif is_wanted and self._library is None and self._kernel is not None:
+            self._library = torch.library.Library("aten", "IMPL", "MPS")
+            self._library.impl("linalg_lu_solve.out", self._kernel)
+
+
 class Dispatch:
     def __init__(self, machine: Machine, table: Table) -> None:
         self.machine, self._table = machine, table
         self.python = torch.library.Library("aten", "IMPL")
         install_detours(machine, self.python)
         self._taken = registered_for("MPS")  # by the native essentials, the detours, and torch's own Python code
+        self._lu_solve = _PythonLuSolve()
         self._existing = {*table.native, *table.missing}
         self._unlisted = _UNLISTED.union(
             name
@@ -56,6 +80,7 @@ class Dispatch:
         wanted = {(name, False) for name in dense} | {(name, True) for name in profile.sparse_native}
         for key in self._registrations.keys() - wanted:
             self.machine.native.sim_unregister(self._registrations.pop(key))
+        self._lu_solve.keep_if(profile.torch >= (2, 10))
         metadata_only = set(self._table.metadata_only)
         for name, is_sparse in sorted(wanted):
             if (name, is_sparse) not in self._registrations:

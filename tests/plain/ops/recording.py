@@ -28,6 +28,7 @@ class Recorder(TorchDispatchMode):
         is_ordinary = name == "aten::copy_" or (
             name in ("aten::mm", "aten::bmm", "aten::linear") and args[0].is_floating_point()
         )
+        is_ordinary |= name == "aten::repeat" and not args[0].is_complex()
         if find_replacement(name) and not is_ordinary:
             self.calls.append((op, *cloned(args, kwargs or {})))
         return op(*args, **(kwargs or {}))

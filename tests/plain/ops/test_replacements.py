@@ -141,6 +141,7 @@ PROGRAMS = {
     "ctc": ctc_losses,
     "multi-margin": multi_margin_losses,
     "multilabel margin": multilabel_losses,
+    "repeat": lambda: x(3, 2, dtype=torch.complex64).mH.repeat(2, 1, 3),
     "take": lambda: [x(3, 4).T.take(torch.tensor([[0, -1], [5, 5]])), x().take(torch.tensor(0))],
     "put": lambda: [
         torch.randn(3, 4).T.put_(torch.tensor([1, -1]), torch.randn(2)),

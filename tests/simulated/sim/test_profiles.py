@@ -55,8 +55,7 @@ def test_the_installed_release_must_support_the_macos():
 def test_a_profile_unregisters_its_missing_ops_and_gives_them_back(release):
     before = registered_for("MPS")
     with mac(torch=release):
-        # The one exception is registered by the installed torch's own Python code.
-        assert set(tables.profiles()[release]["missing"]) & registered_for("MPS") <= {"linalg_lu_solve.out"}
+        assert not set(tables.profiles()[release]["missing"]) & registered_for("MPS")
         assert not set(tables.profiles()[release]["missing_like_cpu"]) & registered_for("MPS")
         assert F.group_norm(ones(1, 2, 2), 1).tolist() == [[[0, 0], [0, 0]]]
     assert registered_for("MPS") == before

@@ -31,6 +31,17 @@ ERRORS = {
     ),
     "bfloat16": DeviceError("MPS BFloat16 is only supported on MacOS 14", "until 2.6, before macOS 14"),
     "complex": DeviceError("MPS complex types are only supported on MacOS 14", "until 2.6, before macOS 14"),
+    "complex-linalg": DeviceError(
+        r"linalg_inv: not supported for complex|linalg\.solve\.triangular\(\); (Only float|Not supported for complex)"
+        r"|(linalg\.lu_(factor|solve)\(\)|cholesky_inverse): MPS (doesn't support complex|only supports float)"
+        r"|linalg_qr: MPS currently supports float32 only",
+        "all for inverses; until 2.14 for the others",
+    ),
+    "complex-op": DeviceError(
+        r"repeat\(\): Not supported for complex|(gather|scatter)\(\): Yet not supported for complex"
+        r"|index_fill_\(\): Complex types are yet not|(norm|cumulative) ops are not (yet )?supported for complex",
+        "until 2.11",
+    ),
     # Any dtype that a kernel lacks. The last text is from a Metal shader that was not built for the dtype.
     "dtype": DeviceError(
         r"Trying to convert \w+ to the MPS backend|^Undefined type \w+|Failed to create function state object", "all"
@@ -58,7 +69,9 @@ ERRORS = {
     "attention-dropout": DeviceError("scaled_dot_product_attention for MPS does not support dropout", "from 2.13 on"),
     "lstm-projections": DeviceError("LSTM with projections is not currently supported with MPS", "all"),
     "grid-sample": DeviceError(
-        "MPS: Unsupported (Border padding|(Bicubic|Nearest) interpolation)", "until 2.9", _ISSUES + "125098"
+        "MPS: Unsupported (Border padding|(Bicubic|Nearest) interpolation)|grid_sampler_3d: Unsupported Nearest",
+        "until 2.10; in 3D until 2.12",
+        _ISSUES + "125098",
     ),
     "integer-linear": DeviceError("MPS device does not support linear for non-float", "all"),
     "integer-product": DeviceError(

@@ -15,8 +15,11 @@ import torch
 from torchport.backends.mps.errors import retry_on
 from torchport.compat.kernels import Kernels, dispatch_key, registered
 from torchport.compat.patching import Function
+from torchport.compat.private_attributes import run_kernel
+from torchport.compat.private_names import DispatchKey
 from torchport.compat.schemas import find_op, signature_of, with_numbers_as_tensors
 from torchport.core.runtime import Runtime
+from torchport.ops.limits import complex_numbers
 from torchport.ops.limits.first_use import on_first_use
 from torchport.ops.missing.dense import lazy_kernel
 
@@ -65,7 +68,9 @@ LIMITS = (
         ("_mps_convolution_transpose", "mps_convolution_transpose_backward"),
     ),
     Limit("dropout", ("attention-dropout",), ("_scaled_dot_product_attention_math_for_mps",)),
-    Limit("border or bicubic", ("grid-sample",), ("grid_sampler_2d", "grid_sampler_3d")),
+    Limit("border or bicubic", ("grid-sample",), ("grid_sampler_2d",)),
+    Limit("nearest", ("grid-sample",), ("grid_sampler_3d",)),
+    Limit("complex", ("complex-linalg",), complex_numbers.LINEAR_ALGEBRA),
     Limit("int64", ("int64-index-reduce",), ("index_reduce", "index_reduce_", "index_reduce.out")),
     Limit("int64", ("int64-scatter-reduce",), ("scatter_reduce.two", "scatter_reduce_.two", "scatter_reduce.two_out")),
     Limit("before macOS 15", ("matrix-exp",), ("linalg_matrix_exp",)),
@@ -74,6 +79,7 @@ LIMITS = (
     ),
     # torch 2.11 and 2.13 return an empty `out` as it is.
     Limit("out=", (), ("linalg_lu_solve.out",), lambda *_, out, **__: not out.numel()),
+    Limit("complex", ("complex-linalg",), ("linalg_lu_solve.out",)),
     # The device's kernel has compared every element with every test element in one buffer.
     Limit("large", ("buffer-size",), ("isin.Tensor_Tensor", "isin.Tensor_Tensor_out"), _isin_is_large),
 )
@@ -92,12 +98,23 @@ def install(runtime: Runtime) -> None:
             guard(runtime, kernels, INTEGER_PRODUCTS)
         if not torch.backends.mps.is_macos_or_newer(14, 0):
             guard(runtime, kernels, _complex_numbers(runtime.device))
+        elif complex_numbers.refuses_frequent_ops(runtime.device):
+            guard(runtime, kernels, Limit("complex", ("complex-op",), complex_numbers.FREQUENT))
 
-    guard(runtime, kernels, *LIMITS)
+    cholesky = Limit("complex", (), complex_numbers.CHOLESKY, complex_numbers.misses_cholesky(runtime.device))
+    guard(runtime, kernels, *LIMITS, cholesky)
     if runtime.written_for != "cuda":  # the op is hot, and CUDA refuses integers too
         guard(runtime, kernels, INTEGER_LINEAR)
     guard(runtime, kernels, Limit("out=", ("mode-out",), ("mode.values",)), even_composites=True)
+    _differentiate_lu_factor(kernels, dispatch_key(runtime.device))
     on_first_use(runtime, guard_hot_ops)
+
+
+def _differentiate_lu_factor(kernels: Kernels, key: str) -> None:
+    """In torch 2.9 mps has a kernel of its own for this composite, which leaves it without a derivative."""
+    if (name := "aten::linalg_lu_factor") in registered(key):
+        op, composite = find_op(name), DispatchKey.CompositeImplicitAutograd
+        kernels.replace(name, f"Autograd{key}", lambda *args, **kwargs: run_kernel(op, composite, args, kwargs))
 
 
 def _refuses_integer_products(device: torch.device) -> bool:

@@ -19,6 +19,12 @@ def take(self: Tensor, index: Tensor) -> Tensor:
     return self.reshape(-1).index_select(0, _flat_positions(self, index)).view(index.shape)
 
 
+@replaces("repeat")
+def complex_repeat(self: Tensor, repeats: list[int]) -> Tensor:
+    require(self.is_complex(), len(repeats) >= self.dim())
+    return torch.view_as_complex(torch.view_as_real(self.resolve_conj()).repeat(*repeats, 1))
+
+
 @replaces("put_")
 def put_(self: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
     require(source.dtype == self.dtype, source.numel() == index.numel(), source.device == self.device)

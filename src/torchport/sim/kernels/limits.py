@@ -14,7 +14,7 @@ from torchport.sim.rules import Call, rule
 
 INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 _LARGEST_CONVOLUTION_SIDE = 1 << 16
-_BICUBIC, _BORDER = 2, 1
+_NEAREST, _BICUBIC, _BORDER = 1, 2, 1
 
 
 def _family(call: Call) -> str:
@@ -87,8 +87,9 @@ def integer_logspace(call: Call) -> Any:
 
 @rule("linear", dtypes=INTEGERS)
 def integer_linear(call: Call) -> Any:
-    if call.input.dtype in INTEGERS:
-        raise mac_error("linear_non_float")
+    for operand, suffix in ((call.input, ""), (call.weight, "_weights"), (call.bias, "_bias")):
+        if operand is not None and operand.dtype in INTEGERS:
+            raise mac_error(f"linear_non_float{suffix}")
     return call.proceed()
 
 
@@ -146,7 +147,14 @@ def grid_sample_modes(call: Call) -> Any:
     return call.proceed()
 
 
-@rule("grid_sampler_3d", when=lambda mac: mac.torch >= (2, 14))
+@rule("grid_sampler_3d", when=lambda mac: mac.torch < (2, 13) and "grid-sample-3d" in mac.hazards)
+def nearest_grid_sample_in_3d(call: Call) -> Any:
+    if call.interpolation_mode == _NEAREST:
+        raise mac_error("grid_sample_3d_nearest")
+    return call.proceed()
+
+
+@rule("grid_sampler_3d")
 def bicubic_grid_sample_in_3d(call: Call) -> Any:
     if call.interpolation_mode == _BICUBIC:
         raise mac_error("grid_sample_3d_bicubic")
