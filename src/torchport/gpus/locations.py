@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import torch
 
 from torchport.compat.patching import Function
 from torchport.compat.private_names import DisableTorchFunction
+
+if TYPE_CHECKING:
+    from torchport.gpus.tracker import Tracker
 
 Location = int | None  # a GPU's index, ON_HOST, or None for unknown
 ON_HOST = -1  # as `Tensor.get_device` has it
@@ -35,6 +38,11 @@ class Locations:
         self.gpu = gpu  # the device that the program sees its tensors on
         self.index: int = gpu.index
 
+    @property
+    def knows_results(self) -> bool:
+        """Whether the location of an op's result is known."""
+        return True
+
     def location_of(self, thing: Data) -> Location:
         return {self.real: self.index, "cpu": ON_HOST}.get(thing.device.type)
 
@@ -55,24 +63,35 @@ class Locations:
 
 
 class MarkedLocations(Locations):
-    """For the CPU target, where placement calls mark the storage that they make.
+    """For the CPU target, where placement calls mark the storage that they make, and the tracker marks ops' results.
 
-    The location of an op's result is unknown. It counts as the GPU once the program has placed anything there.
+    An unknown location counts as the GPU once the program has placed anything there.
     """
 
     gpu_in_use = False
+    tracker: Tracker | None = None  # it needs a C++ compiler; without it every op's result is unknown
+    untracked_because = ""
+
+    @property
+    def knows_results(self) -> bool:
+        return self.tracker is not None
 
     def location_of(self, thing: Data) -> Location:
+        if self.tracker is not None:
+            return self.tracker.location_of(thing)
         return getattr(storage_of(thing), _MARK, None)
 
     def mark(self, thing: Made, location: Location) -> Made:
-        if location is not None:
-            if (storage := storage_of(thing)) is not None:
-                setattr(storage, _MARK, location)
-            if location != ON_HOST:
-                self.gpu_in_use = True
+        if location is None:
+            return thing
+        if self.tracker is not None:
+            self.tracker.mark(thing, location)
+        elif (storage := storage_of(thing)) is not None:
+            setattr(storage, _MARK, location)
+        if location != ON_HOST:
+            self.gpu_in_use = True
         return thing
 
     def counts_as_gpu(self, thing: Data) -> bool:
-        location = getattr(storage_of(thing), _MARK, None)
+        location = self.location_of(thing)
         return self.gpu_in_use if location is None else location != ON_HOST

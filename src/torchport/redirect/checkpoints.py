@@ -37,7 +37,7 @@ def install(redirect: Redirect) -> None:
         redirect.events.substitution(
             f"loading onto {location.partition(':')[0]}", redirect.real, "same", "checkpoint"
         ).hit()
-        return locations.mark(storage, locations.index) if redirect.backend.is_host else upload(redirect, storage)
+        return upload(redirect, storage)
 
     def decoding(decode: Callable[[Any], str]) -> Callable[[Any], str]:
         return lambda text: (

@@ -8,24 +8,12 @@ import pytest
 CASES = Path(__file__).parents[2] / "cases"
 # Importing the compiler once, before the runner forks, saves each case from doing so.
 WARM_RUNNER = f"import runpy, torch._dynamo; runpy.run_path({str(CASES / 'run_cases.py')!r}, run_name='__main__')"
-# An op's result on the CPU target counts as a device tensor. docs/differences.md explains.
-FAIL_ON_THE_CPU = {
-    "ops.case_ctc_loss",
-    "ops.case_distances_and_spectrogram",
-    "ops.case_eigenvalues",
-    "ops.case_grid_sample_backward",
-    "ops.case_solvers",
-    "ops.case_volumes_and_uneven_pooling",
-    "placement.case_gradient_crosses_devices",
-}
 
 
-@pytest.mark.parametrize(("device", "expected"), [("sim", set()), ("cpu", FAIL_ON_THE_CPU)])
-def test_idioms(cli, device, expected):
+@pytest.mark.parametrize("device", ["sim", "cpu"])
+def test_idioms(cli, device):
     done = cli("run", "--device", device, "-c", WARM_RUNNER, CASES / "idioms")
-    *failures, total = done.stdout.splitlines()
-    assert {line.split()[1].rstrip(":") for line in failures} == expected, done.stdout
-    assert total == f"{138 - len(expected)} of 138"
+    assert done.stdout == "138 of 138\n"
 
 
 def test_more_idioms(cli):

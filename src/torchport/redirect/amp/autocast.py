@@ -23,6 +23,10 @@ def install(redirect: Redirect) -> None:
     ledger, emulated = redirect.ledger, redirect.names.emulated
     wrap(ledger, torch.autocast, "__enter__", mirror.entering)
     wrap(ledger, torch.autocast, "__exit__", mirror.leaving)
+    if redirect.backend.is_host:
+        from torchport.redirect.amp import on_cpu
+
+        on_cpu.install(redirect)
     wrap(ledger, torch, "set_autocast_enabled", mirror.setting)
     wrap(ledger, torch, "set_autocast_dtype", mirror.setting)
 
@@ -33,7 +37,15 @@ def install(redirect: Redirect) -> None:
         return lambda self, device="cuda", *args, **kwargs: initialize(self, real(device), *args, **kwargs)
 
     def casting(cast: Function) -> Function:
-        return lambda value, device_type, dtype: cast(value, real(device_type), dtype)
+        def cast_on_device(value: Any, device_type: str, dtype: torch.dtype) -> Any:
+            is_elsewhere = (
+                device_type in emulated and isinstance(value, torch.Tensor) and not redirect.locations.is_on_gpu(value)
+            )
+            if is_elsewhere or not isinstance(value, torch.Tensor):  # torch passes each item of a container back here
+                return cast(value, device_type, dtype)
+            return cast(value, real(device_type), dtype)
+
+        return cast_on_device
 
     def starting(initialize: Function) -> Function:
         def start(
@@ -69,7 +81,7 @@ class _Mirror:
         redirect = self._redirect
         if kind not in redirect.names.emulated:
             return
-        if redirect.backend.is_host:
+        if not redirect.locations.knows_results:
             redirect.events.substitution(
                 f"{kind} autocast",
                 "cpu autocast, which also covers results computed on the host",

@@ -5,7 +5,6 @@ A CUDA program relies on them: without them `sum` and `pow` overflow in float16,
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -53,8 +52,6 @@ def install(redirect: Redirect) -> None:
             op = find_op(name)
             if name not in covered:
                 kernels.add(name, key, _casting(redirect.locations, op, choose, key))
-            elif redirect.backend.is_host and listed is LOWER_PRECISION:
-                kernels.put_in_front(name, key, functools.partial(_sparing_host, redirect.locations, op))
     for name in covered - on_cuda:
         if not name.startswith("aten::") or "loss" in name or "entropy" in name:  # CUDA's losses end in float32 too
             continue
@@ -69,20 +66,6 @@ def _narrowing_again(autocast: Function) -> Function:
         result, dtype = autocast(keyset, *args, **kwargs), getattr(args[0], "dtype", None)
         was_widened = dtype in (torch.float16, torch.bfloat16) and result.dtype == torch.float32
         return result.to(dtype) if was_widened and torch.is_autocast_enabled("cuda") else result
-
-    return kernel
-
-
-def _sparing_host(locations: Locations, op: Op, autocast: Function) -> Function:
-    """On the CPU target, CUDA autocast must leave alone an op whose tensors are all known to be on the host."""
-    keys = DispatchKeySet(DispatchKey.AutocastCPU)
-
-    def kernel(keyset: object, *args: Any, **kwargs: Any) -> Any:
-        on_host = (locations.location_of(tensor) == ON_HOST for tensor in tensors_in(args))
-        if torch.is_autocast_enabled("cuda") and all(on_host):
-            with _ExcludeDispatchKeyGuard(keys):
-                return locations.mark(op(*args, **kwargs), ON_HOST)
-        return autocast(keyset, *args, **kwargs)
 
     return kernel
 

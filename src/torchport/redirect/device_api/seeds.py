@@ -49,7 +49,7 @@ def install(redirect: Redirect) -> None:
         )
     wrap(redirect.ledger, torch.random, "fork_rng", lambda fork_rng: _forking(redirect, fork_rng))
     _cover_generator(redirect)
-    if redirect.backend.is_host:
+    if not redirect.locations.knows_results:
         from torchport.redirect.device_api import cpu_random
 
         cpu_random.install(redirect)

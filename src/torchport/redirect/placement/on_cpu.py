@@ -21,6 +21,10 @@ _MAY_SHARE = ("as_tensor", "asarray", "from_dlpack", "new")
 
 
 def install(redirect: Redirect, locations: MarkedLocations) -> None:
+    with redirect.runtime.feature("following tensors' locations on the CPU"):
+        from torchport.redirect.placement import tracked
+
+        tracked.install(redirect, locations)
     placer = _Placer(redirect, locations)
     for factory in find_factories():
         wrap(redirect.ledger, factory.owner, factory.name, functools.partial(placer.factory, factory))
@@ -29,7 +33,8 @@ def install(redirect: Redirect, locations: MarkedLocations) -> None:
     wrap(redirect.ledger, torch.Tensor, "to", placer.to)
     wrap(redirect.ledger, torch.Tensor, "cpu", placer.cpu)
     wrap(redirect.ledger, torch.Tensor, "type_as", placer.to)
-    for name in _COPIES:
+    wrap(redirect.ledger, torch.Tensor, "numpy", placer.numpy)
+    for name in _COPIES if locations.tracker is None else ():
         wrap(redirect.ledger, torch.Tensor, name, locations.keeping_location)
 
 
@@ -49,6 +54,7 @@ class _Placer:
     def factory(self, factory: Factory, original: Function) -> Function:
         names, locations, redirect = self.names, self.locations, self.redirect
         is_random, may_share = factory.name in _RANDOM, factory.name in _MAY_SHARE
+        is_random_like = factory.name.startswith("rand") and factory.follows_input
 
         def make(*args: Any, **kwargs: Any) -> Any:
             source = args[0] if args and isinstance(args[0], torch.Tensor) else None
@@ -60,6 +66,8 @@ class _Placer:
                 location = locations.location_of(source)
             else:
                 location = None if kwargs.get("out") is not None else ON_HOST
+            if is_random_like and source is not None and location not in (None, locations.location_of(source)):
+                args = (locations.mark(source.detach().clone(), location), *args[1:])  # it chooses the random stream
             if location not in _NOT_A_GPU:
                 if spec is not None:
                     kwargs["device"] = names.real
@@ -75,7 +83,11 @@ class _Placer:
             if may_share and location is not None and args:
                 was = ON_HOST if source is None else locations.location_of(source)
                 if was != location and not isinstance(args[0], list | tuple | int | float):
+                    if was is None and made is source:
+                        self._report_unknown()
                     made = made.clone()
+                if source is not None:
+                    return self._moved(source, made, was, location)
             return locations.mark(made, location)
 
         return make
@@ -104,11 +116,39 @@ class _Placer:
 
         return cpu
 
+    def numpy(self, original: Function) -> Function:
+        def numpy(tensor: torch.Tensor, /, *, force: bool = False) -> Any:
+            is_download = force and self.locations.is_on_gpu(tensor)
+            return original(tensor.detach().cpu() if is_download else tensor, force=force)
+
+        return numpy
+
     def _arrive(self, source: torch.Tensor, moved: Any, location: Location, trust_unmarked: bool) -> Any:
         """Copy unless `source` is known to be there already: a real transfer never shares memory."""
         was = self.locations.location_of(source)
         if moved is not source:
-            return self.locations.mark(moved, was if location is None else location)
+            return self._moved(source, moved, was, was if location is None else location)
         if was is None and (trust_unmarked or (location in _NOT_A_GPU and not self.locations.gpu_in_use)):
             return moved
-        return moved if location is None or was == location else self.locations.mark(moved.clone(), location)
+        if location is None or was == location:
+            return moved
+        if was is None:
+            self._report_unknown()
+        return self._moved(source, moved.clone(), was, location)
+
+    def _moved(self, source: torch.Tensor, copy: Any, was: Location, location: Location) -> Any:
+        """Mark a copy, and have its gradient travel back."""
+        if None not in (was, location) and was != location and (node := getattr(copy, "grad_fn", None)) is not None:
+            mark = self.locations.mark
+            node.register_hook(lambda gradients, _: tuple(g if g is None else mark(g.clone(), was) for g in gradients))
+        if type(copy) is not torch.Tensor and location not in (None, was) and self.locations.tracker is not None:
+            self.locations.tracker.mark_wrapped(copy, source, location)
+        return self.locations.mark(copy, location)
+
+    def _report_unknown(self) -> None:
+        """CUDA copies only if the tensor is elsewhere, and a later write to either tensor can show which it did."""
+        if self.locations.gpu_in_use:
+            because = f" ({self.locations.untracked_because})" * bool(self.locations.untracked_because)
+            self.redirect.events.substitution(
+                "moving a tensor that may be there already", f"a copy{because}", "differs", "unknown-location"
+            ).hit_line()

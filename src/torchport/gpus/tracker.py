@@ -1,0 +1,97 @@
+"""Building and calling tracker.cpp, which follows the locations of tensors through ops on the CPU target."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+from torchport.compat import native_build
+from torchport.compat.mps_bindings import address
+from torchport.compat.private_names import DisableTorchFunction, FakeTensor, get_unwrapped, is_functorch_wrapped_tensor
+from torchport.core.ledger import Ledger
+
+SOURCE = Path(__file__).with_suffix(".cpp")
+_UNKNOWN = -2
+
+
+@functools.cache
+def _library() -> ctypes.PyDLL:
+    recipe = native_build.Recipe(
+        title="the CPU's location tracker",
+        folder="tracker",
+        prefix="tracker",
+        inputs=[SOURCE],
+        arguments=["-O2", "-fvisibility=hidden", "-w", "-DNDEBUG", str(SOURCE)],
+        derive=lambda: None,
+        advice="It needs C++20 (g++ 11 or later); set CXX to choose a compiler.",
+    )
+    library = ctypes.PyDLL(str(native_build.ensure_built(recipe).library))
+    for name in ("start", "tensor_location", "storage_location"):
+        getattr(library, f"tracker_{name}").argtypes = [ctypes.c_void_p]
+    for name in ("mark_tensor", "mark_storage"):
+        getattr(library, f"tracker_{name}").argtypes = [ctypes.c_void_p, ctypes.c_int]
+    return library
+
+
+class Tracker:
+    """Raises `UsageError` if it cannot be built. Locations are as in locations.py."""
+
+    def __init__(self, ledger: Ledger, gpu_generator: torch.Generator) -> None:
+        self._native = _library()
+        self._native.tracker_start(address(gpu_generator))
+        ledger.defer(self._native.tracker_stop)
+
+    def location_of(self, thing: object) -> int | None:
+        if isinstance(thing, torch.Tensor):
+            location = self._native.tracker_tensor_location(_address_of_data(thing))
+            if location == _UNKNOWN:
+                known = (self.location_of(each) for each in wrapped_tensors(thing))
+                return max((each for each in known if each is not None), default=None)
+        elif isinstance(thing, torch.UntypedStorage):
+            location = self._native.tracker_storage_location(address(thing))
+        else:
+            return None
+        return None if location == _UNKNOWN else location
+
+    def mark(self, thing: object, location: int) -> None:
+        if isinstance(thing, torch.Tensor):
+            self._native.tracker_mark_tensor(_address_of_data(thing), location)
+        elif isinstance(thing, torch.UntypedStorage):
+            self._native.tracker_mark_storage(address(thing), location)
+
+    def mark_wrapped(self, copy: torch.Tensor, source: torch.Tensor, location: int) -> None:
+        """A subclass's copy may share some of its tensors with the source. Those stay where they are."""
+        if held := wrapped_tensors(copy):
+            shared = {id(each) for each in wrapped_tensors(source)}
+            for each in held:
+                if id(each) not in shared:
+                    self.mark(each, location)
+
+    @contextlib.contextmanager
+    def assuming(self, location: int) -> Iterator[None]:
+        """Inside, an op whose inputs do not show its location is at this one."""
+        before = self._native.tracker_enclose(location)
+        try:
+            yield
+        finally:
+            self._native.tracker_enclose(before)
+
+
+def _address_of_data(tensor: torch.Tensor) -> int:
+    while is_functorch_wrapped_tensor(tensor):
+        tensor = get_unwrapped(tensor)
+    with DisableTorchFunction():
+        return address(tensor)
+
+
+def wrapped_tensors(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """What a subclass that handles ops itself holds its data in."""
+    if type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__ or isinstance(tensor, FakeTensor):
+        return []
+    names = tensor.__tensor_flatten__()[0] if hasattr(tensor, "__tensor_flatten__") else vars(tensor)
+    return [held for name in names if isinstance(held := getattr(tensor, name), torch.Tensor) and held is not tensor]
