@@ -9,6 +9,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -158,13 +159,16 @@ def _compiler(recipe: Recipe) -> list[str]:
     except ValueError:
         candidates = []
     for candidate in candidates:
-        if shutil.which(candidate[0]):
+        if shutil.which(candidate[0]) and (chosen or not _lacks_apple_tools()):
             return candidate
     problem = f"CXX names {chosen!r}, which was not found" if chosen else "none was found"
-    raise UsageError(
-        f"{recipe.title} needs a C++ compiler once, and {problem}. "
-        "Install g++ (`apt-get install g++`), or set CXX to a compiler."
-    )
+    install = "Run `xcode-select --install`" if sys.platform == "darwin" else "Install g++ (`apt-get install g++`)"
+    raise UsageError(f"{recipe.title} needs a C++ compiler once, and {problem}. {install}, or set CXX to a compiler.")
+
+
+def _lacks_apple_tools() -> bool:
+    """Without them, macOS's compiler commands only open a dialog."""
+    return sys.platform == "darwin" and subprocess.run(["xcode-select", "-p"], capture_output=True).returncode != 0
 
 
 def _flags(recipe: Recipe) -> list[str]:

@@ -13,6 +13,7 @@ import torch
 from torchport.compat import native_build
 from torchport.compat.mps_bindings import address
 from torchport.compat.private_names import DisableTorchFunction, FakeTensor, get_unwrapped, is_functorch_wrapped_tensor
+from torchport.core.errors import UsageError
 from torchport.core.ledger import Ledger
 
 SOURCE = Path(__file__).with_suffix(".cpp")
@@ -30,7 +31,10 @@ def _library() -> ctypes.PyDLL:
         derive=lambda: None,
         advice="It needs C++20 (g++ 11 or later); set CXX to choose a compiler.",
     )
-    library = ctypes.PyDLL(str(native_build.ensure_built(recipe).library))
+    try:
+        library = ctypes.PyDLL(str(native_build.ensure_built(recipe).library))
+    except OSError as error:
+        raise UsageError(f"{recipe.title} does not load: {error}") from None
     for name in ("start", "tensor_location", "storage_location"):
         getattr(library, f"tracker_{name}").argtypes = [ctypes.c_void_p]
     for name in ("mark_tensor", "mark_storage"):

@@ -1,4 +1,4 @@
-"""On the CPU target without its tracker, random ops on a device tensor draw from the device's stream, as factories do."""
+"""On the CPU target without its tracker, random ops on a device tensor draw from the device's stream."""
 
 from __future__ import annotations
 

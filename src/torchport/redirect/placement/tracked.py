@@ -47,6 +47,8 @@ def install(redirect: Redirect, locations: MarkedLocations) -> None:
         )
     for name in ("_pack_padded_sequence", "_pad_packed_sequence"):
         wrap(ledger, *place(name), functools.partial(_with_lengths_on_host, locations))
+    for name in ("_share_fd_cpu_", "_share_filename_cpu_"):
+        wrap(ledger, *place(name), functools.partial(_keeping_mark, locations))
     redirect.runtime.on_import(
         INDUCTOR_OUTPUT,
         lambda _: wrap(ledger, *place("CompiledFxGraph.__call__"), functools.partial(_as_one_op, tracker)),
@@ -59,6 +61,16 @@ def _with_lengths_on_host(locations: MarkedLocations, original: Function) -> Fun
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         data, lengths = original(*args, **kwargs)
         return data, locations.mark(lengths, ON_HOST)
+
+    return wrapper
+
+
+def _keeping_mark(locations: MarkedLocations, share: Function) -> Function:
+    def wrapper(storage: torch.UntypedStorage, *args: Any, **kwargs: Any) -> Any:
+        location = locations.location_of(storage)
+        handle = share(storage, *args, **kwargs)
+        locations.mark(storage, location)
+        return handle
 
     return wrapper
 
@@ -82,10 +94,7 @@ def _as_one_op(tracker: Tracker, run: Function) -> Function:
 
 
 def _reduce(locations: MarkedLocations, storage: torch.UntypedStorage) -> Any:
-    location = locations.location_of(storage)
-    reduced = reduce_storage(storage)
-    locations.mark(storage, location)  # it has moved into shared memory
-    return rebuild, (location, *reduced)
+    return rebuild, (locations.location_of(storage), *reduce_storage(storage))
 
 
 def rebuild(location: int | None, function: Function, args: tuple[Any, ...]) -> torch.UntypedStorage:
