@@ -41,3 +41,5 @@ class Package(NamedTuple):
     oldest_portable: str = ""
     # Its import fails unless its requirements are met as written, so its own pin is lifted instead of one of those.
     checks_requirements: bool = False
+    # A release -> a requirement that it has, and that its metadata omits.
+    unstated_requirements: Mapping[str, str] = {}

@@ -11,6 +11,7 @@ class Action(enum.Enum):
     NOTE = "note on"
     LEFT_OUT = "left out"
     REPLACED = "replaced"
+    ADDED = "added"
     LIFTED = "lifted"
     CANNOT_WORK = "cannot install"
 

@@ -28,6 +28,7 @@ _UV_VARIABLES = {
 
 class Installer:
     name: str
+    any_python: tuple[str, ...] = ()  # the flags with which it overlooks a project's bound on Python
 
     def __init__(self, command: Sequence[str], scratch: Path) -> None:
         self.command = list(command)
@@ -53,6 +54,7 @@ class Installer:
 
 class Pip(Installer):
     name = "pip"
+    any_python = ("--ignore-requires-python",)
 
     def settings(self) -> list[Option]:
         done = subprocess.run([*self.command[:-1], "config", "list"], capture_output=True, text=True)

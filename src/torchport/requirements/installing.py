@@ -50,11 +50,12 @@ class Installation:
         if _is_present(step):
             return True
         wanted, folder = step.wanted, step.metadata.folder
+        alone = ["--no-deps", *(self._installer.any_python if wanted.location else ())]
         try:
             if folder and wanted.editable and not wanted.is_local:
                 folder = _keep_checkout(wanted, folder)
             if folder and step.metadata.needs_own_build:
-                return self._install([self._build(step, folder).as_uri()], "--no-deps", *self._reinstall(wanted))
+                return self._install([self._build(step, folder).as_uri()], *alone, *self._reinstall(wanted))
         except (Unreadable, OSError) as error:
             details = f"\n{error.last_lines}" if isinstance(error, BuildFailed) else f" {error}"
             say(redact(f"could not build {wanted.line()}:{details}"))
@@ -62,8 +63,8 @@ class Installation:
         if folder and wanted.editable:
             settings = EDITABLE_SETTINGS.items() if (folder / "setup.py").is_file() else ()
             flags = [f"--config-settings={key}={value}" for key, value in settings]
-            return self._install([], "--no-deps", *flags, "-e", str(folder))
-        return self._install([_with_hashes(wanted)], "--no-deps", *["--require-hashes"] * bool(wanted.hashes))
+            return self._install([], *alone, *flags, "-e", str(folder))
+        return self._install([_with_hashes(wanted)], *alone, *["--require-hashes"] * bool(wanted.hashes))
 
     def _build(self, step: Separate, folder: Path) -> Path:
         if step.wanted.hashes and step.release and step.release.sdist:

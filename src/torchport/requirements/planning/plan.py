@@ -16,6 +16,7 @@ from torchport.requirements import known
 from torchport.requirements.decisions import Action, Decision
 from torchport.requirements.index import Release
 from torchport.requirements.machine import Machine
+from torchport.requirements.planning.additions import additions
 from torchport.requirements.planning.survey import Survey
 from torchport.requirements.planning.usable import SUPPORTED_TORCH
 from torchport.requirements.planning.verdicts import Verdict
@@ -74,10 +75,16 @@ def plan_without_cuda(request: Request, machine: Machine, survey: Survey, progre
         dataclasses.replace(wanted, from_elsewhere=True) if dropped else wanted
         for wanted in filter(machine.wants, request.wanted)
     ]
-    verdicts = survey.run([*roots, _OWN_TORCH, *_own_constraints(machine)], progress)
+    roots += [_OWN_TORCH, *_own_constraints(machine)]
     plan = Plan(options, decisions=[*request.decisions, *dropped])
+    verdicts = survey.run(roots, progress)
+    if added := dict(additions(verdicts, survey.releases)):
+        verdicts = survey.run([*roots, *added], progress)
+        plan.decisions += [Decision(Action.ADDED, each.text, each.origin, reason) for each, reason in added.items()]
     plan.constraints = [
-        wanted for wanted in roots if wanted.is_constraint and wanted.name not in verdicts and not wanted.location
+        wanted
+        for wanted in roots
+        if wanted.is_constraint and not (wanted.name in verdicts or wanted.location or wanted.parent)
     ]
     separate = _separate_names(verdicts)
     for name, verdict in verdicts.items():

@@ -9,7 +9,7 @@ from packaging.version import Version
 from torchport.catalog.record import Package
 from torchport.requirements import known
 from torchport.requirements.decisions import Action, Decision
-from torchport.requirements.index import Release
+from torchport.requirements.index import Release, accepts_python
 from torchport.requirements.machine import Machine
 from torchport.requirements.planning import pins
 from torchport.requirements.planning.pins import Ask
@@ -106,6 +106,8 @@ class Judge:
             return dataclasses.replace(_impossible(asks, f"{str(error).rstrip('.')}. {advice}"), is_failure=True)
         unknown = sorted(source.extras - metadata.extras) if metadata.extras is not None else []
         remark = f"it has no extra named {', '.join(unknown)}. " * bool(unknown)
+        if not accepts_python(metadata.requires_python, self._machine):
+            remark += f"it asks for Python {metadata.requires_python}, and may not work with this one. "
         remark += "" if link.is_wheel else _build_remark(metadata)
         notes = _each([ask for ask in asks if ask.wanted is source], Action.NOTE, remark.strip())
         return Verdict(tuple(asks), metadata, source=source, decisions=notes)

@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 
 from torchport.catalog import conda
 from torchport.core.errors import UsageError
+from torchport.requirements import known
 from torchport.requirements.decisions import Action, Decision
 from torchport.requirements.reading.pip_files import read_pip_lines, without_comment
 from torchport.requirements.reading.text import read_text
@@ -28,6 +29,7 @@ def read_conda_file(request: Request, path: Path, origin: str) -> None:
     entries = _list_under(document, "dependencies")
     if entries is None:
         raise UsageError(f"{path} has no list of `dependencies`. Pass a conda environment or a requirements file.")
+    start = len(request.wanted)
     for entry in entries:
         where = f"{path}:{entry.start_mark.line + 1}"
         if isinstance(entry, yaml.ScalarNode):
@@ -38,6 +40,11 @@ def read_conda_file(request: Request, path: Path, origin: str) -> None:
             raise UsageError(f"{where}: expected a package, or `pip:` with a list of them. Correct it.")
         lines = ((f"{path}:{line.start_mark.line + 1}", without_comment(line.value).strip()) for line in for_pip)
         read_pip_lines(request, lines, (path.parent,))
+    # With a version, the index confirms that it is the same project. Without one, only the user can.
+    guessed = [each.name for each in request.wanted[start:] if each.from_elsewhere and not each.specifier]
+    if guessed := [name for name in guessed if not known.record_of(name)]:
+        reason = "conda's packages are taken from the package index under the same names."
+        request.decisions.append(Decision(Action.NOTE, ", ".join(guessed), str(path), reason))
 
 
 def read_conda_spec(request: Request, text: str, origin: str) -> None:

@@ -19,6 +19,7 @@ class Metadata:
     name: str
     version: str
     requires: tuple[Wanted, ...]
+    requires_python: str = ""
     is_compiled: bool = False  # a wheel with machine code, or source that may make one
     folder: Path | None = None  # its unpacked source
     has_cuda_code: bool = False
@@ -38,6 +39,7 @@ def from_distribution(distribution: importlib.metadata.Distribution) -> Metadata
         canonicalize_name(name),
         version,
         parse_requires(distribution.requires or [], name, version),
+        requires_python=distribution.metadata.get_all("Requires-Python", [""])[0],
         is_compiled=any(not tag.strip().endswith("-any") for tag in tags),
         extras=frozenset(map(canonicalize_name, distribution.metadata.get_all("Provides-Extra") or ())),
     )

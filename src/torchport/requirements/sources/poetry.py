@@ -27,7 +27,7 @@ def _requirement(name: str, table: Table, in_extras: list[str], folder: Path) ->
     elif "url" in table or "path" in table:
         target = f" @ {table.get('url') or (folder / table['path']).resolve().as_uri()}"
     else:
-        target = ",".join(f"{operator}{version}" for operator, version in _bounds(table.get("version", "*")))
+        target = specifier(table.get("version", "*"))
     pythons = (
         " and ".join(f"python_full_version {operator} '{version}'" for operator, version in _bounds(alternative))
         for alternative in table.get("python", "*").split("||")
@@ -42,6 +42,10 @@ def _requirement(name: str, table: Table, in_extras: list[str], folder: Path) ->
     return (
         f"{name}[{','.join(table.get('extras', ()))}]".removesuffix("[]") + target + (f" ; {marker}" if marker else "")
     )
+
+
+def specifier(constraint: str) -> str:
+    return ",".join(f"{operator}{version}" for operator, version in _bounds(constraint))
 
 
 def _bounds(constraint: str) -> Iterator[tuple[str, str]]:

@@ -60,7 +60,8 @@ def _declared(folder: Path) -> Metadata | None:
     requires = parse_requires(lines, name, version, strict=True)
     is_package = in_poetry.get("package-mode", True) and tools.get("uv", {}).get("package", True)
     known_extras = frozenset(map(canonicalize_name, extras))
-    return Metadata(canonicalize_name(name), version, requires, is_package=is_package, extras=known_extras)
+    pythons = project.get("requires-python") or poetry.specifier(in_poetry.get("dependencies", {}).get("python", "*"))
+    return Metadata(canonicalize_name(name), version, requires, pythons, is_package=is_package, extras=known_extras)
 
 
 def _in_extra(line: str, extra: str) -> str:
