@@ -27,7 +27,7 @@ def test_empty_holds_garbage():
         lambda: torch.empty(0, device="mps").resize_(64 << 20),
     ],
 )
-@pytest.mark.sim_mps(memory="200MB")
+@pytest.mark.sim_mps(memory="200MB", no_hazards=["buffer-limit"])
 def test_out_of_memory(allocate):
     before = torch.mps.current_allocated_memory()
     with pytest.raises(RuntimeError, match=r"MPS backend out of memory \(.*max allowed: 200.00 MiB\)") as caught:
@@ -37,7 +37,7 @@ def test_out_of_memory(allocate):
     assert torch.mps.current_allocated_memory() <= before + 1024
 
 
-@pytest.mark.sim_mps(memory="200MB")
+@pytest.mark.sim_mps(memory="200MB", no_hazards=["buffer-limit"])
 def test_the_memory_fraction_moves_the_limit():
     assert torch.mps.recommended_max_memory() == 200 << 20
     torch.mps.set_per_process_memory_fraction(0.01)
