@@ -17,6 +17,9 @@ def attend(query, key, mask=None):
 
 
 FLOAT64 = TypeError, "Cannot convert a MPS Tensor to float64 dtype"
+FLOAT8 = (
+    (RuntimeError, "Undefined type Float8_e4m3fn") if torch.__version__ >= "2.13" else (TypeError, "convert Float8")
+)
 NO_CUDA = AssertionError, "Torch not compiled with CUDA enabled"
 MIXED_CONV = "but got weight is on cpu" if torch.__version__ >= "2.16" else r"Input type \(MPSFloatType\)"
 REFUSALS = {
@@ -25,7 +28,7 @@ REFUSALS = {
     "float64 upload": (lambda: torch.ones(1).double().to("mps"), *FLOAT64),
     "float64 result": (lambda: ones(2).sum(dtype=torch.float64), *FLOAT64),
     "complex128": (lambda: ones(1, dtype=torch.complex128), TypeError, "float64|ComplexDouble"),
-    "float8": (lambda: torch.ones(1).to(torch.float8_e4m3fn).to("mps").float(), TypeError, "convert Float8_e4m3fn"),
+    "float8": (lambda: torch.ones(1).to(torch.float8_e4m3fn).to("mps").float(), *FLOAT8),
     "17 dimensions": (lambda: ones([1] * 17), RuntimeError, "dimensions <= 16, but got 17"),
     "missing op": (lambda: ones(2).mode(), NotImplementedError, "'aten::mode' is not currently implemented"),
     "missing structured op": (lambda: torch.special.ndtri(ones(2)), NotImplementedError, "'aten::special_ndtri.out'"),

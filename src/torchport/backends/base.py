@@ -13,7 +13,7 @@ class Backend:
     is_host = False  # its tensors are CPU tensors, so torchport has to mark those that stand for a GPU's
     shares_host_memory = False
     can_pin = True
-    can_upload_without_blocking = True  # the source of a non-blocking upload may be freed or changed at once
+    copies_as_cuda_does = True  # to and from the host: at any address, in any dtype, and with non_blocking
     can_resize_storages = True
     can_limit_memory = True
     deepcopy_keeps_views = True

@@ -13,6 +13,17 @@ SET_STREAM = "_mps_setStream"
 WAIT_FOR_BUFFERS = "_mps_allocator_waitForEvents"
 SLEEP = "_mps_sleep"
 HAS_PERFORMANCE_PRIMITIVES = "_mps_has_mpp"
+SHADER = "_mps_MetalKernel"
+USING_THE_COMMAND_BUFFER = (
+    "_mps_deviceSynchronize",
+    "_mps_emptyCache",
+    "_mps_recordEvent",
+    "_mps_waitForEvent",
+    "_mps_synchronizeEvent",
+    "_mps_elapsedTimeOfEvents",
+    "_accelerator_synchronizeDevice",
+    "_accelerator_emptyCache",
+)
 CAPTURE_QUERIES = ("_mps_isCaptureEnabled", "_mps_isCapturing")
 METAL_ONLY = (
     "_mps_compileShader",

@@ -18,6 +18,7 @@ _FEATURES = {
     "dtypes.float8": Feature("float8 weights"),
     "dtypes.host_layouts.triggers": Feature("compressed sparse and quantized tensors"),
     "limits.sharing": Feature("sending device tensors to other processes"),
+    "threads": Feature("several threads on the device"),
 }
 _ON_EVERY_ACCELERATOR = ("missing.dense", "missing.sparse")
 

@@ -6,6 +6,8 @@ from torchport.backends.base import backend_for
 from torchport.core.runtime import Runtime
 from torchport.gpus.locations import Locations, MarkedLocations
 from torchport.gpus.names import DeviceNames
+from torchport.redirect.copies.native_callers import CopyKernel
+from torchport.redirect.copies.staging import Staging
 
 
 class Redirect:
@@ -22,5 +24,7 @@ class Redirect:
         self.locations = (MarkedLocations if self.backend.is_host else Locations)(
             self.real, self.names.written_for_device()
         )
+        self.staging = None if self.backend.copies_as_cuda_does else Staging(self.events)
+        self.copy_kernel = self.staging and CopyKernel(runtime, self.staging)
         named = self.written_for if runtime.translates else " or ".join(sorted(self.names.emulated))
         self.placements = self.events.substitution(f"device {named}", self.real, "same", "placement")

@@ -40,6 +40,8 @@ class Settings(ctypes.Structure):
         ("uncomputable_dtypes", c_int64),
         ("falls_back_to_cpu", c_int64),
         ("chooses_attention", c_int64),
+        ("defers_copies", c_int64),
+        ("aborts_on_threads", c_int64),
         ("explain", Explain),
     )
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from torchport.core.releases import Release
 from torchport.sim.library import ANSWER_BYTES
 from torchport.sim.machine import Machine
 from torchport.sim.rules import find_op
@@ -31,6 +32,8 @@ _TAKE_FLOAT8 = (
     "_scaled_mm_v2",
     "_scaled_grouped_mm_v2",
 )
+# From torch 2.13 on these are Metal kernels, whose names hold the dtype's.
+_NAME_A_METAL_TYPE = ("copy", "fill", "zero")
 
 
 @functools.cache
@@ -57,6 +60,9 @@ class Explainer:
         self.machine = machine
         self.has_warned = False
 
+    def _has(self, hazard: str, since: Release = (0, 0)) -> bool:
+        return hazard in self.machine.profile.hazards and self.machine.profile.torch >= since
+
     def answer(self, kind: bytes, op: bytes, detail: bytes, number: int, buffer: int) -> None:
         problem = getattr(self, kind.decode())(op.decode(), detail.decode(), number)
         text = b"" if problem is None else f"{type(problem).__name__}:{problem}".encode()[: ANSWER_BYTES - 1]
@@ -69,16 +75,25 @@ class Explainer:
         family = op.removeprefix("aten::").partition(".")[0].rstrip("_")
         if dtype == "Float8_e4m3fn" and family in _TAKE_FLOAT8 and self.machine.profile.torch >= (2, 15):
             return None
+        if dtype.startswith("Float8") and family in _NAME_A_METAL_TYPE and self._has("float8-cast", since=(2, 13)):
+            return mac_error("undefined_type", dtype=dtype)
         if dtype in ("ComplexFloat", "ComplexHalf"):
             return mac_error("fft_macos" if "_fft_" in op else "complex_macos")
         return mac_error("float64_in_kernel") if dtype == "Double" else mac_error("unsupported_dtype", dtype=dtype)
 
     def download(self, op: str, dtype: str, number: int) -> Exception | None:
-        """torch 2.14 writes nothing and says nothing (pytorch/pytorch#197715). No Mac gives the right result."""
+        """A cast into a host dtype that Metal lacks. No Mac gives the right result."""
         if self.machine.profile.torch >= (2, 15):
             return None if dtype == "Float8_e4m3fn" else mac_error("undefined_type", dtype=dtype)
+        if self._has("float64-download", since=(2, 13)) and dtype.startswith(("Double", "ComplexDouble", "Float8")):
+            return None  # hazards/copies.py takes over
         is_allocation_text = dtype in ("Double", "ComplexDouble") and self.machine.profile.torch >= (2, 13)
         return mac_error("float64") if is_allocation_text else self.dtype(op, dtype, number)
+
+    def unaligned_download(self, *_: Any) -> Exception | None:
+        """The wheels have the assertion until torch 2.15."""
+        is_refused = self._has("unaligned-download") and self.machine.profile.torch < (2, 16)
+        return mac_error("unaligned_blit") if is_refused else None
 
     def dimensions(self, op: str, _: str, count: int) -> Exception:
         return mac_error("max_dims", n=count)

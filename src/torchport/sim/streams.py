@@ -1,4 +1,4 @@
-"""The streams that torch.mps has from torch 2.15 on. Work is done at once, so a stream is only its number."""
+"""The streams that torch.mps has from torch 2.15 on. They share one queue, so a stream is only its number."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class StreamBase(torch.Stream):
         return super().__new__(cls, **identity)
 
     def synchronize(self) -> None:
-        pass
+        torch.mps.synchronize()
 
 
 def install() -> None:

@@ -66,7 +66,7 @@ def test_one_kind_of_float8_has_some_kernels():
     assert torch.cat([weights, weights]).to("cpu", torch.float32).tolist() == [0.5, 2, 0.5, 2]
     with pytest.raises(TypeError, match="Float8_e4m3fn"):
         weights.mul(weights)
-    with pytest.raises(TypeError, match="Float8_e5m2"):
+    with pytest.raises(RuntimeError, match="Undefined type Float8_e5m2"):
         weights.to(torch.float8_e5m2)
 
 
@@ -130,6 +130,7 @@ def test_the_insides_of_kernels_are_hidden():
     assert not [name for name in names if "mkldnn" in name or "slow_conv" in name or "mm" in name]
 
 
+@pytest.mark.sim_mps(no_hazards=["threads"])
 def test_threads_share_weights():
     weight = torch.eye(8, device="mps")
 
@@ -146,7 +147,9 @@ def test_threads_share_weights():
 @pytest.mark.filterwarnings("ignore")
 def test_forked_workers_feed_the_device_but_cannot_send_its_tensors():
     torch.ones(1, device="mps", requires_grad=True).sum().backward()
-    loader = torch.utils.data.DataLoader(range(4), batch_size=2, num_workers=2, pin_memory=True)
+    loader = torch.utils.data.DataLoader(
+        range(4), batch_size=2, num_workers=2, pin_memory=True, multiprocessing_context="fork"
+    )
     assert [batch.to("mps").sum().item() for batch in loader] == [1, 5]
     with pytest.raises(RuntimeError, match="only available on CPU"):
         ForkingPickler.dumps(torch.ones(1, device="mps"))

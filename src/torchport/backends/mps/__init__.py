@@ -14,8 +14,7 @@ class Mps(Backend):
     kind = "mps"
     shares_host_memory = True
     can_pin = False
-    # CUDA copies a pageable source before it returns. Metal reads it later, even if it has been freed.
-    can_upload_without_blocking = False  # https://github.com/pytorch/pytorch/issues/189690
+    copies_as_cuda_does = False  # see redirect/copies/staging.py
     can_resize_storages = False
     deepcopy_keeps_views = False
     has_streams = False  # torch 2.15 adds some of the functions

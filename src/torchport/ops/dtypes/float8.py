@@ -17,7 +17,7 @@ from torchport.core.runtime import Runtime
 from torchport.ops.limits.guards import Limit, guard
 
 _FLOAT8 = frozenset(value for name, value in vars(torch).items() if name.startswith("float8_"))
-_CASTS = ("bfloat16", "copy_", "float", "half", "type_as")
+_CASTS = ("bfloat16", "float", "half")  # `to`, `copy_` and `type_as` come through `recover`
 _STORAGE_OPS = Limit(
     "float8",
     ("float8",),

@@ -49,6 +49,8 @@ for _name, (_schema, _kernel) in _OPS.items():
 def adapt_graph(redirect: Redirect, graph: torch.Graph) -> None:
     for node in list(_nodes(graph)):
         kind = node.kind()
+        if redirect.copy_kernel is not None:
+            redirect.copy_kernel.notice_scripted(node)
         if kind in _PLACEMENTS and redirect.emulates_cuda:
             _replace(graph, node)
         elif kind in _QUERIES:

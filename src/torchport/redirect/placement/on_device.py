@@ -12,10 +12,16 @@ from torchport.compat.patching import Function, wrap
 from torchport.compat.private_names import place
 from torchport.gpus.locations import MarkedLocations
 from torchport.redirect.context import Redirect
+from torchport.redirect.copies import methods
+from torchport.redirect.copies.staging import NOT_TENSORS
 from torchport.redirect.placement import pinned
 from torchport.redirect.placement.factories import find_factories
 
 _NOTHING = object()
+_DTYPE = torch.dtype
+_PYTHON_DATA = frozenset((list, tuple, int, float, bool))
+# The factories that convert a tensor that they are given, and its position.
+_DATA_AT = {"tensor": 0, "as_tensor": 0, "asarray": 0, "new_tensor": 1, "sparse_coo_tensor": 1}
 
 
 def install(redirect: Redirect) -> None:
@@ -27,6 +33,10 @@ def install(redirect: Redirect) -> None:
         for factory in find_factories():
             wrap(redirect.ledger, factory.owner, factory.name, functools.partial(_placing_factory, redirect))
         wrap(redirect.ledger, torch.Tensor, "to", functools.partial(_placing_to, redirect))
+    if redirect.staging is not None and redirect.copy_kernel is not None:
+        methods.install(redirect.runtime, redirect.staging)
+        with redirect.runtime.feature("copies by torch.ops, compiled code and extensions"):
+            redirect.copy_kernel.install()
     if redirect.emulates_cuda:
         wrap(redirect.ledger, torch.Tensor, "cuda", functools.partial(_placing_cuda, redirect))
     wrap(redirect.ledger, *place("_parse_to"), functools.partial(_parsing_to, redirect))
@@ -36,7 +46,8 @@ def install(redirect: Redirect) -> None:
 
 def _placing_factory(redirect: Redirect, original: Function) -> Function:
     names, recover, placed = redirect.names, redirect.runtime.recover, redirect.placements
-    cannot_pin = not redirect.backend.can_pin
+    cannot_pin, data_at = not redirect.backend.can_pin, _DATA_AT.get(original.__name__, 0)
+    staging = redirect.staging if original.__name__ in _DATA_AT else None
 
     def factory(*args: Any, **kwargs: Any) -> Any:
         try:
@@ -49,6 +60,8 @@ def _placing_factory(redirect: Redirect, original: Function) -> Function:
                         placed.hit()
                 elif cannot_pin and kwargs.get("pin_memory"):
                     return pinned.make_pinned(redirect, original, args, kwargs)
+                if staging is not None and not (args and type(args[-1]) in _PYTHON_DATA):
+                    args = staging.for_factory(args, kwargs, data_at)
             return original(*args, **kwargs)
         except Exception as error:
             if (result := recover(error, original, args, kwargs)) is NotImplemented:
@@ -60,30 +73,34 @@ def _placing_factory(redirect: Redirect, original: Function) -> Function:
 
 def _placing_to(redirect: Redirect, original: Function) -> Function:
     names, recover, placed = redirect.names, redirect.runtime.recover, redirect.placements
-    must_block = not redirect.backend.can_upload_without_blocking
-    plain, watchers = torch.Tensor, redirect.runtime.dtype_watchers
-
-    def translate(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        if (real := names[args[0] if args else kwargs.get("device")]) is None:
-            return args
-        placed.hit()
-        if must_block:
-            kwargs.pop("non_blocking", None)
-            args = (*args[:2], False, *args[3:]) if len(args) > 2 else args
-        if not args:
-            kwargs["device"] = real
-        return (real, *args[1:]) if args else args
+    plain, watchers, staging = torch.Tensor, redirect.runtime.dtype_watchers, redirect.staging
 
     def to(self: torch.Tensor, first: Any = _NOTHING, /, *rest: Any, **kwargs: Any) -> Any:
         args = None
         try:
-            if rest or kwargs or first is _NOTHING or not placed.count:
-                args = translate(() if first is _NOTHING else (first, *rest), kwargs)
+            if rest or kwargs or first is _NOTHING:
+                where = kwargs.get("device") if first is _NOTHING else first
+                if (real := names[where]) is not None:
+                    if placed.count:
+                        placed.count += 1
+                    else:
+                        placed.hit()
+                    where = real
+                    if first is _NOTHING:
+                        kwargs["device"] = real
+                args = rest if first is _NOTHING else (where, *rest)
+                if staging is not None and (type(where) is not _DTYPE if where is not None else "tensor" in kwargs):
+                    self, args = staging.for_to(self, where, args, kwargs)
                 moved = original(self, *args, **kwargs)
             else:  # the common call, with nothing to build
                 if (real := names[first]) is not None:
-                    placed.count += 1
+                    if placed.count:
+                        placed.count += 1
+                    else:
+                        placed.hit()
                     first = real
+                elif type(first) not in NOT_TENSORS and staging is not None:
+                    self = staging.for_conversion(self, first, None)
                 moved = original(self, first)
             if type(moved) is plain and moved.dtype in watchers:
                 watchers[moved.dtype](moved)
@@ -108,6 +125,8 @@ def _placing_cuda(redirect: Redirect, original: Function) -> Function:
                 names.index_of(device)
             except ValueError:
                 raise RuntimeError("Invalid device, must be cuda device") from None
+        if non_blocking and redirect.staging is not None:
+            redirect.staging.blocked.hit()
         return to(self, any_gpu, **options)
 
     return cuda

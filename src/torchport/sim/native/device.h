@@ -1,4 +1,4 @@
-// The two interfaces that tell torch about the mps device. Work is done at once, so events are only clocks.
+// The two interfaces that tell torch about the mps device. Events are clocks, and waiting for one ends every copy.
 #pragma once
 #include <ATen/detail/MPSHooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
@@ -8,6 +8,7 @@
 
 #include "generator.h"
 #include "memory.h"
+#include "queue.h"
 
 namespace sim {
 
@@ -15,7 +16,10 @@ struct Event {
   bool timed = false;
   std::optional<std::chrono::steady_clock::time_point> recorded;
 
-  void record() { recorded = std::chrono::steady_clock::now(); }
+  void record() {
+    Encoding encoding;
+    recorded = std::chrono::steady_clock::now();
+  }
   double milliseconds_until(const Event& end) const {
     TORCH_CHECK(timed && end.timed, "Events were not created with argument 'enable_timing=True'");
     TORCH_CHECK(recorded && end.recorded, "Both events must be recorded before calculating elapsed time.");
@@ -49,7 +53,7 @@ struct Hooks final : at::MPSHooksInterface {
   bool isOnMacOSorNewer(unsigned major, unsigned minor) const override {
     return std::pair(settings.macos_major, settings.macos_minor) >= std::pair<int64_t, int64_t>(major, minor);
   }
-  void deviceSynchronize() const override {}
+  void deviceSynchronize() const override { wait_for_device(); }
   void commitStream() const override {}
   void profilerStartTrace(const std::string&, bool) const override {}
   void profilerStopTrace() const override {}
@@ -87,9 +91,13 @@ struct Hooks final : at::MPSHooksInterface {
   void recordEvent(uint32_t id) const override { event_pool[id].record(); }
   void waitForEvent(uint32_t) const override {}
 #endif
-  void synchronizeEvent(uint32_t) const override {}
-  bool queryEvent(uint32_t id) const override { return event_pool[id].recorded.has_value(); }
+  void synchronizeEvent(uint32_t) const override { pending_copies.finish(); }
+  bool queryEvent(uint32_t id) const override {
+    pending_copies.finish();
+    return event_pool[id].recorded.has_value();
+  }
   double elapsedTimeOfEvents(uint32_t start, uint32_t end) const override {
+    pending_copies.finish();
     return event_pool[start].milliseconds_until(event_pool[end]);
   }
 };
@@ -99,7 +107,6 @@ static_assert(sizeof(Hooks) == sizeof(at::MPSHooksInterface));
 struct Guard final : c10::impl::DeviceGuardImplInterface {
   static constexpr uint32_t kPoolSize = 32;
   static inline std::atomic<uint32_t> streams_taken = 0;
-  static inline thread_local c10::StreamId current_stream = 0;
   static c10::Stream stream(c10::StreamId id) {
     return c10::Stream(c10::Stream::UNSAFE, kDevice, SIM_TORCH_AT_LEAST(15) ? id : 0);
   }
@@ -112,7 +119,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     TORCH_CHECK(device.is_mps(), "Expected a MPS device, but got ", device);
   }
   void uncheckedSetDevice(c10::Device) const noexcept override {}
-  void synchronizeDevice(c10::DeviceIndex) const override {}
+  void synchronizeDevice(c10::DeviceIndex) const override { wait_for_device(); }
 
   c10::Stream getStream(c10::Device) const override { return stream(current_stream); }
   c10::Stream getDefaultStream(c10::Device) const override { return stream(0); }
@@ -121,7 +128,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     return stream(std::exchange(current_stream, next.id()));
   }
 #if SIM_TORCH_AT_LEAST(16)
-  bool queryStream(const c10::Stream&) const override { return true; }
+  bool queryStream(const c10::Stream&) const override { return queryEvent(nullptr); }
 #endif
 
   void record(void** event, const c10::Stream&, c10::DeviceIndex, c10::EventFlag flag) const override {
@@ -130,8 +137,11 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   }
   void destroyEvent(void* event, c10::DeviceIndex) const noexcept override { delete static_cast<Event*>(event); }
   void block(void*, const c10::Stream&) const override {}
-  bool queryEvent(void*) const override { return true; }
-  void synchronizeEvent(void*) const override {}
+  bool queryEvent(void*) const override {
+    pending_copies.finish();
+    return true;
+  }
+  void synchronizeEvent(void*) const override { pending_copies.finish(); }
   double elapsedTime(void* start, void* end, c10::DeviceIndex) const override {
     return static_cast<Event*>(start)->milliseconds_until(*static_cast<Event*>(end));
   }

@@ -40,6 +40,8 @@ inline at::Tensor& set_to_nothing(at::Tensor& self) {
 
 // The same products as the CPU's backward pass, so that training gives the same bits.
 inline void linear_backward(const c10::OperatorHandle&, torch::jit::Stack* stack) {
+  Encoding encoding;
+  pending_copies.finish_uploads();
   InsideKernel inside;
   Crossing crossing;
   const auto wanted = torch::jit::pop(*stack).toBoolList();

@@ -7,6 +7,7 @@
 
 #include "crossing.h"
 #include "generator.h"
+#include "queue.h"
 
 namespace sim {
 
@@ -66,15 +67,43 @@ inline bool casts_on_device(const at::Tensor& target, const at::Tensor& source) 
   return source.is_mps() && source.dtype() != target.dtype();
 }
 
+enum class Transfer { kNone, kUpload, kDownload };
+
+inline Transfer transfer_between(const at::Tensor& target, const at::Tensor& source) {
+  if (target.is_mps() == source.is_mps() || !target.numel() || !source.numel()) return Transfer::kNone;
+  return target.is_mps() ? Transfer::kUpload : Transfer::kDownload;
+}
+
+// Otherwise a Mac goes through a temporary tensor.
+inline bool is_one_block(const at::Tensor& target, const at::Tensor& source) {
+  return target.is_non_overlapping_and_dense() && target.sizes() == source.sizes() &&
+      (target.strides() == source.strides() || (target.is_contiguous() && source.is_contiguous()));
+}
+
+inline void check_alignment(const at::Tensor& target, const at::Tensor& source) {
+  const bool is_direct = target.is_contiguous() || is_one_block(target, source);
+  if (is_direct && reinterpret_cast<uintptr_t>(target.const_data_ptr()) % 4) refuse("unaligned_download", "");
+}
+
+// Whether a Mac has to wait for the device to know the result, or its size.
+inline bool waits_for_result(const c10::OperatorHandle& op) {
+  return op.hasTag(at::Tag::data_dependent_output) || op.hasTag(at::Tag::dynamic_output_shape);
+}
+
 inline void run_on_host(const c10::OperatorHandle& op, const Policy& policy, bool sparse, torch::jit::Stack* stack) {
   const auto& schema = op.schema();
   const auto name = [&] { return c10::toString(op.operator_name()); };
+  Encoding encoding;
   InsideKernel inside;
   Crossing crossing;
   int64_t dtypes = 0;
   bool writes = false;
   c10::IValue* values = stack->data() + stack->size() - schema.arguments().size();
   const bool computes = !policy.copies || casts_on_device(values[0].toTensor(), values[1].toTensor());
+  const Transfer transfer =
+      policy.copies && !sparse ? transfer_between(values[0].toTensor(), values[1].toTensor()) : Transfer::kNone;
+  const bool is_late = transfer != Transfer::kNone && settings.defers_copies && values[2].toBool();
+  if (transfer == Transfer::kDownload) check_alignment(values[0].toTensor(), values[1].toTensor());
 
   for (size_t position = 0; position < schema.arguments().size(); ++position) {
     const c10::Argument& argument = schema.arguments()[position];
@@ -92,7 +121,7 @@ inline void run_on_host(const c10::OperatorHandle& op, const Policy& policy, boo
           refuse("mixed_devices", name(), argument.name() + " " + tensor.device().str(), position);
         if (written && policy.copies && computes && (settings.uncomputable_dtypes & dtype_bit(tensor.scalar_type())))
           refuse("download", name(), c10::toString(tensor.scalar_type()));
-        if (written) crossing.keep_on_host(tensor);
+        if (written) crossing.keep_on_host(tensor), dtypes |= dtype_bit(tensor.scalar_type());
         return tensor;
       }
       dtypes |= dtype_bit(tensor.scalar_type());
@@ -102,6 +131,20 @@ inline void run_on_host(const c10::OperatorHandle& op, const Policy& policy, boo
     });
   }
 
+  at::Tensor late_target;
+  if (is_late) {
+    const at::Tensor target = values[0].toTensor(), source = values[1].toTensor();
+    if (transfer == Transfer::kUpload && target.dtype() == source.dtype() && is_one_block(target, source)) {
+      pending_copies.add(target, source, true);
+      torch::jit::drop(*stack, schema.arguments().size());
+      return stack->push_back(crossing.to_device(target));
+    }
+    pending_copies.finish_uploads();
+    if (transfer == Transfer::kDownload) late_target = target, values[0] = target.clone();
+  } else if (!pending_copies.empty()) {
+    transfer != Transfer::kNone || waits_for_result(op) ? pending_copies.finish() : pending_copies.finish_uploads();
+  }
+
   if (policy.in_python_for_dtypes == -1 || (policy.in_python_for_dtypes & dtypes)) {
     NoTorchFunction plain;
     op.redispatchBoxed(kPythonKernels, stack);
@@ -109,6 +152,10 @@ inline void run_on_host(const c10::OperatorHandle& op, const Policy& policy, boo
     op.redispatchBoxed(sparse ? c10::DispatchKeySet(c10::DispatchKey::SparseCPU) : kHostKeys, stack);
   }
 
+  if (late_target.defined()) {
+    pending_copies.add(late_target, stack->back().toTensor(), false);
+    stack->back() = late_target;
+  }
   if (writes) crossing.write_back();
   for (auto result = stack->end() - schema.returns().size(); result != stack->end(); ++result)
     convert_tensors(*result, [&](at::Tensor tensor) { return crossing.to_device(std::move(tensor)); });

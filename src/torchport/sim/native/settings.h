@@ -23,6 +23,8 @@ struct Settings {
   int64_t unallocatable_dtypes, uncomputable_dtypes;  // one bit for each ScalarType
   int64_t falls_back_to_cpu;
   int64_t chooses_attention;  // see attention.h
+  int64_t defers_copies;      // see queue.h
+  int64_t aborts_on_threads;  // see threads.h
   Explain explain;
 };
 inline Settings settings;

@@ -46,6 +46,7 @@ SIM_EXPORT const char* sim_install() {
     c10::impl::DeviceGuardImplRegistrar(c10::kMPS, new Guard());
     c10::SetAllocator(c10::kMPS, &device_allocator);
     c10::SetCPUAllocator(new WatchedHostAllocator());
+    Encoding::install();
     install_attention_choice();
     register_essentials(*new_library("aten", c10::DispatchKey::MPS));
     new_library("_", c10::DispatchKey::MPS)->fallback(torch::CppFunction::makeFromBoxedFunction<&missing_op>());

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from torchport.compat import schemas
+from torchport.compat.kernel_order import STEPPING_ASIDE
 from torchport.compat.kernels import Kernels, dispatch_key
 from torchport.compat.patching import wrap
 from torchport.compat.private_attributes import never_compile
@@ -44,6 +46,7 @@ class Registrations:
     def install(self) -> None:
         ledger = self._runtime.ledger
         self._register()
+        ledger.insert(STEPPING_ASIDE, 0, self._aside)
         wrap(ledger, type(torch.ops), "load_library", self._stepping_aside(lambda *_, **__: True))
         wrap(ledger, torch.library.Library, "impl", self._stepping_aside(self._is_contested))
         wrap(ledger, *place("Library._destroy"), self._stepping_aside(self._contested.__contains__))
@@ -59,17 +62,25 @@ class Registrations:
             def wrapper(*args: Any, **kwargs: Any) -> Any:
                 if self._is_busy or not is_needed(*args, **kwargs):
                     return original(*args, **kwargs)
-                self._is_busy = True
-                try:
-                    self._kernels.close()
+                with self._aside():
                     return original(*args, **kwargs)
-                finally:
-                    self._register()
-                    self._is_busy = False
 
             return wrapper
 
         return make
+
+    @contextlib.contextmanager
+    def _aside(self) -> Iterator[None]:
+        if self._is_busy:
+            yield
+            return
+        self._is_busy = True
+        try:
+            self._kernels.close()
+            yield
+        finally:
+            self._register()
+            self._is_busy = False
 
     def _register(self) -> None:
         key = dispatch_key(self._runtime.device)

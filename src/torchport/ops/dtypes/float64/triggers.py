@@ -24,10 +24,9 @@ if TYPE_CHECKING:
 # Functions with a `dtype` but no `device`, and those that always give doubles. Reading them from the schemas would
 # add 30 ms to every start, so a test does that instead.
 _REDUCTIONS = ("cumprod", "cumsum", "float_power", "log_softmax", "mean", "nanmean", "nansum", "prod", "softmax", "sum")
-_COPIES_TO_HOST = ("__setitem__", "copy_", "type_as")  # mps casts before it copies, so a host double stops it too
 WIDENING: tuple[tuple[Any, tuple[str, ...]], ...] = (
     (torch, (*_REDUCTIONS, "bincount")),
-    (torch.Tensor, (*_REDUCTIONS, *_COPIES_TO_HOST, "bincount", "cdouble", "double", "to_dense")),
+    (torch.Tensor, (*_REDUCTIONS, "bincount", "cdouble", "double", "to_dense")),
     (torch.linalg, ("matrix_norm", "norm", "vector_norm")),
     (torch.sparse, ("log_softmax", "softmax")),
     (torch.special, ("log_softmax", "softmax")),
