@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from torchport.compat.kernels import Kernels
+from torchport.compat.lasting_kernels import LastingKernels
 from torchport.compat.patching import Function
 from torchport.compat.private_attributes import never_compile, run_kernel
 from torchport.compat.private_names import DisableTorchFunction, DispatchKey
@@ -37,7 +37,7 @@ class _NumberScope:
     """torch takes numbers for tensors throughout a call of any op of `prims`, so this is such an op."""
 
     def __init__(self) -> None:
-        self._thread, self._kernels = threading.local(), Kernels(None)
+        self._thread, self._kernels = threading.local(), LastingKernels()
         self._kernels.define("prims::_torchport_allow_numbers", "() -> ()", self._run)
         self._op = torch.ops.prims._torchport_allow_numbers.default
 

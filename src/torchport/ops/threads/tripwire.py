@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from torchport.compat.forwarding import forwarding
-from torchport.compat.kernels import Kernels
+from torchport.compat.lasting_kernels import LastingKernels, keep_at_exit
 from torchport.compat.patching import Function
 from torchport.compat.private_attributes import never_compile
 from torchport.compat.private_names import (
@@ -31,7 +31,7 @@ _KEY_NAME = "TESTING_ONLY_GenericMode"
 
 class Tripwire:
     def __init__(self, runtime: Runtime, on_trip: Callable[[], None]) -> None:
-        self._on_trip, self._kernels = on_trip, Kernels(None)
+        self._on_trip, self._kernels = on_trip, LastingKernels()
         self._key, self._dense, self._sparse = map(_parse_dispatch_key, (_KEY_NAME, "MPS", "SparseMPS"))
         self._covered: set[str] = set()
         self._lock, self._is_retired = threading.RLock(), False
@@ -82,4 +82,4 @@ def _let_other_ops_pass() -> torch.library.Library:
     """Never undone, because a thread that is asleep at `disable` keeps the key. No other thread is affected."""
     library = torch.library.Library("_", "IMPL")
     library.fallback(torch.library.fallthrough_kernel, _KEY_NAME)
-    return library
+    return keep_at_exit(library)

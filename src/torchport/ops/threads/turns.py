@@ -15,7 +15,7 @@ import torch
 from torchport.compat import mps_bindings
 from torchport.compat.forwarding import forwarding
 from torchport.compat.kernel_order import beneath_foremost
-from torchport.compat.kernels import Kernels
+from torchport.compat.lasting_kernels import LastingKernels
 from torchport.compat.patching import Function, wrap
 from torchport.compat.private_attributes import never_compile
 from torchport.compat.private_names import _C, _current_graph_task_id, _dispatch_dump
@@ -35,7 +35,7 @@ class _Ticket:
 
 
 class _Locked(NamedTuple):
-    kernels: Kernels
+    kernels: LastingKernels
     handle: object  # keeps the dispatcher from freeing a kernel that is removed while it runs
     depth: int
 
@@ -99,7 +99,7 @@ class Turns:
     def _lock_kernels(self) -> None:
         with beneath_foremost():
             for name, key in working_kernels() - self._locked.keys():
-                kernels = Kernels(None)
+                kernels = LastingKernels()
                 kernels.put_in_front(name, key, lambda present, name=name: self._locking(name, present))  # type: ignore[misc]
                 self._locked[name, key] = _Locked(kernels, torch.library.get_kernel(name, key), _depth(name, key))
 
