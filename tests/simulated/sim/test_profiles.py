@@ -120,7 +120,7 @@ GAPS = {  # what, where it fails and how, where it works
     ),
     "dropout lifted": (attention_dropout, {"torch": "2.15"}, NotImplementedError, "dropout", {"torch": "2.16"}),
     "pooling": (uneven_pooling, {"torch": "2.15"}, RuntimeError, "must be divisible", {"torch": "2.16"}),
-    "float8": (float8_cast, {"torch": "2.14"}, TypeError, "Float8_e4m3fn", {"torch": "2.15"}),
+    "float8": (float8_cast, {"torch": "2.14"}, RuntimeError, "Undefined type Float8_e4m3fn", {"torch": "2.15"}),
     "take": (lambda: ones(2).take(ones(1).long()), {"torch": "2.14"}, NotImplementedError, "take", {"torch": "2.15"}),
     "eig": (lambda: torch.linalg.eig(ones(1, 1))[0], {"torch": "2.15"}, NotImplementedError, "eig", {"torch": "2.16"}),
 }
