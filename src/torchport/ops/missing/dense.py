@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -36,6 +37,11 @@ def install(runtime: Runtime) -> None:
 
         return load_and_fill
 
+    # Before the others, because an extension's op may write to arguments that its schema does not mark.
+    with runtime.feature("running extensions that have only CPU kernels"):
+        from torchport.ops.extensions.loading import stage_extensions
+
+        stage_extensions(runtime, functools.partial(lazy_kernel, runtime))
     fill()
     # This is how torchvision, torchaudio and most compiled extensions bring their ops.
     wrap(runtime.ledger, type(torch.ops), "load_library", filling_afterwards)

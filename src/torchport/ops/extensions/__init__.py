@@ -1,0 +1,1 @@
+"""Compiled extensions that have kernels only for the CPU."""
