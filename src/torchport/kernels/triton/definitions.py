@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 
 from torchport.core.errors import NotPortableError, not_portable
 
-_DECORATORS = ("jit", "autotune", "heuristics", "constexpr_function", "perf_report")
-_DESCRIPTIONS = ("Config", "constexpr", "Benchmark")  # built next to a definition, and read only by a launch
+_DECORATORS = ("jit", "heuristics", "constexpr_function", "perf_report")
+_DESCRIPTIONS = ("constexpr", "Benchmark", "set_allocator")  # called next to a definition; only a launch reads them
 _HELPERS: dict[str, Any] = {
     "triton.__version__": "3.5.0+torchport",
     "triton.cdiv": lambda x, y: (x + y - 1) // y,
@@ -31,12 +31,31 @@ def attribute(owner: str, name: str) -> Any:
         return _HELPERS[full_name]
     if name.startswith("__"):
         raise AttributeError(f"{owner} has no attribute {name!r}")
+    if name in ("Config", "autotune"):
+        return Config if name == "Config" else _autotune
     return _decorator if name in _DECORATORS else Name(full_name)
 
 
+class Config:
+    """A module may read its own configurations as it is imported, to prune them. The defaults are Triton 3.5's."""
+
+    def __init__(
+        self,
+        kwargs: dict[str, Any],
+        num_warps: int = 4,
+        num_stages: int = 3,
+        num_ctas: int = 1,
+        maxnreg: int | None = None,
+        pre_hook: Any = None,
+        **others: Any,
+    ) -> None:
+        self.kwargs, self.num_warps, self.num_stages, self.num_ctas = kwargs, num_warps, num_stages, num_ctas
+        vars(self).update(others, maxnreg=maxnreg, pre_hook=pre_hook)
+
+
 class Kernel:
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.fn, self.__name__ = function, getattr(function, "__name__", "")
+    def __init__(self, function: Callable[..., Any], configs: Any = ()) -> None:
+        self.fn, self.__name__, self.configs = function, getattr(function, "__name__", ""), configs
 
     def __getitem__(self, grid: Any) -> NoReturn:
         raise launch_error(self)
@@ -78,3 +97,7 @@ class Name:
 
 def _decorator(function: Any = None, *args: Any, **options: Any) -> Any:
     return Kernel(function) if callable(function) and not isinstance(function, Name) else Kernel
+
+
+def _autotune(configs: Any = (), *args: Any, **options: Any) -> Callable[..., Kernel]:
+    return lambda function: Kernel(function, configs)

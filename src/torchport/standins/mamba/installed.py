@@ -1,0 +1,60 @@
+"""mamba_ssm 1.0 to 2.3 where its Python code is present, as in a clone, but its kernels cannot run.
+
+Its own modules and autograd functions stay in use, with any edits of the user's. They get the compiled extensions that
+they could not import, and torch operations in place of the functions that launch Triton kernels.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from types import ModuleType
+from typing import Any
+
+from torchport.catalog import BY_IMPORT_NAME
+from torchport.compat.patching import Function, wrap
+from torchport.core.imports import resolve
+from torchport.core.runtime import Runtime
+
+_CONVOLUTION = "torchport.standins.causal_conv1d"
+# What these modules set to None when its import fails.
+_OPTIONAL = {
+    "selective_scan_cuda": "torchport.standins.mamba.extension",
+    "causal_conv1d_cuda": f"{_CONVOLUTION}.extension",
+    "causal_conv1d_fwd_function": f"{_CONVOLUTION}.extension:causal_conv1d_fwd_function",
+    "causal_conv1d_bwd_function": f"{_CONVOLUTION}.extension:causal_conv1d_bwd_function",
+    "causal_conv1d_fn": f"{_CONVOLUTION}.interface:causal_conv1d_fn",
+    "causal_conv1d_varlen_states": f"{_CONVOLUTION}.interface:causal_conv1d_varlen_states",
+}
+
+
+def supply_extensions(runtime: Runtime, module: ModuleType) -> None:
+    for name, path in _OPTIONAL.items():
+        if vars(module).get(name, "absent") is None:
+            runtime.ledger.set(module, name, resolve(path))
+    _replace(runtime, module, "rms_norm_forward", resolve("torchport.standins.mamba.norms:layer_norm_fn"))
+
+
+def replace_triton_functions(runtime: Runtime, module: ModuleType) -> None:
+    """Each function that the stand-in for this module has too."""
+    if runtime.device.type == "xpu":  # it has a Triton of its own
+        return
+    for source in BY_IMPORT_NAME["mamba_ssm"].stand_in[module.__name__]:
+        for name in resolve(source).__all__:
+            _replace(runtime, module, name, resolve(f"{source}:{name}"))
+
+
+def _replace(runtime: Runtime, module: ModuleType, name: str, ours: Function) -> None:
+    """A function with a parameter that ours lacks is a fork's own. It is left, and stops at its kernel's launch."""
+    theirs = vars(module).get(name)
+    if inspect.isfunction(theirs) and theirs is not ours:
+        signature = inspect.signature(theirs)
+        if signature.parameters.keys() <= inspect.signature(ours).parameters.keys():
+            wrap(runtime.ledger, module, name, lambda _: functools.partial(_call_by_name, signature, ours))
+
+
+def _call_by_name(signature: inspect.Signature, ours: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """The order and the defaults are the installed release's."""
+    call = signature.bind(*args, **kwargs)
+    call.apply_defaults()
+    return ours(**call.arguments)
