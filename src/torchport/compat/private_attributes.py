@@ -102,3 +102,14 @@ def script_builtins() -> dict[int, str]:
         return private_names._get_builtin_table()
     except MissingInternalError:
         return {}
+
+
+def backward_pass_id() -> int:
+    return int(private_names._current_graph_task_id())
+
+
+def after_backward(callback: Any) -> None:
+    """From inside a backward pass: call `callback` once all of its gradients are accumulated."""
+    from torch.autograd import Variable
+
+    Variable._execution_engine.queue_callback(callback)

@@ -104,18 +104,26 @@ class FusedRMSNorm(_Norm):
         return fused_rms_norm_affine(input, self.weight, self.normalized_shape, self.eps)
 
 
-class MixedFusedLayerNorm(FusedLayerNorm):
+class _Mixed(_Norm):
     """The result has the weight's dtype."""
+
+    def __init__(
+        self, normalized_shape: int | Shape, eps: float = 1e-5, *, memory_efficient: bool = False, **kwargs: Any
+    ) -> None:
+        if not kwargs.pop("elementwise_affine", True):
+            raise RuntimeError(f"{type(self).__name__} does not support elementwise_affine=False.")
+        super().__init__(normalized_shape, eps, True, memory_efficient, **kwargs)
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(input.to(torch.promote_types(input.dtype, self.weight.dtype))).to(self.weight.dtype)
 
 
-class MixedFusedRMSNorm(FusedRMSNorm):
-    """The result has the weight's dtype."""
+class MixedFusedLayerNorm(_Mixed, FusedLayerNorm):
+    pass
 
-    def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input.to(torch.promote_types(input.dtype, self.weight.dtype))).to(self.weight.dtype)
+
+class MixedFusedRMSNorm(_Mixed, FusedRMSNorm):
+    pass
 
 
 pickle_classes_as(__name__, "torchport.standins.apex_norms")

@@ -7,8 +7,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import required
 
+from torchport.core.errors import not_portable
 from torchport.standins import usage
+from torchport.standins.operands import wide
 from torchport.standins.pickled_names import pickle_classes_as
 
 __all__ = ["FusedAdagrad", "FusedAdam", "FusedLAMB", "FusedNovoGrad", "FusedSGD"]
@@ -16,18 +19,14 @@ __all__ = ["FusedAdagrad", "FusedAdam", "FusedLAMB", "FusedNovoGrad", "FusedSGD"
 Table = dict[str, Any]
 
 
-def _wide(tensor: Tensor) -> Tensor:
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
-
-
 def _kept(state: Table, name: str, like: Tensor) -> Tensor:
     """A running value. Loading a state dict narrows it to the parameter's dtype, so it is widened on each use."""
-    state[name] = _wide(state[name]) if name in state else torch.zeros_like(like)
+    state[name] = wide(state[name]) if name in state else torch.zeros_like(like)
     return state[name]
 
 
 def _corrections(group: Table) -> tuple[float, float]:
-    first, second = (1 - beta ** int(group["step"]) if group["bias_correction"] else 1.0 for beta in group["betas"])
+    first, second = (1 - beta ** group["step"] if group["bias_correction"] else 1.0 for beta in group["betas"])
     return first, second
 
 
@@ -43,7 +42,7 @@ def _adam_direction(weight: Tensor, grad: Tensor, state: Table, group: Table, de
 
 
 class _Fused(torch.optim.Optimizer):
-    master_weights = False
+    master_weights = capturable = False
 
     def __init__(self, params: Any, set_grad_none: bool, amsgrad: bool = False, **defaults: Any) -> None:
         if amsgrad:
@@ -64,19 +63,27 @@ class _Fused(torch.optim.Optimizer):
         with torch.no_grad():
             divisor = self._gradient_divisor()
             for group in self.param_groups:
-                group["step"] = group.get("step", 0) + 1  # apex counts by group, not by parameter
+                self._count_step(group)
                 for parameter in group["params"]:
                     if parameter.grad is not None:
                         self._update(parameter, parameter.grad, divisor, group)
         return loss
 
+    def _count_step(self, group: Table) -> None:
+        """apex counts by group, not by parameter. A CUDA graph's replay advances only a count that is a tensor."""
+        if self.capturable and group["params"]:
+            device = group["params"][0].device
+            group["step"] = torch.as_tensor(group.get("step", 0), dtype=torch.int32, device=device).reshape(()).add_(1)
+        else:
+            group["step"] = int(group.get("step", 0)) + 1
+
     def _update(self, parameter: Tensor, grad: Tensor, divisor: Tensor | None, group: Table) -> None:
         if grad.is_sparse:
             raise RuntimeError(f"{type(self).__name__} does not support sparse gradients.")
-        state, weight = self.state[parameter], _wide(parameter.detach())
+        state, weight = self.state[parameter], wide(parameter.detach())
         if self.master_weights and weight.dtype != parameter.dtype:
-            weight = state["master"] = _wide(state.get("master", weight))
-        grad = _wide(grad) if divisor is None else _wide(grad) / divisor
+            weight = state["master"] = wide(state.get("master", weight))
+        grad = wide(grad) if divisor is None else wide(grad) / divisor
         weight.sub_(group["lr"] * self._direction(weight, grad, state, group))
         if weight.dtype != parameter.dtype:
             parameter.copy_(weight)
@@ -100,13 +107,30 @@ class FusedAdam(_Fused):
         adam_w_mode: bool = True,
         weight_decay: float = 0.0,
         amsgrad: bool = False,
+        set_grad_none: bool = True,
         capturable: bool = False,
         master_weights: bool = False,
-        set_grad_none: bool = True,
     ) -> None:
         defaults = dict(lr=lr, bias_correction=bias_correction, betas=betas, eps=eps, weight_decay=weight_decay)
         super().__init__(params, set_grad_none, amsgrad, **defaults)
         self.adam_w_mode, self.master_weights = bool(adam_w_mode), bool(master_weights)
+        self.capturable = bool(capturable)
+        for group in self.param_groups if capturable else ():
+            if group["params"]:  # so that a program can change the rate of a captured step, in place
+                group["lr"] = torch.as_tensor(group["lr"], dtype=torch.float32, device=group["params"][0].device)
+
+    def step(
+        self,
+        closure: Callable[[], Any] | None = None,
+        grads: Any = None,
+        output_params: Any = None,
+        scale: Any = None,
+        grad_norms: Any = None,
+        grad_scaler: Any = None,
+    ) -> Any:
+        if any(each is not None for each in (grads, output_params, scale, grad_norms, grad_scaler)):
+            raise not_portable("FusedAdam.step takes only a closure", "Scale the loss with torch.amp.GradScaler.")
+        return super().step(closure)
 
     def _direction(self, weight: Tensor, grad: Tensor, state: Table, group: Table) -> Tensor:
         return _adam_direction(weight, grad, state, group, self.adam_w_mode)
@@ -137,7 +161,7 @@ class FusedLAMB(_Fused):
         grads = [each.grad for group in self.param_groups for each in group["params"] if each.grad is not None]
         if not grads:
             return None
-        norm = torch.stack([_wide(grad).norm() for grad in grads]).norm()
+        norm = torch.stack([wide(grad).norm() for grad in grads]).norm()
         return (norm / self.defaults["max_grad_norm"]).clamp(min=1)
 
     def _direction(self, weight: Tensor, grad: Tensor, state: Table, group: Table) -> Tensor:
@@ -152,7 +176,7 @@ class FusedSGD(_Fused):
     def __init__(
         self,
         params: Any,
-        lr: float,
+        lr: Any = required,
         momentum: float = 0,
         dampening: float = 0,
         weight_decay: float = 0,
@@ -225,7 +249,7 @@ class FusedNovoGrad(_Fused):
     def _direction(self, weight: Tensor, grad: Tensor, state: Table, group: Table) -> Tensor:
         (beta1, beta2), (correction1, correction2) = group["betas"], _corrections(group)
         norm, power = (grad.norm(), 2) if group["norm_type"] == 2 else (grad.abs().max(), 1)
-        before = _wide(state.get("grad_norm", torch.zeros_like(norm) if group["init_zero"] else norm))
+        before = wide(state.get("grad_norm", torch.zeros_like(norm) if group["init_zero"] else norm))
         state["grad_norm"] = (beta2 * before**power + (1 - beta2) * norm**power) ** (1 / power)
         divisor, decay = state["grad_norm"] / correction2**0.5 + group["eps"], group["weight_decay"] * weight
         if self.reg_inside_moment:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from types import ModuleType
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from torchport.compat.patching import Function, wrap
 from torchport.core.optional_imports import is_guarded
 from torchport.core.runtime import Runtime
-from torchport.standins.nvml import pynvml
+from torchport.standins.nvml import errors, pynvml, sensors
 
 
 def answer_without_driver(runtime: Runtime, real: ModuleType) -> None:
@@ -29,17 +30,19 @@ def answer_without_driver(runtime: Runtime, real: ModuleType) -> None:
 
         return initialize
 
-    def query(original: Function) -> Function:
+    def query(ours: Function, original: Function) -> Function:
         def answer(*args: Any, **kwargs: Any) -> Any:
             if not standing_in:
                 return original(*args, **kwargs)
             try:
-                return getattr(pynvml, original.__name__)(*args, **kwargs)
-            except pynvml.NVMLError as error:
+                return ours(*args, **kwargs)
+            except errors.NVMLError as error:
                 raise real.NVMLError(error.value) from error
 
         return answer
 
-    for name in pynvml.__all__:
-        if name.startswith("nvml") and callable(getattr(real, name, None)):
-            wrap(runtime.ledger, real, name, initializer if name.startswith("nvmlInit") else query)
+    for module in (pynvml, sensors):
+        for name in module.__all__:
+            if name.startswith("nvml") and callable(getattr(real, name, None)):
+                make = initializer if name.startswith("nvmlInit") else functools.partial(query, getattr(module, name))
+                wrap(runtime.ledger, real, name, make)

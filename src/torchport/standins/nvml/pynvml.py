@@ -1,40 +1,22 @@
-"""The memory and naming queries of pynvml (nvidia-ml-py 11 to 13).
-
-A reading that the device cannot give raises `NVMLError_NotSupported`, as on an NVIDIA card without that sensor.
-"""
+"""The memory, naming and topology queries of pynvml (nvidia-ml-py 11 to 13). `sensors` has the other readings."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+import ctypes
+import os
+from typing import NamedTuple
 
-from torchport.core.errors import TorchportError, not_portable
+import torch
+
+from torchport.core.errors import not_portable
+from torchport.gpus.cuda_version import cuda_version
+from torchport.gpus.visible import own_gpu_index
 from torchport.standins import usage
 from torchport.standins.nvml import readings
+from torchport.standins.nvml.errors import NVMLError_InvalidArgument, NVMLError_NotFound, refuse_if_handled
 
-NVML_ERROR_INVALID_ARGUMENT, NVML_ERROR_NOT_SUPPORTED = 2, 3
-NVML_TEMPERATURE_GPU = 0
+NVML_COMPUTEMODE_DEFAULT = 0
 nvmlMemory_v2 = 0x02000028
-
-
-class NVMLError(TorchportError):
-    value: int
-
-
-class NVMLError_InvalidArgument(NVMLError):
-    value = NVML_ERROR_INVALID_ARGUMENT
-
-
-class NVMLError_NotSupported(NVMLError):
-    value = NVML_ERROR_NOT_SUPPORTED
-
-
-class NVMLError_LibraryNotFound(NVMLError):
-    """Never raised here; programs name it in their handlers."""
-
-
-class NVMLError_DriverNotLoaded(NVMLError):
-    """Likewise."""
 
 
 class _Handle(NamedTuple):
@@ -75,6 +57,20 @@ def nvmlDeviceGetHandleByIndex(index: int) -> _Handle:
     return _Handle(index)
 
 
+def nvmlDeviceGetHandleByUUID(uuid: str | bytes) -> _Handle:
+    wanted = os.fsdecode(uuid).removeprefix("GPU-")
+    if wanted == str(torch.cuda.get_device_properties(None).uuid):
+        return _Handle(own_gpu_index())
+    for index in range(readings.listed_gpus()):
+        if readings.uuid(index) == f"GPU-{wanted}":
+            return _Handle(index)
+    raise NVMLError_NotFound(*not_portable(f"there is no GPU {uuid!r}", "Use nvmlDeviceGetHandleByIndex.").args)
+
+
+def nvmlDeviceGetMinorNumber(handle: _Handle) -> int:
+    return handle.gpu
+
+
 def nvmlDeviceGetIndex(handle: _Handle) -> int:
     return handle.gpu
 
@@ -97,8 +93,51 @@ def nvmlDeviceGetComputeRunningProcesses(handle: _Handle) -> list[_Process]:
     return [_Process(now.pid, now.own)] if handle.gpu == now.own_gpu else []
 
 
+nvmlDeviceGetComputeRunningProcesses_v2 = nvmlDeviceGetComputeRunningProcesses
+nvmlDeviceGetComputeRunningProcesses_v3 = nvmlDeviceGetComputeRunningProcesses
+
+
+def nvmlDeviceGetGraphicsRunningProcesses(handle: _Handle) -> list[_Process]:
+    usage.count("pynvml's list of graphics processes", "an empty list", "differs")
+    return []
+
+
+def nvmlDeviceGetComputeMode(handle: _Handle) -> int:
+    """Several processes may use the device."""
+    return NVML_COMPUTEMODE_DEFAULT
+
+
+def nvmlDeviceGetCudaComputeCapability(handle: _Handle) -> tuple[int, int]:
+    usage.count("pynvml's compute capability", "the one that torch.cuda reports", "differs")
+    return torch.cuda.get_device_capability()
+
+
+def nvmlDeviceGetCpuAffinity(handle: _Handle, cpuSetSize: int) -> list[int]:
+    """A mask of all cores, in words: none is nearer the device than another."""
+    refuse_if_handled("nvmlDeviceGetCpuAffinity")  # the caller goes on to `os.sched_setaffinity`, which macOS lacks
+    usage.count("pynvml's CPU affinity", "every core", "differs")
+    mask, bits = 2 ** (os.cpu_count() or 1) - 1, 8 * ctypes.sizeof(ctypes.c_ulong)
+    return [(mask >> word * bits) % 2**bits for word in range(cpuSetSize)]
+
+
+def nvmlDeviceSetCpuAffinity(handle: _Handle) -> None:
+    usage.count("pynvml's CPU affinity", "every core", "differs")
+
+
+def nvmlSystemGetCudaDriverVersion() -> int:
+    usage.count("pynvml's CUDA version", "the one that torch reports", "differs")
+    major, minor, *_ = map(int, cuda_version().split("."))
+    return 1000 * major + 10 * minor
+
+
+nvmlSystemGetCudaDriverVersion_v2 = nvmlSystemGetCudaDriverVersion
+
+
 def nvmlSystemGetDriverVersion() -> str:
     return "N/A"
+
+
+nvmlSystemGetNVMLVersion = nvmlSystemGetDriverVersion
 
 
 def _measure() -> readings.Figures:
@@ -106,18 +145,4 @@ def _measure() -> readings.Figures:
     return readings.measure()
 
 
-def _unsupported(name: str) -> Callable[..., NoReturn]:
-    def query(*args: Any) -> NoReturn:
-        error = not_portable(f"this device has no reading for {name}", "Skip it, or catch pynvml.NVMLError.")
-        raise NVMLError_NotSupported(*error.args)
-
-    return query
-
-
-nvmlDeviceGetFanSpeed = _unsupported("nvmlDeviceGetFanSpeed")
-nvmlDeviceGetPowerUsage = _unsupported("nvmlDeviceGetPowerUsage")
-nvmlDeviceGetTemperature = _unsupported("nvmlDeviceGetTemperature")
-nvmlDeviceGetTotalEnergyConsumption = _unsupported("nvmlDeviceGetTotalEnergyConsumption")
-nvmlDeviceGetUtilizationRates = _unsupported("nvmlDeviceGetUtilizationRates")
-
-__all__ = [name for name in dir() if name.lower().startswith("nvml")]
+__all__ = [name for name in dir() if name.startswith(("nvml", "NVML_"))]
