@@ -24,6 +24,8 @@ _ON_EVERY_ACCELERATOR = ("missing.dense", "missing.sparse")
 
 
 def install(runtime: Runtime) -> None:
+    with runtime.feature("counting integers as CUDA does", required=True):
+        importlib.import_module(f"{__name__}.limits.counting").install(runtime)
     if runtime.device.type == "cpu":
         return
     for module, feature in _FEATURES.items():
