@@ -26,8 +26,10 @@ CULPRITS = {
     "layernorm-mixed-dtype": ("aten::native_layer_norm", "F.layer_norm("),
     "linear-noncontiguous-weight": ("aten::linear", "F.linear("),
     "lstm-eval-after-training": ("aten::_lstm_mps", "got = net("),
+    "multinomial-zero-probability": ("aten::multinomial", "torch.multinomial("),
     "pad-5d-large-frame": ("aten::constant_pad_nd", "F.pad("),
     "random-inplace-noncontiguous": ("aten::uniform_", "table.uniform_("),
+    "sdpa-decode-long-cache": (_ATTENTION, "got = F.scaled_dot_product_attention("),
     "sdpa-fully-masked-row": (_ATTENTION, "F.scaled_dot_product_attention("),
     "sdpa-permuted-qkv": (_ATTENTION, "F.scaled_dot_product_attention("),
     "setitem-spills-macos-14-4": ("aten::fill_" if _FROM_2_16 else "aten::copy_", "slots[position] ="),
@@ -37,6 +39,10 @@ CULPRITS = {
 _WITHOUT_REPORT = {
     "arange-zeros": 'import torch\nassert torch.arange(10, device="mps").tolist() == list(range(10))\n',
     "cast-reinterprets-bits": 'import torch\nassert torch.ones(2, device="mps").type(torch.int32).tolist() == [1, 1]\n',
+    "multinomial-zero-probability": (  # the report's own program draws a thousand times
+        "import torch\nweights = torch.zeros(151936)\nweights[[17, 90000]] = 0.5\n"
+        'assert torch.multinomial(weights.to("mps"), 1).item() in (17, 90000)\n'
+    ),
 }
 
 

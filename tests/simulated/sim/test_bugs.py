@@ -1,35 +1,25 @@
 import runpy
-from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
+from bug_programs import program_of
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from torchport.sim.bugs import catalog
 from torchport.sim.simulator import Simulator
-
-REPORTS = Path(__file__).parents[2] / "cases" / "reports_mps"
 
 
 def with_bugs(*bugs):
     return Simulator.active.configured(Simulator.active.machine.options.updated(bugs=bugs))
 
 
-def run_report(bug):
-    if bug == "arange-zeros":
-        assert torch.arange(10, device="mps").tolist() == list(range(10))
-    elif bug == "cast-reinterprets-bits":
-        assert torch.ones(10, device="mps").type(torch.int32).tolist() == [1] * 10
-    else:
-        runpy.run_path(str(REPORTS / f"silent_{bug.replace('-', '_')}.py"))
-
-
 @pytest.mark.parametrize("bug", catalog())
-def test_report_fails_with_its_bug_and_passes_without(bug):
+def test_report_fails_with_its_bug_and_passes_without(bug, tmp_path):
+    program = str(program_of(bug, tmp_path))
     with with_bugs(bug), pytest.raises(AssertionError):
-        run_report(bug)
-    run_report(bug)
+        runpy.run_path(program)
+    runpy.run_path(program)
 
 
 @pytest.mark.sim_mps(bugs=["arange-zeros", "cast-reinterprets-bits"])

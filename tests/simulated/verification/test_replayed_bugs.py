@@ -28,10 +28,15 @@ TRIGGERS = {
     "layernorm-mixed-dtype": "only when dtypes are mixed (bfloat16 with float32)",
     "linear-noncontiguous-weight": "only when `weight` is non-contiguous",
     "lstm-eval-after-training": "only after certain earlier calls, if it is the known bug that it resembles",
+    "multinomial-zero-probability": "only for certain values",
     "pad-5d-large-frame": (
         "only when dimension 4 of `self` is at least 512 and when dimension 3 of `self` is at least 128"
     ),
     "random-inplace-noncontiguous": "only when `self` is non-contiguous",
+    "sdpa-decode-long-cache": (
+        "only for bfloat16 (float32 is right) and when dimension 2 of `key` is at least 1,024 "
+        "and when dimension 3 of `query` is at least 128"
+    ),
     "sdpa-fully-masked-row": "only for certain values",
     "sdpa-permuted-qkv": "only when an argument is non-contiguous and when dimension 3 of `query` is at least 64",
     "setitem-spills-macos-14-4": "not wrong when repeated alone: it depends on earlier calls or on timing",
@@ -55,8 +60,10 @@ CURES = {
     "layernorm-mixed-dtype": "the CPU, for mixed dtypes",
     "linear-noncontiguous-weight": "contiguous copies",
     "lstm-eval-after-training": "the CPU",
+    "multinomial-zero-probability": "the CPU",
     "pad-5d-large-frame": "other ops on the device",
     "random-inplace-noncontiguous": "contiguous copies",
+    "sdpa-decode-long-cache": "the CPU, for dtypes other than float32",
     "sdpa-fully-masked-row": "the CPU",
     "sdpa-permuted-qkv": "contiguous copies",
     "setitem-spills-macos-14-4": "the CPU, for views",

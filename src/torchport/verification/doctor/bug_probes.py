@@ -7,7 +7,11 @@ from collections.abc import Callable
 import torch
 import torch.nn.functional as F
 
-SLOW = ("argsort-dim0-large", "baddbmm-beta0-nan")  # they go last, in case time runs out
+SLOW = (
+    "argsort-dim0-large",
+    "baddbmm-beta0-nan",
+    "multinomial-zero-probability",
+)  # they go last, in case time runs out
 
 
 def abs_integer_via_float32(device: str) -> None:
@@ -98,6 +102,13 @@ def lstm_eval_after_training(device: str) -> None:
         layer.eval()(steps)
 
 
+def multinomial_zero_probability(device: str) -> None:
+    """One call of this size meets the bug with a chance of two in three."""
+    weights = torch.zeros(32, 2**20)
+    weights[:, 17] = 1
+    torch.multinomial(weights.to(device), 1)
+
+
 def nonblocking_source_freed(device: str) -> None:
     for start in range(8):
         uploaded = torch.arange(start, start + 16).to(device, non_blocking=True)
@@ -118,6 +129,11 @@ def random_inplace_noncontiguous(device: str) -> None:
         ("random_", (9,)),
     ):
         getattr(torch.zeros(24, 40).to(device).t(), name)(*arguments)
+
+
+def sdpa_decode_long_cache(device: str) -> None:
+    query, key, value = (torch.randn(1, 4, length, 64).bfloat16().to(device) for length in (1, 1024, 1024))
+    F.scaled_dot_product_attention(query, key, value)
 
 
 def sdpa_fully_masked_row(device: str) -> None:

@@ -86,6 +86,8 @@ def _literal(value: Any) -> str:
 def _assertion(sample: Call, problem: Problem, form: canonical_results.Form | None, needs_history: bool) -> str:
     if problem.kind == "missing-error":
         return _MUST_RAISE
+    if sample.op.family == "multinomial" and "probability is zero" in problem.message:
+        return _ONLY_POSSIBLE_CHOICES
     if sample.is_random and problem.kind in ("random", "unwritten"):
         return _observer(_result(sample, 0, None)) + _SAME_DISTRIBUTION
     if problem.kind in ("stray-write", "changed-argument"):
@@ -168,6 +170,12 @@ _WHOLE_STORAGE = """storage = tensor.as_strided([tensor.untyped_storage().nbytes
 before = storage.cpu().clone()
 op(**given)
 after = storage.cpu().clone()"""
+
+_ONLY_POSSIBLE_CHOICES = """given = arguments(DEVICE)
+count = given["num_samples"]
+given["self"][..., :count], given["self"][..., count:] = 1, 0
+for _ in range(min(1000, 1 + 2**26 // given["self"].numel())):  # the bug may be rare
+    assert op(**given).max() < count, "it chose a category whose probability is zero\""""
 
 _SAME_DISTRIBUTION = """repeats = 1 + 5000 // observe("cpu").numel()
 drawn, expected = (torch.cat([observe(on).flatten().double() for _ in range(repeats)]) for on in (DEVICE, "cpu"))
