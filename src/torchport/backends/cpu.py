@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
-import sys
 
 import torch
 
 from torchport.backends.base import Backend
+from torchport.backends.heap import heap_bytes
 
 _SEGMENT = 20 * 2**20
 
@@ -25,7 +24,7 @@ class Cpu(Backend):
 
     def __init__(self) -> None:
         super().__init__()
-        self._baseline = _heap_bytes()
+        self._baseline = heap_bytes()
         self._generator = torch.Generator()
         self._generator.seed()
 
@@ -42,7 +41,7 @@ class Cpu(Backend):
         """The CPU allocator has no limit to set."""
 
     def allocated(self) -> int:
-        return max(_heap_bytes() - self._baseline, 0)
+        return max(heap_bytes() - self._baseline, 0)
 
     def reserved(self) -> int:
         """In whole segments, like CUDA's, so that it does not change with every small `malloc`."""
@@ -59,28 +58,6 @@ class Cpu(Backend):
 
     def seed(self, seed: int) -> None:
         self._generator.manual_seed(seed ^ self.seed_mask)
-
-
-def _heap_bytes() -> int:
-    """How many bytes this process holds from `malloc`, which is where CPU tensors live."""
-    if sys.platform != "win32":
-        libc = ctypes.CDLL(None)
-        if hasattr(libc, "mallinfo2"):  # glibc 2.33 and later
-            libc.mallinfo2.restype = _GlibcInfo
-            info = libc.mallinfo2().fields
-            return info[4] + info[7]  # in mapped blocks, and in use in the arenas
-        if hasattr(libc, "malloc_zone_statistics"):  # macOS
-            statistics = (ctypes.c_size_t * 4)()
-            libc.malloc_zone_statistics(None, statistics)
-            return statistics[1]  # size_in_use
-        import resource
-
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    return 0
-
-
-class _GlibcInfo(ctypes.Structure):
-    _fields_ = [("fields", ctypes.c_size_t * 10)]
 
 
 BACKEND = Cpu

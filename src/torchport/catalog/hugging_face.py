@@ -25,6 +25,7 @@ PACKAGES = (
         },
         patches_always={
             "transformers.generation.utils": f"{_TRANSFORMERS}:infer_attention_mask",
+            "transformers.modeling_utils": "torchport.integrations.allocator_warmup:skip_warmup",
             "transformers.pipelines.base": f"{_TRANSFORMERS}:settable_pipeline_device",
         },
         sees_real_device=(

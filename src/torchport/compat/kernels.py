@@ -54,6 +54,12 @@ class Kernels:
         self._library(name, "FRAGMENT").define(name.partition("::")[2] + signature)
         self.add(name, "CompositeImplicitAutograd", kernel)
 
+    def define_opaque(self, name: str, signature: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> None:
+        """Make a new op that tracers do not look into. `fake` gives empty results of the right shapes."""
+        self._library(name, "FRAGMENT").define(name.partition("::")[2] + signature)
+        self.add(name, "CompositeExplicitAutograd", kernel)
+        self.add(name, "Meta", fake)
+
     def add(self, name: str, key: str, kernel: Callable[..., Any], *, with_keyset: bool = False) -> None:
         register_kernel(self._library(name, "IMPL"), name, key, kernel, with_keyset)
 

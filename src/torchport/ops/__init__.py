@@ -9,12 +9,16 @@ from torchport.core.runtime import Runtime
 _FEATURES = {
     # First, so that it guards only the device's own kernels. Some of them are wrong rather than refuse.
     "limits.guards": Feature("working round limits inside kernels", required=True),
+    "known_bugs": Feature("avoiding known silent bugs", required=True),
+    "split_attention": Feature("splitting large attention", required=True),
     "missing.dense": Feature("running the ops that the device lacks"),
     "missing.sparse": Feature("running the sparse ops that the device lacks"),
     "missing.fallbacks": Feature("counting the device's own CPU fallbacks"),
     "limits.python_checks": Feature("working round limits in torch's Python code"),
     "limits.recurrent": Feature("LSTM projections"),
     "limits.transformer": Feature("zeroing an encoder's padded positions", required=True),
+    "limits.reservations": Feature("skipping unused reservations of memory"),
+    "limits.graph_cache": Feature("bounding the memory of compiled graphs"),
     "dtypes.float8": Feature("float8 weights"),
     "dtypes.host_layouts.triggers": Feature("compressed sparse and quantized tensors"),
     "limits.sharing": Feature("sending device tensors to other processes"),

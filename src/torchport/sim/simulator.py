@@ -22,7 +22,9 @@ from torchport.sim.options import Options
 from torchport.sim.profile import Profile
 from torchport.sim.rules import rules_in
 
-_SMALLEST_BUFFER_LIMIT = 16 << 30  # so that a small --memory gives "out of memory", not "invalid buffer size"
+_MAC_WATERMARK = 1.7  # default_high_watermark_ratio in the wheels' ATen/mps/MPSAllocator.h
+_MAC_BUFFER_SHARE = 0.75  # Metal's maxBufferLength over its recommendedMaxWorkingSetSize, roughly
+_SMALLEST_BUFFER_LIMIT = 16 << 30  # without the hazard, a small --memory gives "out of memory" and nothing else
 _WIDE = (torch.float64, torch.complex128)
 _FLOAT8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz)
 
@@ -78,8 +80,7 @@ class Simulator:
         settings, is_old = self.machine.settings, profile.macos < (14, 0)
         settings.macos_major, settings.macos_minor = profile.macos
         settings.recommended_bytes = options.memory
-        settings.limit_bytes = int(options.memory * self._watermark)
-        settings.largest_buffer_bytes = max(2 * options.memory, _SMALLEST_BUFFER_LIMIT)
+        self._limit_memory(options.memory, "buffer-limit" in profile.hazards)
         settings.unallocatable_dtypes = library.dtype_mask(*_WIDE, *[torch.bfloat16] * is_old)
         settings.uncomputable_dtypes = library.dtype_mask(
             *_WIDE, *_FLOAT8, *[torch.complex64, torch.complex32] * is_old
@@ -90,6 +91,13 @@ class Simulator:
         limits = [*kernels.LIMITS, *rules_in(*hazards.modules())]
         self.dispatch.apply(profile, [*limits, *bugs.rules(options.bugs), *kernels.IMPLEMENTATIONS])
         bindings.forget_answers()
+
+    def _limit_memory(self, working_set: int, as_a_mac: bool) -> None:
+        settings, default_watermark = self.machine.settings, _MAC_WATERMARK if as_a_mac else 1
+        settings.limit_bytes = int(working_set * (default_watermark if self._watermark is None else self._watermark))
+        settings.largest_buffer_bytes = (
+            int(working_set * _MAC_BUFFER_SHARE) if as_a_mac else max(2 * working_set, _SMALLEST_BUFFER_LIMIT)
+        )
 
     @contextlib.contextmanager
     def configured(self, options: Options) -> Iterator[None]:
@@ -127,8 +135,9 @@ def _check_torch(is_late: bool) -> None:
         raise _too_late("used CUDA")
 
 
-def _watermark_ratio() -> float:
-    text = os.environ.get("PYTORCH_MPS_HIGH_WATERMARK_RATIO") or "1"
+def _watermark_ratio() -> float | None:
+    if not (text := os.environ.get("PYTORCH_MPS_HIGH_WATERMARK_RATIO")):
+        return None
     with contextlib.suppress(ValueError):
         if 0 <= float(text) <= 2:
             return float(text)

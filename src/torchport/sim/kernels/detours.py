@@ -100,7 +100,7 @@ def _attention(
     fused = aten._scaled_dot_product_attention_math_for_mps.default
     if schema_of(fused).arguments[-1].name == "enable_gqa":
         return fused(query, key, value, mask, dropout, is_causal, scale=scale, enable_gqa=enable_gqa)[0]
-    if enable_gqa:
+    if enable_gqa and machine.profile.torch >= (2, 7):
         key, value = share_heads(query, key), share_heads(query, value)
     return fused(query, key, value, mask, dropout, is_causal, scale=scale)[0]
 

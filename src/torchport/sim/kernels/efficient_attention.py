@@ -14,7 +14,7 @@ from torchport.compat.private_names import (
     _get_mem_efficient_sdp_enabled,
     _get_sdp_priority_order,
 )
-from torchport.sim.kernels.attention import share_heads
+from torchport.sim.kernels.attention import mask_of_rows, row_blocks, share_heads
 from torchport.sim.mac_errors import mac_error
 from torchport.sim.rules import Call, rule
 
@@ -74,11 +74,10 @@ def _scale(call: Call) -> float:
     return max(call.query.size(-1), 1) ** -0.5 if call.scale is None else call.scale
 
 
-def _scores(call: Call, query: Tensor, key: Tensor) -> Tensor:
-    scores = (query @ key.mT).mul_(_scale(call))
-    if call.is_causal:
-        return scores.masked_fill_(scores.new_ones(scores.shape[-2:], dtype=torch.bool).triu_(1), float("-inf"))
-    return scores if call.attn_bias is None else scores + call.attn_bias
+def _scores(call: Call, query: Tensor, key: Tensor, rows: slice = slice(None)) -> Tensor:
+    scores = (query[..., rows, :] @ key.mT).mul_(_scale(call))
+    mask = mask_of_rows(call.attn_bias, call.is_causal, rows, query, key)
+    return scores if mask is None else scores + mask
 
 
 @rule(EFFICIENT_ATTENTION)
@@ -87,11 +86,15 @@ def forward(call: Call) -> tuple[Tensor, ...]:
     if call.is_causal and call.attn_bias is not None:
         raise mac_error("sdpa_mask_and_causal")
     query, key, value = _operands(call)
-    scores = _scores(call, query, key)
-    output = (aten._safe_softmax.default(scores, -1) @ value).to(call.query.dtype).contiguous()
+    outputs, sums = [], []
+    for block in row_blocks(query, key):
+        scores = _scores(call, query, key, block)
+        outputs.append(aten._safe_softmax.default(scores, -1) @ value)
+        sums += [scores.logsumexp(-1)] if call.compute_log_sumexp else []
+    output = aten.cat(outputs, -2).to(call.query.dtype).contiguous()
     rows = output.shape[:-1]
-    totals = scores.logsumexp(-1).expand(rows) if call.compute_log_sumexp else scores.new_empty([*rows[:-1], 0])
-    seed, offset = (scores.new_zeros([], dtype=torch.int64) for _ in range(2))
+    totals = aten.cat(sums, -1).expand(rows) if sums else query.new_empty([*rows[:-1], 0])
+    seed, offset = (query.new_zeros([], dtype=torch.int64) for _ in range(2))
     return output, totals.contiguous(), seed, offset
 
 
