@@ -105,16 +105,27 @@ def portable_flash_attention(runtime: Runtime, modeling: ModuleType) -> None:
 
 
 def _stand_in_suffices(model: Any) -> bool:
-    """Not for a model that needs a later kernel's features, nor one that imports parts of flash_attn for itself."""
+    """Not for a model that needs a later kernel's features, nor one that was refused its own imports of flash_attn."""
     if _FLASH_2 not in (getattr(model, "_compatible_flash_implementations", None) or [_FLASH_2]):
         return False
-    return not hasattr(sys.modules.get(type(model).__module__), "is_flash_attn_2_available")
+    return bool(getattr(sys.modules.get(type(model).__module__), "is_flash_attn_2_available", lambda: True)())
+
+
+def _is_another_flash_attn() -> bool:
+    """A probe also finds the stand-in, under `--provide` or laid over an installed package that has no kernels."""
+    if importlib.util.find_spec("flash_attn") is None:
+        return False
+    try:
+        function = importlib.import_module("flash_attn").flash_attn_func
+    except (ImportError, AttributeError):
+        return True
+    return not function.__module__.startswith("torchport.")
 
 
 def _load(runtime: Runtime) -> bool:
     """Have transformers import the stand-in. It is still not advertised to the models that only ask."""
     utils = importlib.import_module("transformers.modeling_flash_attention_utils")
-    if importlib.util.find_spec("flash_attn") or not hasattr(utils, "lazy_import_flash_attention"):
+    if not hasattr(utils, "lazy_import_flash_attention") or _is_another_flash_attn():
         return False
     if not utils.is_flash_attn_2_available():
         replace(runtime.ledger, [utils], is_flash_attn_2_available=lambda *args, **kwargs: True)

@@ -170,6 +170,8 @@ def test_mha_with_padding_packing_and_another_sequence():
     cross, other = mha.MHA(8, 2, cross_attn=True).double(), random(2, 5, 8)
     context = definition(cross.Wq(x).view(2, 3, 2, 4), *cross.Wkv(other).view(2, 5, 2, 2, 4).unbind(2))
     assert_close(cross(x, other), cross.out_proj(context.flatten(2)))
+    kv = random(2, 1, 2, 2, 4).expand(2, 2, 2, 2, 4) * torch.tensor([1, 3]).view(2, 1, 1, 1)
+    assert_close(cross.inner_cross_attn(context, kv, True)[:, 0], kv[:, :, 1].mean(1))  # a query before every key
     assert mha.get_alibi_slopes(6) == [2.0**-n for n in (2, 4, 6, 8, 1, 3)]
     with pytest.raises(NotImplementedError, match="does not cover dwconv"):
         mha.MHA(8, 2, dwconv=True)

@@ -80,6 +80,15 @@ def test_flash_attention_keeps_padding_and_packed_sequences_apart(tmp_path):
         assert not transformers.utils.is_flash_attn_2_available()
 
 
+def test_flash_attention_is_the_stand_in_when_that_is_provided():
+    with torchport.enable(device="mps", written_for="cuda", provide=["flash_attn"]):
+        import flash_attn  # noqa: F401
+
+        config = transformers.LlamaConfig(**SIZES)
+        model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="flash_attention_2")
+        assert model.config._attn_implementation == "flash_attention_2"
+
+
 def test_a_models_own_code_may_import_a_stand_in(tmp_path):
     from transformers.dynamic_module_utils import check_imports
 

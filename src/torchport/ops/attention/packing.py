@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -110,7 +111,7 @@ def each_sequence(
 def forward(
     q: Tensor, packing: Packing, memories: Iterable[Pair], scoring: Scoring, stream: torch.Generator | None
 ) -> Pair:
-    out, totals = each_sequence(lambda *each: passes.forward(*each, stream), q, packing, memories, scoring)
+    out, totals = each_sequence(functools.partial(passes.forward, stream=stream), q, packing, memories, scoring)
     assert totals is not None
     return out, totals
 

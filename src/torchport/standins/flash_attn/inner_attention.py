@@ -5,7 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from torchport.standins import attention
+from torchport.ops.attention.scores import for_each_query_head, scores_of
+from torchport.standins import usage
 from torchport.standins.flash_attn import interface
 
 __all__ = ["CrossAttention", "FlashCrossAttention", "FlashSelfAttention", "SelfAttention"]
@@ -20,37 +21,41 @@ class _Inner(nn.Module):
         super().__init__()
         self.causal, self.softmax_scale, self.drop = causal, softmax_scale, nn.Dropout(attention_dropout)
 
-    def _options(self, causal: bool | None) -> tuple[float, float | None, bool]:
-        return self.drop.p if self.training else 0.0, self.softmax_scale, self.causal if causal is None else causal
+    def _scores(self, q: Tensor, kv: Tensor, kept: Tensor | None) -> Tensor:
+        """All of them at once, as in the real layers."""
+        usage.count("flash_attn's attention layers", "torch operations", "same")
+        q = q.transpose(1, 2)
+        scores = scores_of(q, for_each_query_head(q, kv[:, :, 0].transpose(1, 2)), self.softmax_scale or None, 0.0)
+        return scores if kept is None else scores + ~kept[:, None, None] * _HIDING
 
-    def _attend(self, q: Tensor, kv: Tensor, causal: bool | None, kept: Tensor | None, keys: Tensor | int) -> Tensor:
-        """The last query sits at the last of so many `keys`."""
-        interface.count()
-        dropout, scale, causal = self._options(causal)
-
-        def bias(rows: slice) -> Tensor:
-            added = q.new_zeros(1, kv.shape[1]) if kept is None else (~kept[:, None, None]).to(q.dtype) * _HIDING
-            if not causal:
-                return added
-            own_key = torch.arange(q.shape[1], device=q.device)[rows, None] + keys - q.shape[1]
-            return added + (torch.arange(kv.shape[1], device=q.device) > own_key).to(q.dtype) * _HIDING
-
-        k, v = kv.transpose(1, 3).unbind(2)
-        needed = bias if causal or kept is not None else None
-        return attention.attend(q.transpose(1, 2), k, v, needed, scale, dropout).transpose(1, 2)
+    def _weighted(self, scores: Tensor, kv: Tensor) -> Tensor:
+        weights = self.drop(scores.softmax(-1).to(kv.dtype))
+        return (weights @ for_each_query_head(weights, kv[:, :, 1].transpose(1, 2))).transpose(1, 2)
 
 
 class SelfAttention(_Inner):
     def forward(self, qkv: Tensor, causal: bool | None = None, key_padding_mask: Tensor | None = None) -> Tensor:
-        return self._attend(qkv[:, :, 0], qkv[:, :, 1:], causal, key_padding_mask, qkv.shape[1])
+        scores = self._scores(qkv[:, :, 0], qkv[:, :, 1:], key_padding_mask)
+        if self.causal if causal is None else causal:
+            scores = scores + _is_ahead(scores, qkv.shape[1]) * _HIDING
+        return self._weighted(scores, qkv[:, :, 1:])
 
 
 class CrossAttention(_Inner):
     def forward(
         self, q: Tensor, kv: Tensor, causal: bool | None = None, key_padding_mask: Tensor | None = None
     ) -> Tensor:
-        keys = kv.shape[1] if key_padding_mask is None else key_padding_mask.sum(1).view(-1, 1, 1, 1)
-        return self._attend(q, kv, causal, key_padding_mask, keys)
+        scores = self._scores(q, kv, key_padding_mask)
+        if self.causal if causal is None else causal:
+            keys = kv.shape[1] if key_padding_mask is None else key_padding_mask.sum(1).view(-1, 1, 1, 1)
+            scores = scores.masked_fill(_is_ahead(scores, keys), _HIDING)
+        return self._weighted(scores, kv)
+
+
+def _is_ahead(scores: Tensor, keys: Tensor | int) -> Tensor:
+    """For each score, whether its key follows its query. The last query sits at the last of so many `keys`."""
+    query, key = (torch.arange(size, device=scores.device) for size in scores.shape[2:])
+    return key > query[:, None] + keys - len(query)
 
 
 class _FlashInner(_Inner):
@@ -62,7 +67,8 @@ class _FlashInner(_Inner):
 
     def _flash(self, q: Tensor, kv: Tensor, causal: bool | None, *starts: Tensor | None) -> Tensor:
         slopes = None if self.alibi_slopes is None else self.alibi_slopes.float()
-        options = *self._options(causal), self.window_size, 0.0, slopes
+        dropout, causal = self.drop.p if self.training else 0.0, self.causal if causal is None else causal
+        options = dropout, self.softmax_scale, causal, self.window_size, 0.0, slopes
         starts_q, starts_k = starts
         if starts_q is None:
             return interface.flash_attn_kvpacked_func(q, kv, *options)

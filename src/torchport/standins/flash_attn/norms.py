@@ -35,7 +35,7 @@ def layer_norm_fn(
     residual_out: Tensor | None = None,
 ) -> Any:
     """The norm; then, if asked for, a second one with `weight1`, the sum (`prenorm`), and the masks of `x` and `x1`."""
-    usage.count("flash_attn's fused norms", "torch operations")
+    usage.count("the fused norms of flash_attn and mamba_ssm", "torch operations")
     if x1 is not None and rowscale is not None:
         raise ValueError("rowscale cannot be combined with x1")
     total, mask = _dropped(

@@ -114,7 +114,8 @@ def flash_attn_varlen_func(
     _begin(q, q_descale, k_descale, v_descale)
     scoring = Scoring(softmax_scale, causal, window_size, softcap, chunk=attention_chunk)
     places = {"starts_q": cu_seqlens_q, "starts_k": cu_seqlens_k, "used_q": seqused_q, "used_k": seqused_k}
-    results = layouts.attend(*_with_value_scores(q, k, v, qv), scoring, return_attn_probs, **places)
+    q, k, v = _with_value_scores(q, k, v, qv)
+    results = layouts.attend(q, k, v, scoring, return_attn_probs, **places)
     return results if return_attn_probs else results[0]
 
 
@@ -248,7 +249,8 @@ def _flash_attn_forward(
         out, totals = append_and_attend(q, cache, k_new, v_new, rotation, scoring, True, cu_seqlens_q, cu_seqlens_k_new)
     else:
         places = {"starts_q": cu_seqlens_q, "starts_k": cu_seqlens_k, "used_q": seqused_q, "used_k": seqused_k}
-        out, totals = layouts.attend(*_with_value_scores(q, k, v, qv), scoring, True, **places, skipped=leftpad_k)
+        q, k, v = _with_value_scores(q, k, v, qv)
+        out, totals = layouts.attend(q, k, v, scoring, True, **places, skipped=leftpad_k)
     return out if out_ is None else out_.copy_(out), totals, totals.new_empty(0), totals.new_empty(0)
 
 

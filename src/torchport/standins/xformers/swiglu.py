@@ -57,6 +57,10 @@ class SwiGLU(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Like the real one, it uses its layers' parameters without calling the layers."""
+        w1: Tensor
+        w2: Tensor
+        b1: Tensor | None
+        b2: Tensor | None
         if self.w12 is None:
             w1, b1, w2, b2 = self.w1.weight, self.w1.bias, self.w2.weight, self.w2.bias
         else:
