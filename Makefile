@@ -10,9 +10,10 @@ TORCH ?= torch<=$(NEWEST).99
 else
 TORCH ?= torch==2.13.0
 endif
+DEVICE ?= sim
 export OMP_NUM_THREADS ?= 1
 
-.PHONY: demo test test-short test-newest releases lint cases sweeps bench test-install invisibility clean
+.PHONY: demo test test-short test-newest releases lint idioms hazards like-a-mac cases sweeps bench test-install invisibility clean
 
 $(VENV)/.demo: pyproject.toml src/torchport/core/releases.py
 	tools/make_venv.sh '$(PYTHON)' $(VENV)
@@ -49,7 +50,19 @@ lint: $(VENV)/.dev
 
 RUN_CASES := PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python tests/cases/run_programs.py
 
-cases: $(VENV)/.dev
+idioms: $(VENV)/.dev
+	$(BIN)/torchport run --device $(DEVICE) tests/cases/run_cases.py tests/cases/idioms
+
+hazards: $(VENV)/.dev
+	$(BIN)/python -m pip install -q accelerate
+	JOBS=1 $(RUN_CASES) tests/cases/mac_hazards -- torchport run --device $(DEVICE)
+	JOBS=1 $(RUN_CASES) tests/cases/reports_mps_2026 -- torchport run --device $(DEVICE) --written-for mps
+
+# These programs state what torch 2.13 and 2.14 do on a Mac, without `run`.
+like-a-mac: $(VENV)/.dev
+	$(RUN_CASES) tests/cases/like_a_mac -- torchport sim python
+
+cases: $(VENV)/.dev hazards like-a-mac
 	$(BIN)/python -m pip install -q accelerate skorch pandas psutil sentencepiece
 	$(RUN_CASES) tests/cases/programs -- torchport run --device sim
 	$(RUN_CASES) tests/cases/programs -- torchport run --device cpu
@@ -57,6 +70,7 @@ cases: $(VENV)/.dev
 	$(RUN_CASES) tests/cases/written_for_mps -- torchport run --device sim
 	$(RUN_CASES) tests/cases/reports_mps -- torchport run --device sim --written-for mps
 	$(RUN_CASES) tests/cases/more_programs -- torchport run --device sim
+	$(RUN_CASES) tests/cases/repo_walls -- torchport run --device sim
 
 sweeps: $(VENV)/.dev
 	$(BIN)/torchport sim $(BIN)/python tools/sim_opinfo.py

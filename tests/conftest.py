@@ -9,6 +9,11 @@ import pytest
 from hypothesis import settings
 
 from torchport.launch.environment import BOOT_FOLDER
+from torchport.sim.environment import is_real_mac
+
+# On a Mac `torchport sim` runs its command on the real device, which no option can change.
+SIMULATOR_OPTIONS = {"--bug", "--torch", "--macos", "--memory", "--hazard", "--no-hazard"}
+collect_ignore = ["plain/sim", "simulated/sim"] if is_real_mac() else []
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -38,6 +43,8 @@ def python(tmp_path, clean_environment):
     """Run python in `tmp_path`; the result has `returncode`, `stdout` and `stderr`."""
 
     def run(*args, env=None, **options):
+        if is_real_mac() and "sim" in args and SIMULATOR_OPTIONS.intersection(map(str, args)):
+            pytest.skip("needs the simulator")
         options = {"cwd": tmp_path, "capture_output": True, "text": True, "timeout": 600, **options}
         return subprocess.run([sys.executable, *map(str, args)], env={**clean_environment, **(env or {})}, **options)
 
