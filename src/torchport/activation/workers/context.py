@@ -9,11 +9,12 @@ from __future__ import annotations
 import multiprocessing
 import multiprocessing.context
 import signal
+import sys
 from multiprocessing.process import BaseProcess
 from typing import TYPE_CHECKING, Any
 
 from torchport.activation.workers.after_fork import SPAWN_ADVICE, expects_device, prepare_system_libraries
-from torchport.compat.patching import Function, wrap
+from torchport.core.events import Substitution
 from torchport.core.messages import say
 from torchport.core.runtime import Runtime
 
@@ -33,24 +34,33 @@ def install(runtime: Runtime) -> None:
     runtime.ledger.defer(lambda: setattr(default, "_actual_context", None) if default._actual_context is ours else None)
     is_worker = multiprocessing.parent_process() or hasattr(multiprocessing.current_process(), "_inheriting")
     if default.get_start_method(allow_none=True) == "spawn" and not is_worker:
-        _report_spawning(runtime)
+        _cover_spawning(runtime)
 
 
-def _report_spawning(runtime: Runtime) -> None:
-    """The method was settled before torchport started, and nothing tells the program's choice from a first use."""
+def _cover_spawning(runtime: Runtime) -> None:
+    """The method was settled before torchport started, and nothing tells the program's choice from a first use.
+
+    So it stays, except for a worker whose code is in a notebook's cell, where a spawned process could not find it.
+    """
     row = runtime.events.substitution(
-        "workers, whose start method was settled before torch was imported", "spawned", "differs", "spawned-workers"
+        "workers, whose start method was settled before torchport started", "spawned", "differs", "spawned-workers"
     )
+    spawn = _SPAWN.Process._Popen
 
-    def reporting(start: Function) -> Function:
-        def report_and_start(self: BaseProcess) -> None:
-            if multiprocessing.get_start_method(allow_none=True) == "spawn":
-                row.hit()
-            start(self)
+    def start(process: BaseProcess) -> Any:
+        from torchport.activation.workers.device_use import Reach
 
-        return report_and_start
+        if not hasattr(sys.modules["__main__"], "__file__") and Reach(process, runtime.device.type).needs_main:
+            _forked_row(runtime).hit()
+            return _fork(process)
+        row.hit()
+        return spawn(process)
 
-    wrap(runtime.ledger, BaseProcess, "start", reporting)
+    runtime.ledger.set(_SPAWN.Process, "_Popen", staticmethod(start))
+
+
+def _forked_row(runtime: Runtime) -> Substitution:
+    return runtime.events.substitution("spawned workers", "forked, as on Linux", "same", "forked-workers")
 
 
 class Worker(BaseProcess):
@@ -71,7 +81,7 @@ class Worker(BaseProcess):
                 "spawned-workers",
             ).hit()
             return spawned
-        runtime.events.substitution("spawned workers", "forked, as on Linux", "same", "forked-workers").hit()
+        _forked_row(runtime).hit()
         before = expects_device.set(reach.uses_device)
         try:
             return _fork(process)
@@ -110,6 +120,7 @@ def _fork(process: BaseProcess) -> Any:
 
     def prepare_and_bootstrap(**options: Any) -> int:
         in_child()
+        vars(process)["_after_fork"] = getattr(BaseProcess, "_after_fork", None)  # a spawning class turns it off
         return bootstrap(**options)
 
     class Forked(Popen):

@@ -61,7 +61,8 @@ class Reach:
             value, is_asked_for = self._waiting.popleft()
             if (id(value), is_asked_for) not in self._seen:
                 self._seen[id(value), is_asked_for] = value
-                self._visit(value, is_asked_for)
+                with contextlib.suppress(Exception):  # an odd object, or one that a thread changes, shows nothing
+                    self._visit(value, is_asked_for)
 
     def _add(self, values: Iterable[Any], is_asked_for: bool) -> None:
         self._waiting.extend((value, is_asked_for) for value in values)
