@@ -121,7 +121,7 @@ def _switch_on(settings: Settings) -> Runtime:
         if os.getpid() == owner:
             records = spool.records() if recorder.flush() and spool else [recorder.record()]
             recorder.stop()
-            close_run(records, settings, failed=hasattr(sys, "last_value"))
+            close_run(records, settings, failed=bool(runtime.events.sections.get("hints", list)()))
             if spool is not None:
                 spool.remove()
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import builtins
 import contextlib
 import sys
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any
 
+from torchport.compat.patching import Function, wrap
 from torchport.core.runtime import Runtime
 
 
@@ -14,7 +16,7 @@ def install(runtime: Runtime) -> None:
     if not runtime.translates or runtime.written_for != "cuda":
         return
     # Python sets `last_value` before it calls `sys.excepthook`, which the program may have replaced.
-    explained, exit_now = [getattr(sys, "last_value", None)], sys.exit
+    explained = [getattr(sys, "last_value", None)]
     hints: list[str] = []
 
     def explain(error: BaseException, frame: FrameType | None = None) -> None:
@@ -29,12 +31,17 @@ def install(runtime: Runtime) -> None:
             explain(error)
         return hints
 
-    def exit(status: Any = None, /) -> NoReturn:
-        if status is not None and (not isinstance(status, int) or status):
-            error = SystemExit(status)
-            error.__context__ = sys.exc_info()[1]  # Hydra and click print an error themselves, and then exit
-            explain(error, sys._getframe(1))
-        exit_now(status)
+    def explaining(original: Function) -> Function:
+        def leave(*args: Any, **kwargs: Any) -> Any:
+            if args and args[0] is not None and (not isinstance(args[0], int) or args[0]):
+                error = SystemExit(args[0])
+                error.__context__ = sys.exc_info()[1]  # Hydra and torch's `spawn` report an error, and then exit
+                explain(error, sys._getframe(1))
+            return original(*args, **kwargs)
+
+        return leave
 
     runtime.events.sections["hints"] = read
-    runtime.ledger.set(sys, "exit", exit)
+    for owner in (sys, builtins):
+        if hasattr(owner, "exit"):  # `python -S` has no builtin
+            wrap(runtime.ledger, owner, "exit", explaining)

@@ -14,6 +14,7 @@ from torchport.core.callers import is_installed, package_of
 from torchport.core.errors import TorchportError
 from torchport.core.optional_imports import enclosing, is_import_machinery, tree_of
 from torchport.core.runtime import Refusal, Runtime
+from torchport.kernels.missing import LOOKS_COMPILED
 from torchport.kernels.questions import branches_in, last_name, operands_of, value_on_cuda
 from torchport.report.terminal import short_path
 from torchport.standins.guards.needs import mentions
@@ -28,7 +29,6 @@ _WANTS_NVIDIA = re.compile(
 _WANTS_MPS = re.compile(
     r"(must be|expected|requires?|needs?|only)\b.{0,30}\bmps\b|\bmps\b.{0,20}(not |un)available", re.I
 )
-_COMPILED = re.compile(r"(^|[._])(C|ext|extension|cuda|cpp|kernels?|ops|backend|fused)($|[._])|CUDA")
 _MAX_CHAIN, _MAX_FRAMES = 10, 50
 
 
@@ -80,7 +80,7 @@ def _told_no(runtime: Runtime, error: BaseException, steps: list[_Step]) -> list
         runtime.refusals.values(), key=lambda each: (each.file not in files, is_installed(each.file))
     ):
         named = is_deliberate and mentions(str(error), refusal.package)
-        by_flag = any(_is_named_after(name, refusal.package) for name in blamed)
+        by_flag = refusal.package in blamed or any(_is_named_after(name, refusal.package) for name in blamed)
         if named or by_flag or blamed & _bound_at(refusal, steps[-1]):
             found.setdefault(refusal.package, _refusal_text(refusal))
     return list(found.values())
@@ -138,7 +138,7 @@ def _shown_cuda(runtime: Runtime, error: BaseException, steps: list[_Step]) -> l
     branch = next(((step, line) for step in shown if (line := _cuda_branch(step))), None)
     asker = branch or next(((step, line) for step in shown if (line := _cuda_question(step, runtime))), None)
     extension = _failed_import(error, last)
-    if asker and extension and (_COMPILED.search(extension[0]) or (branch and _is_choice(*branch))):
+    if asker and extension and (LOOKS_COMPILED.search(extension[0]) or (branch and _is_choice(*branch))):
         cause = f"{extension[0]} failed to import at {last.place(extension[1])}, and "
     elif asker and _WANTS_NVIDIA.search(text):
         cause = ""
@@ -159,7 +159,8 @@ def _shown_cuda(runtime: Runtime, error: BaseException, steps: list[_Step]) -> l
 
 def _wants_mps(error: BaseException, step: _Step) -> bool:
     blamed = _blamed_names(error, step)
-    return _is_deliberate(error, step) and bool(blamed & {"mps", "is_mps"} or _WANTS_MPS.search(str(error)))
+    asks = "is_mps" in blamed or ("mps" in blamed and not blamed.isdisjoint({"device", "type", "is_available"}))
+    return _is_deliberate(error, step) and (asks or bool(_WANTS_MPS.search(str(error))))
 
 
 def _failed_import(error: BaseException, step: _Step) -> tuple[str, int] | None:

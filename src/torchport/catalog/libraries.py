@@ -39,6 +39,11 @@ PACKAGES = (
     ),
     Package(imports=("toma",), pypi=("toma",), tried=("1.1",), patches={"toma": _OUT_OF_MEMORY}),
     # These two compare their own CUDA version with torch's as they load.
-    Package(imports=("torchaudio",), pypi=("torchaudio",), sees_real_device=("torchaudio._extension",)),
+    Package(
+        imports=("torchaudio",),
+        pypi=("torchaudio",),
+        sees_real_device=("torchaudio._extension",),
+        unstated_requirements={"2.11.0": "torch>=2.11"},
+    ),
     Package(imports=("torchvision",), pypi=("torchvision",), sees_real_device=("torchvision.extension",)),
 )

@@ -21,6 +21,7 @@ from torchport.kernels.questions import Code, last_name, nodes_in
 from torchport.kernels.references import Import, Source, Sources, dotted
 
 _QUESTION = re.compile(rb"""\.is_cuda\b|[=!]= *["']cuda["']|\bif\b.*cuda\.is_available|["']cuda["'] *(,|in\b)""")
+LOOKS_COMPILED = re.compile(r"(^|[._])(C|ext|extension|cuda|cpp|kernels?|ops|backend|fused)($|[._])|CUDA")
 _ENTRY_METHODS = ("__init__", "__call__", "forward", "backward")
 _MAX_CALLS = 8  # one inside another
 
@@ -44,7 +45,15 @@ class MissingExtensions:
         self.source = self._sources[file]
 
     def stop(self, code: Code, deeply: bool) -> bool:
-        """Whether code of the asking module cannot finish. `deeply` follows what it calls."""
+        """Whether code of the asking module cannot finish.
+
+        Unless `deeply`, what it calls is not followed, and a package that was merely not installed does not count.
+        """
+        names = (
+            getattr(node, field, "") for root in code for node in ast.walk(root) for field in ("id", "name", "module")
+        )
+        if not deeply and not any(LOOKS_COMPILED.search(name or "") for name in names):
+            return False
         return self.source is not None and self._stops(self.source, code, _MAX_CALLS if deeply else 0)
 
     def _stops(self, source: Source, code: Code, calls: int) -> bool:
@@ -172,8 +181,11 @@ def _lacks(folder: str, names: tuple[str, ...]) -> bool:
         return False
     if os.path.isdir(path):
         return _lacks(path, names[1:])
+    initializer = os.path.abspath(os.path.join(folder, "__init__.py"))
+    if (variables := _variables_of(initializer)) is not None:
+        return variables.keys().isdisjoint({names[0], "__getattr__"})
     try:
-        with open(os.path.join(folder, "__init__.py"), "rb") as stream:
+        with open(initializer, "rb") as stream:
             return not re.search(rb"\b%b\b|import \*|__getattr__|sys\.modules" % names[0].encode(), stream.read())
     except OSError:
         return True

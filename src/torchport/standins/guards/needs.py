@@ -66,9 +66,9 @@ def _assess(package: str, guard: FrameType, importer: FrameType, requested: bool
     seeds = [{member: trace.members.get(member, UNKNOWN) for member in members} for trace in home]
     others = files_that_mention(words if world.guard else {package}, guard)
     pairs = [home, *(_both(other, *worlds, *seeds) for other in others)]
-    names = {name for pair in pairs for name in pair.present.reached.names - _anyway(pair, world)}
+    names = {name for pair in pairs for name in _gained(pair, world)}
     if importer.f_globals is not guard.f_globals and (inner := tree_of(importer)):
-        names |= Trace(inner, World(package, True, None), {}).reached.names
+        names |= {name for name, _ in Trace(inner, World(package, True, None), {}).reached.names}
     unused = _unused(pairs)
     return Assessment(requested or any(_fails(pair, package, unused) for pair in pairs), frozenset(names))
 
@@ -119,9 +119,12 @@ def _differences(first: Names, second: Names) -> set[str]:
     return {name for name in first.keys() | second.keys() if first.get(name, UNKNOWN) != second.get(name, UNKNOWN)}
 
 
-def _anyway(pair: _Pair, world: World) -> set[str]:
-    """The names that are taken whatever the answer. If the guard cannot be followed, none is known to be."""
-    return pair.absent.reached.names if world.guard else set()
+def _gained(pair: _Pair, world: World) -> set[str]:
+    """The names that are taken because the package is found, except on lines that would fail without it too."""
+    present, absent = pair.present.reached, pair.absent.reached
+    lost = {node.lineno for node in absent.misuses}
+    anyway = absent.names if world.guard else set()  # if the guard cannot be followed, none is known to be
+    return {name for name, line in present.names - anyway if line not in lost}
 
 
 def _unused(pairs: list[_Pair]) -> set[str]:

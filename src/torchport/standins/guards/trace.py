@@ -27,8 +27,8 @@ class World(NamedTuple):
 class Reached:
     """What the code that can run does."""
 
-    names: set[str] = field(default_factory=set)  # the dotted names that it takes from the package
-    misuses: dict[ast.AST, Scope] = field(default_factory=dict)  # it reads an unbound name, or calls None
+    names: set[tuple[str, int]] = field(default_factory=set)  # the dotted names that it takes from the package, by line
+    misuses: dict[ast.expr, Scope] = field(default_factory=dict)  # it reads an unbound name, or calls None
     stops: dict[ast.stmt, tuple[ast.stmt, ...]] = field(default_factory=dict)  # with the open conditions around each
     conditions: set[ast.stmt] = field(default_factory=set)
     mentions: set[tuple[str, Scope]] = field(default_factory=set)
@@ -181,7 +181,7 @@ class Trace:
             whole = isinstance(node, ast.ImportFrom) or alias.asname is not None
             name = alias.asname or alias.name.partition(".")[0]
             if path.partition(".")[0] == world.package and not getattr(node, "level", 0):
-                self._take(path)
+                self._take(path, node)
                 names[name] = Part(path if whole else world.package)
             elif whole and (path.rpartition(".")[2],) == world.home[-1:] or (alias.name,) == world.home:
                 names[name] = Home()
@@ -190,9 +190,9 @@ class Trace:
             else:
                 names[name] = OBJECT if node in getattr(world.guard, "body", ()) else UNKNOWN
 
-    def _take(self, path: str) -> None:
+    def _take(self, path: str, node: ast.stmt | ast.expr) -> None:
         if not self._caught:
-            self.reached.names.add(path)
+            self.reached.names.add((path, node.lineno))
 
     def _assign(self, target: ast.expr, source: ast.expr | None, names: Names) -> None:
         if isinstance(target, ast.Tuple) and isinstance(source, ast.Tuple):
@@ -246,7 +246,7 @@ class Trace:
                 names[name] = UNKNOWN
             value = names.get(name, UNKNOWN)
         elif isinstance(owner := self._use(node.value, names), Part):
-            self._take(f"{owner.path}.{name}")
+            self._take(f"{owner.path}.{name}", node)
             value = UNKNOWN if name.startswith("__") else Part(f"{owner.path}.{name}")
         else:
             value = (self._world.exported if isinstance(owner, Home) else self._members).get(name, UNKNOWN)
