@@ -19,7 +19,7 @@ _INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 
 def install(runtime: Runtime) -> None:
-    if runtime.device.type == "cpu" and not runtime.translates:
+    if runtime.device.type != "mps" and not (runtime.device.type == "cpu" and runtime.translates):
         return
     kernels, key = Kernels(runtime.ledger), dispatch_key(runtime.device)
     uses = runtime.events.substitution("aten::histc (integers)", "other ops on the device", "same", "replaced-op")
