@@ -54,9 +54,9 @@ class HeapWatch:
         self._budget, self._growth, self._heap = FIRST_BUDGET, 0, 0
 
     def look(self) -> None:
-        start, before = time.monotonic(), self._heap
+        start, before = time.thread_time(), self._heap
         self._heap = heap_bytes()
-        self.next_look = start + max(_LEAST_SECONDS, (time.monotonic() - start) * _TIME_RATIO)
+        self.next_look = time.monotonic() + max(_LEAST_SECONDS, (time.thread_time() - start) * _TIME_RATIO)
         # One jump is an import or a data set. Graphs add up over many steps.
         step = self._budget // 4
         self._growth = max(self._growth + max(min(self._heap - (before or self._heap), step), -step), 0)
