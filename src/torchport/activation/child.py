@@ -14,7 +14,6 @@ def start() -> None:
     if Runtime.active is not None or RUN_VARIABLE not in os.environ:
         return
     run = json.loads(os.environ[RUN_VARIABLE])
-    settings = Settings(
-        **{name: tuple(each) if isinstance(each, list) else each for name, each in run["settings"].items()}
-    )
+    settings = Settings(**run["settings"])
+    settings = settings._replace(truthful=tuple(settings.truthful), provide=tuple(settings.provide))  # JSON has lists
     activate(settings, Spool(run["spool"]) if run["spool"] else None)

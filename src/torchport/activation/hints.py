@@ -140,14 +140,7 @@ def _shown_cuda(runtime: Runtime, error: BaseException, steps: list[_Step]) -> l
     extension = _failed_import(error, last)
     if asker and extension and (LOOKS_COMPILED.search(extension[0]) or (branch and _is_choice(*branch))):
         cause = f"{extension[0]} failed to import at {last.place(extension[1])}, and "
-    elif asker and _WANTS_NVIDIA.search(text):
-        cause = ""
-    elif (
-        branch
-        and branch[0] is last
-        and isinstance(last.around[-1], ast.Raise)
-        and last.around[-2:][0].lineno == branch[1]
-    ):  # type: ignore[attr-defined]
+    elif asker and (_WANTS_NVIDIA.search(text) or (branch and _only_refuses(last, *branch))):
         cause = ""
     elif shown[:1] == [last] and _wants_mps(error, last):
         cause, asker = "", (last, last.line)
@@ -155,6 +148,11 @@ def _shown_cuda(runtime: Runtime, error: BaseException, steps: list[_Step]) -> l
         return []
     step, line = asker
     return [f"{cause}{step.module} was shown CUDA at {step.place(line)}. Try --truthful {step.module}"]
+
+
+def _only_refuses(last: _Step, step: _Step, line: int) -> bool:
+    """Whether the error is raised by the side for CUDA of the condition on that line, under no further condition."""
+    return step is last and isinstance(last.around[-1], ast.Raise) and getattr(last.around[-2:][0], "lineno", 0) == line
 
 
 def _wants_mps(error: BaseException, step: _Step) -> bool:

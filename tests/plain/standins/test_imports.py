@@ -100,9 +100,9 @@ def test_the_real_package_wins(run):
     assert run("import apex", apex="real = True").apex.real
 
 
-@pytest.mark.parametrize("source", ["from apex import amp", "import apex.amp", "import apex; apex.amp"])
+@pytest.mark.parametrize("source", ["from apex import contrib", "import apex.contrib", "import apex; apex.contrib"])
 def test_an_uncovered_name_says_so(run, source):
-    with pytest.raises(NotPortableError, match=r"does not cover apex.amp \(at .*__init__.py:1\). Use torch.amp"):
+    with pytest.raises(NotPortableError, match=r"does not cover apex.contrib \(at .*__init__.py:1\). Use torch.amp"):
         run(source)
     assert importlib.util.find_spec("apex") is None
 
