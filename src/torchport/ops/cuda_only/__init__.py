@@ -34,6 +34,12 @@ _ATTENTION = {
     "_scaled_dot_product_cudnn_attention": "cudnn_attention:dense",
     "_scaled_dot_product_cudnn_attention_backward": "cudnn_attention:backward",
 }
+# From torch 2.16 mps has these, without dropout and without a bias under a causal mask. scaled_dot_product_attention
+# never passes it such a call, but a program may. The numbers are the places of the bias, the dropout and `is_causal`.
+_PARTLY_ON_MPS = {
+    "_scaled_dot_product_efficient_attention": (3, 5, 6),
+    "_scaled_dot_product_efficient_attention_backward": (4, 9, 11),
+}
 _INT4 = {"_convert_weight_to_int4pack": "int4:pack", "_weight_int4pack_mm": "int4:product"}
 _ON_DEVICE, _IN_NVIDIA_ORDER = "other ops on the device", "other ops, with the weights in NVIDIA's order"
 
@@ -44,8 +50,12 @@ def install(runtime: Runtime) -> None:
     kernels, key = Kernels(runtime.ledger), dispatch_key(runtime.device)
     native = registered(key)
     for name, path in (_PRODUCTS | _ATTENTION).items():
-        if f"aten::{name}" not in native and hasattr(torch.ops.aten, name.partition(".")[0]):
-            kernels.add(f"aten::{name}", key, _lazy_kernel(runtime, name, path, _ON_DEVICE))
+        kernel = _lazy_kernel(runtime, name, path, _ON_DEVICE)
+        if f"aten::{name}" not in native:
+            if hasattr(torch.ops.aten, name.partition(".")[0]):
+                kernels.add(f"aten::{name}", key, kernel)
+        elif runtime.device.type == "mps" and name in _PARTLY_ON_MPS:
+            kernels.put_in_front(f"aten::{name}", key, functools.partial(_beyond_mps, _PARTLY_ON_MPS[name], kernel))
     # Other devices have these two as well, for a packed tensor of the same shape whose weights are in another order.
     int4 = {name: _lazy_kernel(runtime, name, path, _IN_NVIDIA_ORDER) for name, path in _INT4.items()}
     if runtime.device.type == "mps" and all(f"aten::{name}" in native for name in _INT4):
@@ -55,6 +65,14 @@ def install(runtime: Runtime) -> None:
         del int4["_weight_int4pack_mm"]
     for name, kernel in int4.items():
         kernels.replace(f"aten::{name}", key, kernel)
+
+
+def _beyond_mps(places: tuple[int, int, int], ours: Function, present: Function) -> Function:
+    def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        bias, dropout, causal = (args[place] if place < len(args) else None for place in places)
+        return ours(*args, **kwargs) if dropout or (causal and bias is not None) else present(keys, *args, **kwargs)
+
+    return kernel
 
 
 def _lazy_kernel(runtime: Runtime, name: str, path: str, replacement: str) -> Function:

@@ -25,13 +25,13 @@ def numbers(description):
 def test_each_call_gives_what_cuda_gave(target, monkeypatch):
     monkeypatch.setattr(scores, "MAX_SCORES", 40)
     for name in CALLS:
-        if name.startswith("sdpa_efficient") and target == "mps" and MPS_HAS_EFFICIENT_ATTENTION:
-            continue
         got, want = result_of(name), RECORDED[name]
         assert type(got) is type(want), (name, got)
         if isinstance(want, str):
             assert got == want, name
             continue
+        if name.startswith("sdpa_efficient") and target == "mps" and MPS_HAS_EFFICIENT_ATTENTION:
+            got, want = got[:1] + got[2:], want[:1] + want[2:]  # its own kernel does not pad the logsumexp
         for ours, theirs in zip(got, want, strict=True):
             if isinstance(theirs, dict):
                 theirs = dict(theirs)
@@ -49,9 +49,6 @@ def test_a_wider_result_is_not_rounded_under_autocast(target):
 @pytest.mark.parametrize("op", ["flash", "efficient", "cudnn"])
 def test_the_backward_pass_repeats_the_dropout_mask(target, op):
     def attend(q, k, v):
-        if op == "efficient":
-            q, k, v = (each.transpose(1, 2) for each in (q, k, v))
-            return aten._efficient_attention_forward(q, k, v, *[None] * 5, 0.5, 0, True)[0].transpose(1, 2)
         extra = () if op == "flash" else (None, True)
         return getattr(aten, f"_scaled_dot_product_{op}_attention")(q, k, v, *extra, 0.5)[0]
 
