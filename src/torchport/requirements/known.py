@@ -53,7 +53,7 @@ def name_of(record: Package) -> str:
 def is_makers_name(name: str) -> bool:
     """Whether the catalog vouches for the package of this name on PyPI."""
     record = _BY_NAME.get(name)
-    return record is not None and name in map(canonicalize_name, record.pypi)
+    return record is not None and any(name == canonicalize_name(each) for each in record.pypi)
 
 
 def portable_build(name: str) -> str | None:

@@ -45,6 +45,10 @@ def test_encodings_and_line_ends(tmp_path, encoding, end):
     ]
 
 
+def test_an_empty_file_is_mentioned(tmp_path):
+    assert "names no Python package" in str(read(tmp_path, "").decisions[0])
+
+
 def test_includes_are_relative_to_their_file(tmp_path):
     write(tmp_path, {"more/a.txt": "-rb.txt\n--constraint=../pins.txt", "more/b.txt": "tqdm", "pins.txt": "einops<1"})
     request = read(tmp_path, "-r more\\a.txt")

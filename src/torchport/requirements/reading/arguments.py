@@ -20,7 +20,10 @@ _USUAL_FILES = ("requirements.txt", "environment.yml", "environment.yaml")
 def read_request(files: Sequence[str], targets: Sequence[str], editable: Sequence[str] = ()) -> Request:
     request = Request()
     for name in files:
+        before = len(request.wanted)
         _read_file(request, Path(name))
+        if len(request.wanted) == before:
+            request.decisions.append(Decision(Action.NOTE, name, COMMAND_LINE, "it names no Python package."))
     for target in targets:
         _read_target(request, target, editable=False)
     for target in editable:
