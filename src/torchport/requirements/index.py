@@ -1,6 +1,7 @@
 """The releases of a package on the user's indexes, and the files of each that suit a machine."""
 
 import contextlib
+import functools
 import logging
 import os
 import ssl
@@ -11,8 +12,9 @@ from pathlib import Path
 
 import httpx2
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.utils import parse_wheel_filename
-from packaging.version import Version
+from packaging.tags import parse_tag
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
 from unearth import Link
 from unearth.auth import MultiDomainBasicAuth
 from unearth.collector import collect_links_from_location
@@ -53,6 +55,7 @@ class Index:
         self._main = [] if values("--no-index") else [(values("--index-url") or [_PYPI])[-1]]
         self._extra = values("--extra-index-url") if self._main else []
         self._releases: dict[str, list[Release]] = {}
+        self._rank = functools.cache(self._rank_of_tags)
         self.allows_prereleases = bool(values("--pre"))
         self.unreachable: dict[str, str] = {}  # each extra index that did not answer, and why
         self.session = _session(values("--trusted-host"), values("--cert"), values("--client-cert"), values("--proxy"))
@@ -65,9 +68,9 @@ class Index:
         """Newest first."""
         if name not in self._releases:
             files = defaultdict(list)
-            evaluator = Evaluator(name, ignore_compatibility=True, allow_yanked=True)
-            for package in filter(None, map(evaluator.evaluate_link, self._links(name))):
-                files[Version(str(package.version))].append(package.link)
+            for link in self._links(name):
+                if version := _version_of(link, name):
+                    files[version].append(link)
             self._releases[name] = [self._release(name, version, files[version]) for version in sorted(files)[::-1]]
         return self._releases[name]
 
@@ -110,34 +113,57 @@ class Index:
         return [link for link in collect_links_from_location(self.session, page, expand) if link != page or is_listing]
 
     def _release(self, name: str, version: Version, links: list[Link]) -> Release:
-        suitable = [link for link in links if self._accepts_python(link)]
-        wheels = [link for link in suitable if link.is_wheel and wheel_rank(link, self._machine) is not None]
+        python = self._machine.python
+        suitable = [link for link in links if accepts_python(link.requires_python, python)]
+        ranks = {link.url: self._rank(_tags_of(link)) for link in suitable if link.is_wheel}
+        wheels = [link for link in suitable if ranks.get(link.url) is not None]
         return Release(
             name,
             version,
-            wheel=min(wheels, key=lambda link: wheel_rank(link, self._machine) or 0, default=None),
-            sdist=next((link for link in suitable if not link.is_wheel), None),
+            wheel=min(wheels, key=lambda link: ranks[link.url] or 0, default=None),
+            sdist=next((link for link in suitable if link.url not in ranks), None),
             has_compiled_wheels=any(link.is_wheel and not _is_pure(link) for link in links),
             is_yanked=all(link.is_yanked for link in links),
         )
 
-    def _accepts_python(self, link: Link) -> bool:
-        return accepts_python(link.requires_python, self._machine)
+    def can_use(self, wheel: Link) -> bool:
+        return self._rank(_tags_of(wheel)) is not None
+
+    def _rank_of_tags(self, text: str) -> int | None:
+        try:
+            tags = parse_tag(text)
+        except ValueError:  # such as py36+, which PyPI once accepted
+            return None
+        return min((self._machine.tags[tag] for tag in tags if tag in self._machine.tags), default=None)
 
 
-def accepts_python(requires_python: str | None, machine: Machine) -> bool:
+@functools.cache
+def accepts_python(requires_python: str | None, python: str) -> bool:
     try:
-        allowed = SpecifierSet(without_stray_stars(requires_python or ""))
+        return SpecifierSet(without_stray_stars(requires_python or "")).contains(python, prereleases=True)
     except InvalidSpecifier:
         return True
-    return allowed.contains(machine.environment["python_full_version"].rstrip("+"), prereleases=True)
 
 
-def wheel_rank(link: Link, machine: Machine) -> int | None:
-    """None if the machine cannot use this wheel."""
-    return min(
-        (machine.tags[tag] for tag in parse_wheel_filename(link.filename)[3] if tag in machine.tags), default=None
-    )
+def _version_of(link: Link, name: str) -> Version | None:
+    """None if the file is not this package's. A page may list 20,000 wheels, so each part is parsed only once."""
+    if link.is_wheel:
+        parts = link.filename.split("-")
+        return _parsed_version(parts[0], parts[1], name) if len(parts) in (5, 6) else None
+    package = Evaluator(name, ignore_compatibility=True, allow_yanked=True).evaluate_link(link)
+    return Version(package.version) if package and package.version else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _parsed_version(written_name: str, version: str, name: str) -> Version | None:
+    try:
+        return Version(version) if canonicalize_name(written_name) == name else None
+    except InvalidVersion:
+        return None
+
+
+def _tags_of(wheel: Link) -> str:
+    return "-".join(wheel.filename.removesuffix(".whl").split("-")[-3:])
 
 
 def describe(error: Exception) -> str:

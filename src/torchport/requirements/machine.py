@@ -26,6 +26,10 @@ class Machine:
     def __str__(self) -> str:
         return f"Python {self.environment['python_version']} on {self.system} {self.environment['platform_machine']}"
 
+    @property
+    def python(self) -> str:
+        return self.environment["python_full_version"].rstrip("+")
+
     def wants(self, wanted: Wanted, extras: Iterable[str] = ()) -> bool:
         """Whether the marker holds here, for a parent that was asked for with these extras."""
         marker = wanted.marker

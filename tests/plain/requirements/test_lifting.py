@@ -50,6 +50,7 @@ def test_a_pin_moves_down_if_later_releases_dropped_the_machine(plan, packages):
 
 def test_a_release_for_other_pythons(plan, packages):
     packages.wheel("tool", "1.0", requires_python="&lt;3.9")
+    packages.wheel("tool", "1.0.1", tag="py36+-none-any")
     packages.wheel("tool", "1.1")
     assert plan("tool==1.0").lines[0] == "tool>=1.1,<2"
 

@@ -12,7 +12,7 @@ from torchport.core.errors import UsageError
 from torchport.core.releases import OLDEST_TORCH
 from torchport.requirements import known
 from torchport.requirements.decisions import Action, Decision
-from torchport.requirements.index import Index, wheel_rank
+from torchport.requirements.index import Index
 from torchport.requirements.machine import Machine
 from torchport.requirements.sources.metadata import Unreadable
 from torchport.requirements.sources.reader import MetadataReader, link_to
@@ -63,7 +63,7 @@ class Rewriter:
         version = parse_wheel_filename(link.filename)[1]
         if known.is_cuda_build(version.local or "") or known.portable_build(wanted.name):
             reason = "that wheel is a CUDA build."
-        elif wheel_rank(link, self._machine) is None:
+        elif not self._index.can_use(link):
             reason = f"that wheel is not for {self._machine}."
         elif wanted.name == "torch" and version.release < OLDEST_TORCH:
             reason = "that wheel is too old."

@@ -106,7 +106,7 @@ class Judge:
             return dataclasses.replace(_impossible(asks, f"{str(error).rstrip('.')}. {advice}"), is_failure=True)
         unknown = sorted(source.extras - metadata.extras) if metadata.extras is not None else []
         remark = f"it has no extra named {', '.join(unknown)}. " * bool(unknown)
-        if not accepts_python(metadata.requires_python, self._machine):
+        if not accepts_python(metadata.requires_python, self._machine.python):
             remark += f"it asks for Python {metadata.requires_python}, and may not work with this one. "
         remark += "" if link.is_wheel else _build_remark(metadata)
         notes = _each([ask for ask in asks if ask.wanted is source], Action.NOTE, remark.strip())
