@@ -55,6 +55,13 @@ def test_a_release_for_other_pythons(plan, packages):
     assert plan("tool==1.0").lines[0] == "tool>=1.1,<2"
 
 
+def test_a_backport_is_not_lifted(plan, packages):
+    packages.wheel("dataclasses", "0.6")
+    packages.wheel("dataclasses", "0.8", requires_python="&lt;3.7")
+    done = plan("dataclasses==0.8")
+    assert done.lines == [TORCH] and "has it built in" in done.said
+
+
 def test_pure_python_source_is_usable(plan, packages):
     packages.sdist("antlr", "4.9")
     packages.wheel("antlr", "4.13", tag=MAC)

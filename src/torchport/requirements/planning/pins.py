@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import sys
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import NamedTuple
 
@@ -45,7 +46,7 @@ def may_be_a_strangers(wanted: Wanted, releases: Releases) -> bool:
 
 def lift_if_unusable(ask: Ask, releases: Releases) -> Ask:
     wanted = ask.wanted
-    if releases.can_meet(wanted) or may_be_a_strangers(wanted, releases):
+    if releases.can_meet(wanted) or wanted.name in sys.stdlib_module_names or may_be_a_strangers(wanted, releases):
         return ask
     matching, published = releases.matching(wanted.name, wanted.specifier), releases.published(wanted.name)
     pinned = _pinned_version(wanted, matching)

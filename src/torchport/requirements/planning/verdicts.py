@@ -1,6 +1,7 @@
 """What becomes of one package, given all that asks for it."""
 
 import dataclasses
+import sys
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 
@@ -60,6 +61,9 @@ class Judge:
         unmet = next((ask.wanted for ask in asks if not self._releases.can_meet(ask.wanted)), None)
         if unmet is None:
             return None
+        if name in sys.stdlib_module_names:
+            reason = "this Python has it built in."
+            return Verdict(tuple(asks), is_left_out=True, decisions=_each(asks, Action.LEFT_OUT, reason))
         record, matching = known.record_of(name), self._releases.matching(name, unmet.specifier)
         if matching:
             problem = f"{self._releases.obstacle(matching[0])} No other release is usable either."
