@@ -163,3 +163,27 @@ def test_a_main_thread_in_an_unknown_wait_delays_but_does_not_stop_another(on_mp
     (thread := threading.Thread(target=lambda: results.put(work()))).start()
     assert results.get() == 1
     thread.join()
+
+
+@pytest.mark.sim_mps(torch="2.14")
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_remembered_cure_may_step_aside_while_the_lock_is_on():
+    with torchport.verify(heal=True, quiet=True) as verification:
+        torch.zeros(2, dtype=torch.float64).copy_(torch.ones(2, device="mps"))
+    assert [finding.op for finding in verification.findings if finding.cure] == ["aten::copy_"]
+    with torchport.enable("mps", written_for="cuda", quiet=True), ThreadPoolExecutor(2) as pool:
+        assert pool.submit(work).result() == 1
+        library = torch.library.Library("aten", "IMPL")
+        library.impl("copy_", torch.library.fallthrough_kernel, "AutocastIPU")
+        assert list(pool.map(lambda value: torch.tensor(value).cuda().clone().item(), range(40))) == list(range(40))
+        library._destroy()
+
+
+def test_verify_and_compile_in_threads(on_mps):
+    compiled = torch.compile(lambda x: (x * 2).sum(), backend="aot_eager")
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(lambda: compiled(torch.ones(2)).item()).result() == 4
+        assert pool.submit(lambda: compiled(torch.ones(2, device="cuda")).item()).result() == 4
+    with torchport.verify(quiet=True) as verification, ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(work, range(4), [2] * 4)) == list(range(4))
+    assert not verification.findings

@@ -12,6 +12,8 @@ import functools
 import threading
 from typing import Any
 
+import torch
+
 from torchport.compat import mps_bindings
 from torchport.compat.patching import Function, wrap
 from torchport.compat.private_names import _C
@@ -46,6 +48,8 @@ def install(runtime: Runtime) -> None:
     for name in mps_bindings.USING_THE_COMMAND_BUFFER:
         if hasattr(_C, name):
             wrap(ledger, _C, name, turns.taking_a_turn)
+    if hasattr(torch.mps, "Stream"):  # from torch 2.15 on
+        wrap(ledger, torch.mps.Stream, "synchronize", turns.taking_a_turn)
     runtime.on_import("torchvision", cover_new_ops)
     tripwire.watch_this_thread()
     if not call_in_other_threads(ledger, tripwire.watch_this_thread):

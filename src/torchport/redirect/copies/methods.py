@@ -30,7 +30,10 @@ def _are_apart(one: Tensor, other: Tensor) -> bool:
 def _copying(staging: Staging, recover: Function, original: Function) -> Function:
     def copy_(self: Tensor, other: Any, non_blocking: Any = False) -> Any:
         if isinstance(other, Tensor) and (
-            _are_apart(self, other) if is_overridden(self, other) else is_on_host(self) is not is_on_host(other)
+            _are_apart(self, other)
+            if is_overridden(self, other)
+            # Of the uploads, only one with a backward pass or that does not block can go wrong.
+            else (not other.is_cpu if self.is_cpu else other.is_cpu and (non_blocking or other.requires_grad))
         ):
             other = staging.for_copy(self, other)
             if non_blocking is True:
@@ -48,7 +51,7 @@ def _copying(staging: Staging, recover: Function, original: Function) -> Functio
 
 def _assigning(staging: Staging, recover: Function, original: Function) -> Function:
     def __setitem__(self: Tensor, index: Any, value: Any, /) -> Any:
-        if isinstance(value, Tensor) and (is_overridden(self, value) or is_on_host(self) is not is_on_host(value)):
+        if isinstance(value, Tensor) and (is_overridden(self, value) or self.is_cpu is not value.is_cpu):
             value = staging.for_copy(self, value, into_part=True)
         try:
             return original(self, index, value)
@@ -62,7 +65,7 @@ def _assigning(staging: Staging, recover: Function, original: Function) -> Funct
 
 def _converting(staging: Staging, recover: Function, original: Function) -> Function:
     def type_as(self: Tensor, other: Any) -> Any:
-        if isinstance(other, Tensor) and (is_overridden(self, other) or is_on_host(self) is not is_on_host(other)):
+        if isinstance(other, Tensor) and (is_overridden(self, other) or self.is_cpu is not other.is_cpu):
             self = staging.for_conversion(self, other, None)
         try:
             return original(self, other)

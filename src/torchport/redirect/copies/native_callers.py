@@ -87,7 +87,8 @@ class CopyKernel:
     def _starting_if_needed(self, original: Function) -> Function:
         @never_compile
         def call(*args: Any, **kwargs: Any) -> Any:
-            if not self._is_started and _needs_care([*args, *kwargs.values()]):
+            may_cross = len(args) > 1 or kwargs.keys() != {"dtype"}  # a cast is by far the commonest call
+            if may_cross and not self._is_started and _needs_care([*args, *kwargs.values()]):
                 self.start()
             return original(*args, **kwargs)
 

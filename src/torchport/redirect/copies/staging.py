@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import has_torch_function_unary
+from torch.overrides import has_torch_function_unary, has_torch_function_variadic
 
 from torchport.compat.private_attributes import torch_default_device
 from torchport.compat.private_names import DisableTorchFunction, TensorBase
@@ -40,6 +40,9 @@ class Staging:
 
     def for_conversion(self, source: Tensor, where: Any, dtype: Any) -> Tensor:
         """`where` and `dtype` are those of the result, as the program gave them. `where` may be a tensor to match."""
+        is_plain = type(where) is Tensor and not has_torch_function_variadic(source, where)
+        if is_plain and where.dtype in _COMMON and source.dtype in _COMMON:
+            return source
         with DisableTorchFunction():  # these questions are not the program's
             if isinstance(where, Tensor):
                 where, dtype = _device_of(where), where.dtype

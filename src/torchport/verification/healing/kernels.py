@@ -42,6 +42,7 @@ class Registrations:
         self._kernels = Kernels(runtime.ledger)
         self._contested: weakref.WeakSet[torch.library.Library] = weakref.WeakSet()
         self._is_busy = False
+        self._handles: list[object] = []  # they keep the dispatcher from freeing a cure that steps aside as it runs
 
     def install(self) -> None:
         ledger = self._runtime.ledger
@@ -92,6 +93,7 @@ class Registrations:
                 continue
             own = [entry for entry in self._entries if entry.cure.op == name]
             self._kernels.replace(name, key, CuredKernel(self._runtime, overload, original, own).run, with_keyset=True)
+            self._handles.append(torch.library.get_kernel(overload, key))
 
 
 def _short_name(name: str) -> str:
