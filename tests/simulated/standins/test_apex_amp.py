@@ -134,3 +134,13 @@ def test_a_captured_adam_step_keeps_counting(on_mps):
     for _ in range(4):
         plain.step()
     assert_close(*weights)
+
+
+def test_o1_widens_nested_outputs_and_narrows_none(target):
+    class Outputs(nn.Module):
+        def forward(self, x):
+            return {"packed": nn.utils.rnn.pack_sequence([x @ x]), "others": [x.double(), x.long()]}
+
+    out = amp.initialize(Outputs())(value(1.0))
+    dtypes = [each.dtype for each in (out["packed"].data, *out["others"])]
+    assert dtypes == [torch.float32, torch.float64, torch.int64]

@@ -133,7 +133,7 @@ def _prepare(models: list[Any], optimizers: list[Any], chosen: Properties, outpu
     for model in models:
         if dtype:
             convert(model, dtype, bool(chosen.keep_batchnorm_fp32))
-        model.forward = CastForward(model.forward, dtype, outputs or torch.float32, chosen.patch_torch_functions)
+        model.forward = CastForward(model.forward, dtype, outputs, chosen.patch_torch_functions)
     for optimizer in optimizers:
         optimizer._amp_stash = ScaledOptimizer(optimizer, bool(chosen.master_weights))
         if dtype and optimizer.state:  # loading casts the state to its parameters' dtype

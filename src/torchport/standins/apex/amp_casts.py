@@ -33,16 +33,15 @@ def disable_casts() -> Iterator[None]:
         _thread.disabled = before
 
 
-def cast(value: Any, dtype: torch.dtype | None) -> Any:
+def cast(value: Any, dtype: torch.dtype | None, keep_wider: bool = False) -> Any:
     """`value` with its floating-point tensors in `dtype`, through containers of any class."""
     if dtype is None:
         return value
     if isinstance(value, Tensor):
-        return value.to(dtype) if value.is_floating_point() else value
-    if isinstance(value, nn.utils.rnn.PackedSequence):
-        return value.to(dtype)
+        is_kept = not value.is_floating_point() or (keep_wider and value.dtype.itemsize > dtype.itemsize)
+        return value if is_kept else value.to(dtype)
     if isinstance(value, Mapping):
-        items = {name: cast(item, dtype) for name, item in value.items()}
+        items = {name: cast(item, dtype, keep_wider) for name, item in value.items()}
         if not isinstance(value, dict):
             return items
         value = copy.copy(value)  # transformers' outputs are dicts that cannot be made from one
@@ -50,7 +49,7 @@ def cast(value: Any, dtype: torch.dtype | None) -> Any:
             value[name] = item
     elif isinstance(value, list | tuple):
         make = getattr(value, "_make", type(value))
-        return make([cast(item, dtype) for item in value])
+        return make([cast(item, dtype, keep_wider) for item in value])
     return value
 
 
@@ -64,7 +63,7 @@ class CastForward:
         use_autocast = self._autocast and not casts_are_disabled()
         with torch.autocast("cuda", torch.float16) if use_autocast else contextlib.nullcontext():
             result = self.__wrapped__(*cast(args, self._inputs), **cast(kwargs, self._inputs))
-        return cast(result, self._outputs)
+        return cast(result, self._outputs or torch.float32, keep_wider=not (self._inputs or self._outputs))
 
 
 def convert(model: nn.Module, dtype: torch.dtype, keep_batchnorm: bool) -> None:
