@@ -23,7 +23,7 @@ PACKAGES = (
         listed_as=("Dao-AILab/causal-conv1d",),
         needs_cuda=True,
         stand_in={
-            "causal_conv1d": (f"{_CONVOLUTION}.interface",),
+            "causal_conv1d": (f"{_CONVOLUTION}.interface", f"{_CONVOLUTION}:__version__"),
             "causal_conv1d.causal_conv1d_interface": (
                 f"{_CONVOLUTION}.interface",
                 f"{_CONVOLUTION}.interface:causal_conv1d_ref",
@@ -43,7 +43,11 @@ PACKAGES = (
         tried=("1.2", "2.2", "2.3"),
         needs_cuda=True,
         stand_in={
-            "mamba_ssm": (f"{_MAMBA}.selective_scan", *_names(f"{_MAMBA}.mixers", "Mamba Mamba2")),
+            "mamba_ssm": (
+                f"{_MAMBA}.selective_scan",
+                *_names(f"{_MAMBA}.mixers", "Mamba Mamba2"),
+                f"{_MAMBA}:__version__",
+            ),
             "mamba_ssm.modules": (),
             "mamba_ssm.modules.block": (f"{_MAMBA}.block:Block",),
             "mamba_ssm.modules.mamba_simple": (f"{_MAMBA}.mixers:Mamba",),
@@ -59,6 +63,8 @@ PACKAGES = (
         advice="Clone github.com/state-spaces/mamba and run `torchport install` on that folder: torchport then "
         "supplies only the kernels.",
         patches={
+            "mamba_ssm.models.mixer_seq_simple": f"{_MAMBA}.installed:supply_extensions",
+            "mamba_ssm.modules.mamba_simple": f"{_MAMBA}.installed:supply_extensions",
             "mamba_ssm.modules.mamba2": f"{_MAMBA}.installed:supply_extensions",
             "mamba_ssm.ops.selective_scan_interface": f"{_MAMBA}.installed:supply_extensions",
             **dict.fromkeys(_MAMBA_TRITON, f"{_MAMBA}.installed:replace_triton_functions"),
@@ -69,7 +75,7 @@ PACKAGES = (
         pypi=("decord",),
         listed_as=("dmlc/decord",),
         stand_in={
-            "decord": (f"{_DECORD}.reader", f"{_DECORD}.arrays"),
+            "decord": (f"{_DECORD}.reader", f"{_DECORD}.arrays", f"{_DECORD}:__version__"),
             "decord.bridge": (f"{_DECORD}.bridge",),
             "decord.ndarray": _names(f"{_DECORD}.arrays", "NDArray cpu gpu"),
             "decord.video_reader": (f"{_DECORD}.reader",),

@@ -229,6 +229,7 @@ def test_the_convolution_extension_of_each_release():
     want, upstream, out = F.silu(convolution_by_definition(x, weight, bias)), torch.randn_like(x), torch.empty_like(x)
     for middle in ((), (None,), (None,) * 3, (None, None, out, None)):
         assert_close(convolution_extension.causal_conv1d_fwd(x, weight, bias, *middle, True), want)
+    assert_close(causal_conv1d_fn(x, weight, bias, "silu"), want)
     gradients, outs = list(torch.autograd.grad(want, inputs, upstream)), [torch.empty_like(each) for each in inputs]
     for middle in ((None,), (None,) * 2, (*[None] * 4, False), (None, None, None, *outs, None)):
         found = convolution_extension.causal_conv1d_bwd(x, weight, bias, upstream, *middle, True)

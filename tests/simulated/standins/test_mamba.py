@@ -73,6 +73,7 @@ def test_a_block_adds_normalizes_and_mixes(target, fused):
 def clone(tmp_path, monkeypatch):
     files = {
         "__init__": "",
+        "models/mixer_seq_simple": "RMSNorm = None",
         "ops/selective_scan_interface": "selective_scan_cuda = None\ncausal_conv1d_fn = 'their own'",
         "ops/triton/layernorm": """
             import triton
@@ -104,6 +105,7 @@ def test_a_clone_gets_its_extension_and_torch_in_place_of_triton(target, clone):
     interface, norms, ones = clone("selective_scan_interface"), clone("triton.layernorm"), torch.ones(1, 1, 3).cuda()
     out, _ = interface.selective_scan_cuda.fwd(ones, ones, ones[0, :, :1] * 0, ones, ones, None, None, None, False)
     assert out.tolist() == [[[1, 2, 3]]] and interface.causal_conv1d_fn == "their own"
+    assert importlib.import_module("mamba_ssm.models.mixer_seq_simple").RMSNorm is RMSNorm
     assert norms.pruned == [{"BLOCK": 8}]
     assert_close(norms.rms_norm_fn(ones, ones[0, 0], None, None, True), (ones / 2, ones))  # its order and its default
     with pytest.raises(RuntimeError, match="launched"):

@@ -24,6 +24,8 @@ def causal_conv1d_fn(
     final_states_out: Tensor | None = None,
     activation: str | None = None,
 ) -> Any:
+    if isinstance(seq_idx, str):  # the fourth parameter of 1.0, which Vision Mamba and its forks pass by position
+        seq_idx, activation = None, seq_idx
     (batch, channels, length), past = x.shape, weight.shape[-1] - 1
     require_shape("seq_idx", seq_idx, (batch, length))
     require_shape("initial_states", initial_states, (batch, channels, past))

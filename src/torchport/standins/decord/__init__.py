@@ -1,1 +1,3 @@
 """The stand-in for decord, on PyAV."""
+
+__version__ = "0.6.0+torchport"

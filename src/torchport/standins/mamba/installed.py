@@ -25,6 +25,7 @@ _OPTIONAL = {
     "causal_conv1d_bwd_function": f"{_CONVOLUTION}.extension:causal_conv1d_bwd_function",
     "causal_conv1d_fn": f"{_CONVOLUTION}.interface:causal_conv1d_fn",
     "causal_conv1d_varlen_states": f"{_CONVOLUTION}.interface:causal_conv1d_varlen_states",
+    **{name: f"torchport.standins.mamba.norms:{name}" for name in ("RMSNorm", "layer_norm_fn", "rms_norm_fn")},
 }
 
 
