@@ -25,6 +25,6 @@ class Redirect:
             self.real, self.names.written_for_device()
         )
         self.staging = None if self.backend.copies_as_cuda_does else Staging(self.events)
-        self.copy_kernel = self.staging and CopyKernel(runtime, self.staging)
+        self.copy_kernel = None if self.staging is None else CopyKernel(runtime, self.staging)
         named = self.written_for if runtime.translates else " or ".join(sorted(self.names.emulated))
         self.placements = self.events.substitution(f"device {named}", self.real, "same", "placement")
