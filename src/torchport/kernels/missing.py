@@ -20,7 +20,9 @@ from torchport.core.callers import is_installed
 from torchport.kernels.questions import Code, last_name, nodes_in
 from torchport.kernels.references import Import, Source, Sources, dotted
 
-_QUESTION = re.compile(rb"""\.is_cuda\b|[=!]= *["']cuda["']|\bif\b.*cuda\.is_available|["']cuda["'] *(,|in\b)""")
+# Following a module's names is slow, so these texts decide whether that is worth it.
+_QUESTION = re.compile(rb"""\.is_cuda\b|([=!]=|\bin) *[(\[]?["']cuda["']|cuda\.is_available(?!\(\) else ["']cpu)""")
+_OWN_EXTENSION = re.compile(rb"\ntry:|\.apply\(|cuda.*:\s+(import|from) ")  # required of an installed library only
 LOOKS_COMPILED = re.compile(r"(^|[._])(C|ext|extension|cuda|cpp|kernels?|ops|backend|fused)($|[._])|CUDA")
 _ENTRY_METHODS = ("__init__", "__call__", "forward", "backward")
 _MAX_CALLS = 8  # one inside another
@@ -33,7 +35,9 @@ class _Neighbours(Sources):
         self._file, self._folder = file, f"{os.sep}{package}{os.sep}"
 
     def wanted(self, file: str, text: bytes) -> bool:
-        return bool(_QUESTION.search(text)) if file == self._file else not is_installed(file) or self._folder in file
+        if file != self._file:
+            return not is_installed(file) or self._folder in file
+        return bool(_QUESTION.search(text) and (not is_installed(file) or _OWN_EXTENSION.search(text)))
 
 
 class MissingExtensions:

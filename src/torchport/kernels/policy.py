@@ -80,6 +80,8 @@ class _Module:
                 elif (name := last_name(operand)) in flags:
                     senses = {sense == true_on_cuda for _, true_on_cuda in flags[name]}
                     deciding[name] += all(self._chooses_a_kernel(branch, each, False) for each in senses)
+        if not any(deciding.values()):
+            return
         reads = Counter(map(last_name, nodes_in([self._source.tree], ast.Load))) - _reads_of_parameters(
             self._source.tree
         )
