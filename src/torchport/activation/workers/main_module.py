@@ -46,7 +46,7 @@ def _is_guarded(frame: FrameType) -> bool:
 def submitted(frame: FrameType) -> Iterator[ast.expr]:
     """The arguments of each call such as `pool.map(...)` in the function, class or script that `frame` is running."""
     tree = _tree(frame.f_code.co_filename)
-    definitions = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+    definitions: tuple[type[ast.stmt], ...] = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
     around = [node for node in tree.body if isinstance(node, definitions) and _holds(node, frame.f_lineno)]
     for statement in around or [node for node in tree.body if not isinstance(node, definitions)]:
         for node in ast.walk(statement):

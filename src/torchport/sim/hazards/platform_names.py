@@ -13,12 +13,15 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from torchport.core.callers import package_of
+from torchport.core.callers import ModuleSet
 from torchport.core.ledger import Ledger
 from torchport.sim.machine import Machine
 from torchport.sim.switch import while_on
 
-_ALWAYS_LINUX = ("torch", "torchport", "platform", "pip", "packaging", "setuptools", "distutils")
+# Remembered cures are filed under the system's name, which must not change with a hazard.
+_ALWAYS_LINUX = ModuleSet(
+    ("torch", "platform", "pip", "packaging", "setuptools", "distutils", "torchport.verification.healing")
+)
 _CHOOSES_MPS = re.compile(rb"(?<![a-z])mps(?![a-z])|apple.?silicon", re.IGNORECASE)
 _BUILDS_OR_LOADS = re.compile(rb"\b(setuptools|distutils|cpp_extension|CDLL|LoadLibrary|dlopen|load_library)\b")
 
@@ -58,8 +61,8 @@ def _by_caller(original: Callable[..., Any], answer: Callable[[], Any]) -> Calla
 
 
 def _sees_a_mac(caller: FrameType) -> bool:
-    package = package_of(caller)
-    return package not in _ALWAYS_LINUX and _is_about_mps(caller.f_code.co_filename, package == "__main__")
+    module = caller.f_globals.get("__name__")
+    return module not in _ALWAYS_LINUX and _is_about_mps(caller.f_code.co_filename, module == "__main__")
 
 
 @functools.cache
