@@ -20,7 +20,11 @@ __all__ = ["VideoReader"]
 
 _HOST = cpu(0)
 # FFmpeg's filters for a video that is stored turned, by the counter-clockwise degrees that put it upright.
-_TURNS = {90: [("transpose", "cclock")], 180: [("hflip",), ("vflip",)], 270: [("transpose", "clock")]}
+_TURNS: dict[int, list[tuple[str, ...]]] = {
+    90: [("transpose", "cclock")],
+    180: [("hflip",), ("vflip",)],
+    270: [("transpose", "clock")],
+}
 
 
 class VideoReader:
