@@ -189,6 +189,13 @@ def test_compiled(runtime, dynamic):
         assert compiled(too_long()).isfinite().all()
 
 
+def test_compiled_graphs_are_cached_apart_from_plain_pythons():
+    before = torch.compiler.config.cache_key_tag
+    with torchport.enable("mps", written_for="mps", quiet=True):
+        assert torch.compiler.config.cache_key_tag != before
+    assert torch.compiler.config.cache_key_tag == before
+
+
 def test_an_exported_program_keeps_torchs_own_ops(runtime):
     class Model(torch.nn.Module):
         def forward(self, x):

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
+from torch.compiler import config as compiler_config
 
 from torchport.compat.kernels import Kernels
 from torchport.compat.private_attributes import never_compile
@@ -32,6 +33,10 @@ def install(runtime: Runtime) -> None:
     attention, kernels = _Attention(runtime), Kernels(runtime.ledger)
     for key in ("AutogradMPS", "MPS"):  # inference mode skips the first
         kernels.replace(_OP, key, attention.run, with_keyset=True)
+    # The compiler's disk cache knows a graph by its code before this kernel ran, and plain `python` shares that cache.
+    tag = compiler_config.cache_key_tag
+    runtime.ledger.defer(lambda: setattr(compiler_config, "cache_key_tag", tag))
+    compiler_config.cache_key_tag = f"{tag}+torchport-split-attention"
 
 
 class _Attention:
