@@ -15,7 +15,7 @@ from torchport.integrations import host_arrays, mps_probes
 def install(runtime: Runtime) -> None:
     instead_of_cuda = runtime.translates and runtime.written_for == "cuda"
     if instead_of_cuda:
-        runtime.truthful_lines = functools.partial(_kernel_branches, runtime)
+        runtime.truthful_lines = functools.partial(_real_device_lines, runtime)
     for package in PACKAGES:
         for name in package.sees_real_device if runtime.translates else ():
             runtime.truthful.add(name)
@@ -36,7 +36,7 @@ def _report_steering(runtime: Runtime, name: str, module: ModuleType) -> None:
     runtime.events.substitution(f"the device that {name} sees", "the real device", "same", "steered-library").hit()
 
 
-def _kernel_branches(runtime: Runtime, module_globals: dict[str, Any]) -> frozenset[int]:
+def _real_device_lines(runtime: Runtime, module_globals: dict[str, Any]) -> frozenset[int]:
     from torchport.kernels.policy import real_device_lines
 
-    return real_device_lines(runtime.events, module_globals)
+    return mps_probes.probing_lines(runtime, module_globals) or real_device_lines(runtime.events, module_globals)

@@ -8,6 +8,7 @@ except RuntimeError: ...
 
 from __future__ import annotations
 
+import re
 import sys
 from types import CodeType, FrameType
 from typing import Any
@@ -19,6 +20,12 @@ from torchport.core.callers import package_of
 from torchport.core.runtime import Runtime
 
 _QUERIES = ("current_allocated_memory", "driver_allocated_memory", "recommended_max_memory")
+_MAX_SOURCE_BYTES = 2**20
+# A `try` that starts with a call on mps whose result is dropped, and then records its choice.
+_OTHER_PROBE = re.compile(
+    rb"""try:\s+(import [\w.]+\s+)?(_ = )?torch\.(mps\.\w+\(|\w+\(.*["']mps["']).*\s+(return |[\w.]+ = )"""
+)
+_USES_CUDA = re.compile(rb"""\.cuda\b|["']cuda["':]""")
 
 
 def install(runtime: Runtime) -> None:
@@ -41,10 +48,32 @@ def install(runtime: Runtime) -> None:
         wrap(runtime.ledger, torch.mps, name, answering)
 
 
+def probing_lines(runtime: Runtime, module_globals: dict[str, Any]) -> frozenset[int]:
+    """Every line of a module that tries mps first in another way, as by making a tensor there; otherwise none.
+
+    Watching those calls would slow them all, so the module's text is searched when it first asks about a device.
+    """
+    if runtime.device.type != "mps" or not isinstance(file := module_globals.get("__file__"), str):
+        return frozenset()
+    try:
+        with open(file, "rb") as stream:
+            text = stream.read(_MAX_SOURCE_BYTES)
+    except OSError:
+        return frozenset()
+    if not (probe := _OTHER_PROBE.search(text)) or _USES_CUDA.search(text, 0, probe.start()):
+        return frozenset()
+    _show_real_device(runtime, str(module_globals.get("__name__")).partition(".")[0])
+    return frozenset(range(text.count(b"\n") + 2))
+
+
 def _answer(runtime: Runtime, prober: FrameType) -> None:
     if runtime.device.type != "mps":  # torchport answers the query for any device, which is no sign of mps
         raise RuntimeError(f"there is no mps device: torchport runs this program on {runtime.device.type}")
-    if not runtime.truthful[package := package_of(prober)]:  # it has a backend for mps, which expects to see mps
+    _show_real_device(runtime, package_of(prober))
+
+
+def _show_real_device(runtime: Runtime, package: str) -> None:
+    if not runtime.truthful[package]:  # it has a backend for mps, which expects to see mps
         runtime.truthful.add(package)
         what = f"the device that {package} sees"
         runtime.events.substitution(what, "the real device", "same", "steered-library").hit()

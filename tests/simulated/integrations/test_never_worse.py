@@ -103,6 +103,20 @@ def test_a_library_that_probes_for_mps_is_not_contradicted(project, target):  # 
     assert torch.cuda.is_available()
 
 
+@pytest.mark.parametrize(
+    ("start", "sees_mps"),
+    [
+        ("try:\n torch.zeros(1, device='mps')\n kind = 'mps'", True),
+        ("try:\n torch.mps.synchronize()\n kind = 'mps'", True),
+        ("try:\n torch.mps.empty_cache()", False),
+        ("first = torch.cuda.is_available()\ntry:\n torch.ones(1).to('mps')\n kind = 'mps'", False),
+    ],
+)
+def test_other_probes_count_if_they_come_first_and_choose(project, on_mps, start, sees_mps):  # noqa: F811
+    source = f"import torch\n{start}\nexcept RuntimeError:\n pass\nseen = torch.backends.mps.is_available()"
+    assert project.run(source).seen == sees_mps
+
+
 def test_a_reading_of_mps_memory_is_no_probe(project, target):  # noqa: F811
     assert project.run(PROBE.format("used = ") + "shown = torch.cuda.is_available()").shown
 
