@@ -45,8 +45,8 @@ class Installer:
     def install(self, lines: Iterable[str], options: Iterable[Option], *flags: str) -> bool:
         """Install the lines of a requirements file. The installer's own output is shown."""
         file = self.scratch / "requirements.txt"
-        file.write_text("".join(f"{line}\n" for line in [*map(option_line, options), *lines]), "utf-8")
-        return self._run([*self.command, *flags, "-r", str(file)])
+        written = file.write_text("".join(f"{line}\n" for line in [*map(option_line, options), *lines]), "utf-8")
+        return self._run([*self.command, *flags, *(("-r", str(file)) if written else ())])
 
     def _run(self, command: list[str]) -> bool:
         return subprocess.run(command).returncode == 0

@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement
@@ -46,8 +47,12 @@ class Wanted:
         if not self.location:
             bounds = sorted(set(map(str, self.specifier)), key=lambda bound: (not bound.startswith(">"), bound))
             return f"{self.name}{extras}{','.join(bounds)}"
-        if self.is_local or not self.name:
-            return f"{'-e ' * self.editable}{self.location}{extras * self.is_local}"
+        if self.is_local:
+            # pip and uv agree on a path with a space or a # only as a URL.
+            path = self.location if re.fullmatch(r"[\w./+-]+", self.location) else Path(self.location).as_uri()
+            return f"{'-e ' * self.editable}{path}{extras}"
+        if not self.name:
+            return self.location
         return f"{self.name}{extras} @ {self.location}"
 
 

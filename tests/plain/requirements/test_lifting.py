@@ -148,6 +148,20 @@ def test_source_that_needs_torch_to_build_is_installed_alone(plan, packages):
     assert done.lines == [TORCH, "sympy", f"{ALONE}scatter==2.1"] and "CUDA extensions are not built" in done.said
 
 
+@pytest.mark.parametrize(
+    ("files", "is_alone"),
+    [
+        ({"setup.py": "import pkg_resources"}, True),
+        ({"setup.py": "from Cython.Build import cythonize"}, True),
+        ({"setup.py": "import numpy", "pyproject.toml": "[build-system]\nrequires = ['numpy']"}, False),
+        ({"setup.py": "import torchlike"}, False),
+    ],
+)
+def test_source_that_an_isolated_build_would_fail_on(plan, packages, files, is_alone):
+    packages.sdist("tool", "1.0", files=files)
+    assert (f"{ALONE}tool==1.0" in plan("tool").lines) == is_alone
+
+
 def test_a_library_that_checks_its_requirements_is_lifted_itself(plan, packages):
     packages.wheel("tokenizers", "0.12", tag=OLD_PYTHON)
     packages.wheel("tokenizers", "0.13", tag=MAC)

@@ -74,7 +74,7 @@ def test_options_hashes_markers_and_variables(tmp_path, monkeypatch):
 def test_dot_is_the_files_own_project_when_the_working_folder_is_none(tmp_path):
     write(tmp_path, {"my repo/setup.py": "", "my repo/requirements.txt": "-e .[train]"})
     (wanted,) = read_request(["my repo/requirements.txt"], []).wanted
-    assert wanted.line() == f"-e {tmp_path / 'my repo'}[train]" and wanted.is_project
+    assert wanted.line() == f"-e {tmp_path.as_uri()}/my%20repo[train]" and wanted.is_project
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def read_pip_lines(
 
         if text.strip():
             wanted = parse_requirement(text, origin, bases, editable is not None)
-            is_project = wanted.is_local and any(Path(wanted.location) == base.absolute() for base in bases)
+            is_project = wanted.is_local and any(wanted.location == os.path.abspath(base) for base in bases)
             changes = {"hashes": tuple(options["--hash"]), "is_constraint": as_constraints, "is_project": is_project}
             request.wanted.append(dataclasses.replace(wanted, **changes))
         for flag, is_constraint in (("--requirement", False), ("--constraint", True)):

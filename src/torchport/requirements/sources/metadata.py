@@ -23,7 +23,7 @@ class Metadata:
     is_compiled: bool = False  # a wheel with machine code, or source that may make one
     folder: Path | None = None  # its unpacked source
     has_cuda_code: bool = False
-    # pip's isolated build would fail: its setup.py imports torch, or pkg_resources, which setuptools has dropped.
+    # pip's isolated build would fail: its setup.py imports torch, or something else that it does not declare.
     needs_own_build: bool = False
     is_package: bool = True  # False for an application that only lists dependencies
     extras: frozenset[str] | None = None  # None if they are not known

@@ -27,7 +27,7 @@ def read_project(folder: Path, builder: Builder) -> Metadata:
         folder=folder,
         is_compiled=bool(suffixes & _NATIVE) and _may_compile(folder / "setup.py"),
         has_cuda_code=imports_torch and ".cu" in suffixes,
-        needs_own_build=imports_torch or setup_imports(folder, "pkg_resources"),
+        needs_own_build=imports_torch or setup_imports(folder, "pkg_resources") or _has_undeclared_tools(folder),
     )
 
 
@@ -77,6 +77,11 @@ def _computed(folder: Path, builder: Builder) -> Metadata:
         with zipfile.ZipFile(wheel) as archive:
             archive.extractall(out, [name for name in archive.namelist() if ".dist-info/" in name])
     return from_distribution(PathDistribution(next(out.glob("*.dist-info"))))
+
+
+def _has_undeclared_tools(folder: Path) -> bool:
+    is_declared = "requires" in read_toml(folder / "pyproject.toml").get("build-system", {})
+    return not is_declared and setup_imports(folder, "(numpy|Cython)")
 
 
 def _may_compile(script: Path) -> bool:
