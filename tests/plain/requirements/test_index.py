@@ -80,7 +80,8 @@ def test_a_wheel_from_before_numpy_2_keeps_numpy_1(plan, packages, server, year,
     packages.wheel("numpy", "1.26.4", tag=MAC)
     packages.wheel("numpy", "2.1.0", tag=MAC)
     packages.wheel("pandas", "1.5.3", "numpy>=1.21", tag=MAC)
-    done = plan(f"-i {server.url}\npandas==1.5.3\n{pin}")
+    packages.wheel("reader", "1.0", "numpy", tag="py3-none-macosx_11_0_arm64")
+    done = plan(f"-i {server.url}\nreader\npandas==1.5.3\n{pin}")
     assert ("numpy<2" in done.lines) == ("added numpy<2 (for pandas 1.5.3)" in done.said) == is_bound
 
 

@@ -91,6 +91,7 @@ def test_a_supported_torch_keeps_its_pin(plan):
 def test_a_release_that_omits_its_need_of_torch(plan, packages):
     packages.wheel("torchaudio", "2.9.0", "torch==2.9.0", tag=MAC)
     packages.wheel("torchaudio", "2.11.0", tag=MAC)
+    packages.wheel("torchaudio", "2.11.1", "torch>=2.11", tag=MAC)
     assert plan("torch==2.9.0\ntorchaudio").lines == ["torch==2.9.0", "torchaudio!=2.11.0"]
     assert plan("torchaudio").lines == ["torchaudio", TORCH]
 
@@ -170,6 +171,19 @@ def test_a_library_that_checks_its_requirements_is_lifted_itself(plan, packages)
     assert plan("transformers==4.19.2").lines == ["transformers>=4.23.0,<4.24", TORCH]
 
 
+@pytest.mark.parametrize("has_older", [True, False])
+def test_an_inner_pin_gives_way_to_a_lifted_package_only_if_no_other_release_agrees(plan, packages, has_older):
+    packages.wheel("hub", "0.9")
+    packages.wheel("hub", "1.2")
+    packages.wheel("model", "4.1", tag=OLD_PYTHON)
+    packages.wheel("model", "4.2", "hub<1", tag=MAC)
+    packages.wheel("ui", "6.0", "hub>=1")
+    if has_older:
+        packages.wheel("ui", "5.0", "hub")
+    rest = ["ui", TORCH] if has_older else [TORCH, "hub<=0.9", f"{ALONE}ui==6.0"]
+    assert plan("model==4.1\nui").lines == ["model>=4.2,<5", *rest]
+
+
 def test_the_projects_own_contradiction_is_left_to_the_installer(plan, packages, numpy):
     packages.wheel("tool", "1.0", "numpy>=2")
     assert plan("tool==1.0\nnumpy<2").lines == ["tool==1.0", "numpy<2", TORCH]
@@ -188,6 +202,8 @@ def test_the_projects_own_contradiction_is_left_to_the_installer(plan, packages,
 def test_an_installed_torch_is_kept_unless_the_project_needs_another(
     plan, packages, tmp_path, monkeypatch, text, expected
 ):
+    packages.wheel("torch", "2.9.1", tag=LINUX)
+    packages.wheel("torchvision", "0.24.1", "torch==2.9.1", tag=LINUX)
     packages.wheel("tool", "1.0", "torch")
     packages.wheel("tool", "2.0", "torch>=2.12")
     zipfile.ZipFile(packages.root / "torch" / f"torch-2.9.0-{LINUX}.whl").extractall(tmp_path / "site")

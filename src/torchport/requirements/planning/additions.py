@@ -21,15 +21,15 @@ def additions(verdicts: Mapping[str, Verdict], releases: Releases) -> Iterator[t
     if bound := _numpy_bound(verdicts, releases):
         yield bound, "that wheel was built before NumPy 2, and would not load beside it."
     for name, verdict in verdicts.items():
-        record, version = known.record_of(name), verdict.release and verdict.release.version
-        if not (record and (text := record.unstated_requirements.get(str(version)))):
-            continue
-        needed = from_requirement(text, f"for {name} {version}")
-        chosen = verdicts[needed.name].release if needed.name in verdicts else None
-        if chosen is None or not needed.specifier.contains(chosen.version, prereleases=True):
-            is_pinned = any(ask.wanted.is_exact for ask in verdict.asks)
-            added = needed if is_pinned else from_requirement(f"{name}!={version}", needed.origin)
-            yield added, f"that release needs {text}, and does not say so."
+        record = known.record_of(name)
+        for version, text in record.unstated_requirements.items() if record and verdict.release else ():
+            needed = from_requirement(text, f"for {name} {version}")
+            chosen = verdicts[needed.name].release if needed.name in verdicts else None
+            is_met = chosen is not None and needed.specifier.contains(chosen.version, prereleases=True)
+            if not is_met and all(version in ask.wanted.specifier for ask in verdict.asks):
+                is_pinned = any(ask.wanted.is_exact for ask in verdict.asks)
+                added = needed if is_pinned else from_requirement(f"{name}!={version}", needed.origin)
+                yield added, f"that release needs {text}, and does not say so."
 
 
 def _numpy_bound(verdicts: Mapping[str, Verdict], releases: Releases) -> Wanted | None:
@@ -51,5 +51,6 @@ def _numpy_bound(verdicts: Mapping[str, Verdict], releases: Releases) -> Wanted 
 
 
 def _predates_numpy_2(release: Release) -> bool:
-    uploaded = release.wheel.upload_time if release.wheel and release.is_compiled_wheel else None
+    # A wheel for no particular Python has no extension module, even if it has machine code.
+    uploaded = release.wheel.upload_time if release.wheel and "-none-" not in release.wheel.filename else None
     return uploaded is not None and uploaded.date() < _NUMPY_2

@@ -15,8 +15,9 @@ from torchport.requirements.index import Release
 from torchport.requirements.planning.usable import Releases
 from torchport.requirements.wanted import Wanted
 
-# How many minor series of a package are tried in search of one that agrees with the project's pins.
-MAX_SERIES_TRIED = 40
+# How many releases are read in search of one that agrees with the project's pins. Of a package that has more, only the
+# last of each minor series is.
+MAX_RELEASES_TRIED = 100
 
 
 class Ask(NamedTuple):
@@ -115,8 +116,13 @@ def foresee(
         return best
     # Only a compiled package has a release for each torch. Any other is not held back to suit the installed one.
     for limit in limits if releases.is_compiled_wheel(best) else limits[-1:]:
-        series = itertools.groupby(allowed, lambda each: (each.is_installed, each.version.release[:2]))
-        tried = itertools.islice(filter(None, (first_usable(group) for _, group in series)), MAX_SERIES_TRIED)
+        groups: Iterable[Iterable[Release]] = ([release] for release in allowed)
+        if len(allowed) > MAX_RELEASES_TRIED:
+            groups = (
+                group
+                for _, group in itertools.groupby(allowed, lambda each: (each.is_installed, each.version.release[:2]))
+            )
+        tried = itertools.islice(filter(None, map(first_usable, groups)), MAX_RELEASES_TRIED)
         if fitting := next((release for release in tried if fits(release, limit)), None):
             return fitting
     # Nothing fits, so some pins must give way. The oldest release asks the least of them.

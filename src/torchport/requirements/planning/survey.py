@@ -57,7 +57,8 @@ class Survey:
         gathered = self._gather(roots, earlier)
         asks = dict(zip(gathered, pool.map(self._lift, gathered.values()), strict=True))
         lifted = {name for name, verdict in earlier.items() if any(ask.is_lifted for ask in verdict.asks)}
-        binding, limits = _ALWAYS_BINDING | lifted, self._limits(asks, earlier)
+        binding = _ALWAYS_BINDING | lifted
+        limits = self._limits(asks, binding, earlier)
         verdicts = pool.map(lambda name: self._judge.judge(name, asks[name], binding, limits), asks)
         return dict(zip(asks, verdicts, strict=True))
 
@@ -93,15 +94,17 @@ class Survey:
     def _lift(self, asks: list[Ask]) -> list[Ask]:
         return [pins.lift_if_unusable(ask, self.releases) for ask in asks] if _is_from_index(asks) else asks
 
-    def _limits(self, asks: Asks, earlier: Mapping[str, Verdict]) -> list[Mapping[str, Set[Version]]]:
+    def _limits(
+        self, asks: Asks, binding: Set[str], earlier: Mapping[str, Verdict]
+    ) -> list[Mapping[str, Set[Version]]]:
         """The versions to which the project holds each package: first with the installed torch, then without."""
-        fixed = {"", *_ALWAYS_BINDING}
-        fixed |= {name for name, each in asks.items() if any(_fixes_release(ask.wanted) for ask in each)}
+        fixed = {"", *(name for name, each in asks.items() if any(_fixes_release(ask.wanted) for ask in each))}
+        firm_parents = fixed | binding
         limit: dict[str, Set[Version]] = {}
         for name, each in asks.items():
-            firm = [ask for ask in each if ask.wanted.parent in fixed and ask.wanted.specifier]
+            firm = [ask for ask in each if ask.wanted.specifier and ask.wanted.parent in firm_parents]
             if firm and _is_from_index(each):
-                firm.sort(key=lambda ask: ask.wanted.parent not in _ALWAYS_BINDING)
+                firm.sort(key=lambda ask: (ask.wanted.parent not in _ALWAYS_BINDING, ask.wanted.parent not in fixed))
                 limit[name] = {release.version for release in pins.allowed_releases(firm, name, self.releases)}
 
         def follows_torch(name: str) -> bool:
