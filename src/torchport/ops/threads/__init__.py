@@ -48,6 +48,8 @@ def install(runtime: Runtime) -> None:
     for name in mps_bindings.USING_THE_COMMAND_BUFFER:
         if hasattr(_C, name):
             wrap(ledger, _C, name, turns.taking_a_turn)
+        else:
+            ledger.skip(_C, name)
     if hasattr(torch.mps, "Stream"):  # from torch 2.15 on
         wrap(ledger, torch.mps.Stream, "synchronize", turns.taking_a_turn)
     runtime.on_import("torchvision", cover_new_ops)

@@ -18,7 +18,8 @@ from torchport.redirect.copies.staging import Staging, is_on_host
 def install(runtime: Runtime, staging: Staging) -> None:
     """Each is one wrapper that also serves float64 and float8, through `recover`: all three are called often."""
     for name, make in {"copy_": _copying, "__setitem__": _assigning, "type_as": _converting}.items():
-        wrap(runtime.ledger, Tensor, name, functools.partial(make, staging, runtime.recover))
+        with runtime.feature(f"copies by Tensor.{name}"):
+            wrap(runtime.ledger, Tensor, name, functools.partial(make, staging, runtime.recover))
     wrap(runtime.ledger, torch.UntypedStorage, "copy_", functools.partial(_copying_storage, staging))
 
 
