@@ -33,10 +33,8 @@ class Package(NamedTuple):
     stand_in_needs: tuple[str, ...] = ()
     # A pattern (fnmatch) for the names of its CUDA builds -> its makers' portable build, which is installed instead.
     cuda_builds: Mapping[str, str] = {}
-    # What to use in its place, if it needs CUDA and has no stand-in. The default is `advice`.
+    # What to do instead, if it has no stand-in and cannot be installed. The default is `advice`.
     alternative: str = ""
-    # Its stand-in supplies only the kernels, so its own Python files are installed too, from its source release.
-    python_part: bool = False
     # Its first release that works without CUDA, where older wheels are tagged as if they did.
     oldest_portable: str = ""
     # Its import fails unless its requirements are met as written, so its own pin is lifted instead of one of those.

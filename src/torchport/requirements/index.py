@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import httpx2
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -19,7 +20,7 @@ from unearth import Link
 from unearth.auth import MultiDomainBasicAuth
 from unearth.collector import collect_links_from_location
 from unearth.evaluator import Evaluator
-from unearth.fetchers import PyPIClient
+from unearth.fetchers import Fetcher, PyPIClient
 
 from torchport.core.errors import UsageError
 from torchport.requirements.decisions import redact
@@ -110,7 +111,8 @@ class Index:
     def _read_page(self, page: Link, is_listing: bool) -> list[Link]:
         # uv also reads a local index whose folders have no index.html.
         expand = is_listing or (page.is_file and not (page.file_path / "index.html").exists())
-        return [link for link in collect_links_from_location(self.session, page, expand) if link != page or is_listing]
+        links = collect_links_from_location(cast(Fetcher, self.session), page, expand)
+        return [link for link in links if link != page or is_listing]
 
     def _release(self, name: str, version: Version, links: list[Link]) -> Release:
         python = self._machine.python

@@ -81,5 +81,5 @@ def working_stand_ins(record: Package) -> tuple[str, ...]:
 def is_cuda_only(name: str) -> bool:
     """Whether no distribution of this name is to be installed without CUDA."""
     if record := record_of(name):
-        return record.needs_cuda and not record.python_part
+        return record.needs_cuda
     return is_nvidia_library(name) or (_CUDA_SUFFIX.search(name) is not None and not portable_build(name))

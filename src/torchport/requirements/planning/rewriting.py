@@ -29,7 +29,8 @@ class Rewriter:
         self._index, self._machine, self._reader = index, machine, reader
 
     def rewrite(self, wanted: Wanted) -> tuple[Wanted, Decision | None]:
-        new, reasons = wanted, []
+        new = wanted
+        reasons: list[str] = []
         for step in (self._without_location, _as_portable_build, self._without_local_version):
             new, reason = step(new)
             reasons += filter(None, [reason])
@@ -40,12 +41,12 @@ class Rewriter:
     def _without_location(self, wanted: Wanted) -> Rewritten:
         if not wanted.location:
             return wanted, ""
-        is_wheel = link_to(wanted.location).is_wheel
-        record = None if is_wheel or wanted.is_project else known.record_at(wanted.location)
-        if record or (known.is_cuda_only(wanted.name) and not wanted.is_project):
-            return _by_name(wanted, known.name_of(record) if record else wanted.name), ""
-        if is_wheel:
+        if known.is_cuda_only(wanted.name) and not wanted.is_project:
+            return _by_name(wanted, wanted.name), ""
+        if link_to(wanted.location).is_wheel:
             return self._without_foreign_wheel(wanted)
+        if not wanted.is_project and (record := known.record_at(wanted.location)):
+            return _by_name(wanted, known.name_of(record)), ""
         if wanted.is_local and not os.path.exists(wanted.location) and wanted.name:
             if _CONDA_BUILD_FOLDER.search(wanted.location) or known.is_makers_name(wanted.name):
                 return _by_name(wanted, wanted.name), "that path is on the machine where the list was frozen."

@@ -51,10 +51,8 @@ class Judge:
         settled, allowed = pins.reconcile(asks, binding, self._releases)
         release = pins.foresee(allowed, limits, self._releases, any(ask.is_lifted for ask in settled))
         assert release is not None
-        record, metadata = known.record_of(name), self._releases.metadata(release)
-        stand_ins = known.working_stand_ins(record) if record and record.python_part else ()
         notes = _each(settled, Action.NOTE, self._remark(release, allowed), only_first=True)
-        return Verdict(tuple(settled), metadata, release, stand_ins=stand_ins, decisions=notes)
+        return Verdict(tuple(settled), self._releases.metadata(release), release, decisions=notes)
 
     def _without_release(self, name: str, asks: Sequence[Ask]) -> Verdict | None:
         """The verdict if one of the asks cannot be met even after lifting."""
@@ -69,7 +67,7 @@ class Judge:
             problem = f"{self._releases.obstacle(matching[0])} No other release is usable either."
         else:
             problem = f"the index has no such {'release' if self._releases.published(name) else 'package'}."
-        if record and known.working_stand_ins(record) and not record.python_part:
+        if record and known.working_stand_ins(record):
             return _stand_in(record, asks, problem)
         if name != "torch" and (matching or unmet.from_elsewhere):
             if not matching and self._releases.published(name):

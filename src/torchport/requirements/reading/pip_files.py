@@ -79,8 +79,8 @@ def read_pip_lines(
         if text.strip():
             wanted = parse_requirement(text, origin, bases, editable is not None)
             is_project = wanted.is_local and any(wanted.location == os.path.abspath(base) for base in bases)
-            changes = {"hashes": tuple(options["--hash"]), "is_constraint": as_constraints, "is_project": is_project}
-            request.wanted.append(dataclasses.replace(wanted, **changes))
+            wanted = dataclasses.replace(wanted, is_constraint=as_constraints, is_project=is_project)
+            request.wanted.append(dataclasses.replace(wanted, hashes=tuple(options["--hash"])))
         for flag, is_constraint in (("--requirement", False), ("--constraint", True)):
             for name in options[flag]:
                 if "://" in name:

@@ -5,9 +5,11 @@ import tempfile
 import threading
 import zipfile
 from pathlib import Path
+from typing import cast
 
 import httpx2
 from unearth import Link, UnpackError, URLError
+from unearth.fetchers import Fetcher
 from unearth.preparer import unpack_link
 
 from torchport.requirements.index import Index, Release, describe
@@ -63,7 +65,9 @@ class MetadataReader:
         for algorithm, _, digest in (text.partition(":") for text in hashes):
             allowed.setdefault(algorithm, []).append(digest)
         work = Path(tempfile.mkdtemp(dir=self._scratch))
-        folder = unpack_link(self._index.session, link, work, work / "source", allowed or link.hash_option)
+        folder = unpack_link(
+            cast(Fetcher, self._index.session), link, work, work / "source", allowed or link.hash_option
+        )
         with self._one_source_at_a_time:
             return read_project(folder / (link.subdirectory or ""), self._builder)
 
