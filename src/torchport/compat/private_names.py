@@ -22,10 +22,9 @@ NAMES = {
         _BlasBackend _DisableAutocast _DisableFuncTorch _DisableTorchDispatch _EnableTorchFunction
         _ExcludeDispatchKeyGuard _ForceDispatchKeyGuard _GLIBCXX_USE_CXX11_ABI _LinalgBackend
         _RestorePythonTLSSnapshot _SetExcludeDispatchKeyGuard _accelerator_getStream _accelerator_setStream
-        _are_functorch_transforms_active _construct_storage_from_data_pointer _current_autograd_node
-        _current_graph_task_id _dispatch_dump _dispatch_get_registrations_for_dispatch_key
-        _dispatch_has_kernel_for_dispatch_key _dispatch_key_for_device _dispatch_tls_local_exclude_set
-        _dispatch_tls_local_include_set _dispatch_tls_set_dispatch_key_excluded
+        _construct_storage_from_data_pointer _current_autograd_node _current_graph_task_id _dispatch_dump
+        _dispatch_get_registrations_for_dispatch_key _dispatch_has_kernel_for_dispatch_key _dispatch_key_for_device
+        _dispatch_tls_local_exclude_set _dispatch_tls_local_include_set _dispatch_tls_set_dispatch_key_excluded
         _dispatch_tls_set_dispatch_key_included _get_dispatch_stack_at _get_flash_sdp_enabled _get_math_sdp_enabled
         _get_mem_efficient_sdp_enabled _get_sdp_priority_order _jit_script_compile _len_torch_dispatch_stack
         _len_torch_function_stack _parse_dispatch_key _pop_torch_dispatch_stack _push_on_torch_dispatch_stack
@@ -73,7 +72,6 @@ NAMES = {
     "torch._utils": "_rebuild_tensor",
     "torch.amp.autocast_mode": "_cast",
     "torch.autograd": "_engine_run_backward",
-    "torch.autograd.forward_ad": "_current_level",
     "torch.backends.cudnn": "_cudnn",
     "torch.cuda": "_exchange_device _maybe_exchange_device",
     "torch.cuda.graphs": "_cuda_isCurrentStreamCapturing",
