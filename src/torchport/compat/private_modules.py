@@ -5,6 +5,7 @@ DYNAMO = "torch._dynamo"
 DYNAMO_POLYFILLS = "torch._dynamo.polyfills"
 DYNAMO_GRAPHS = "torch._dynamo.output_graph"
 DYNAMO_UTILS = "torch._dynamo.utils"
+INDUCTOR_DECOMPOSITIONS = "torch._inductor.decomposition"
 INDUCTOR_OUTPUT = "torch._inductor.output_code"
 # While one of these is on the call stack, the stack of dispatch modes may be set aside or half rebuilt.
 MODE_KEEPERS = (

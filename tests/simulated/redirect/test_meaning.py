@@ -117,7 +117,7 @@ def test_autocast_rules_are_those_of_torchs_header():
     names = {".".join(filter(None, parts)) for parts in listed if "dimname" not in parts[1].lower()}
     ours = " ".join([casting_rules.LOWER_PRECISION, casting_rules.FLOAT32, casting_rules.WIDEST]).split()
     assert len(names) > 100
-    assert names - set(ours) == {"_thnn_fused_lstm_cell", "_thnn_fused_gru_cell", "_scaled_dot_product_flash_attention"}
+    assert names - set(ours) == {"_thnn_fused_lstm_cell", "_thnn_fused_gru_cell"}
 
 
 def test_recurrent_layer_under_autocast(target):
