@@ -86,7 +86,7 @@ def index_on_cpu(runtime: Runtime, faiss: Any) -> None:
         "index_cpu_to_gpus_list": lambda index, co=None, gpus=None, ngpu=-1: copy(index, co),
         "index_cpu_to_all_gpus": lambda index, co=None, ngpu=-1: copy(index, co),
         "index_gpu_to_cpu": copy,
-        "knn_gpu": functools.partial(_nearest, faiss),
+        "knn_gpu": _knn_gpu(faiss),
     }
     for name, value in names.items():
         runtime.ledger.set(faiss, name, value)
@@ -103,11 +103,14 @@ def index_on_cpu(runtime: Runtime, faiss: Any) -> None:
     runtime.ledger.set(faiss.Kmeans, "__init__", without_gpus(faiss.Kmeans.__init__))
 
 
-def _nearest(faiss: Any, res: Any, xq: Any, xb: Any, k: int, *rest: Any, **options: Any) -> Any:
-    options.update(zip(("D", "I", "metric"), rest, strict=False))
-    index = faiss.GpuIndexFlat(res, xb.shape[1], options.get("metric", faiss.METRIC_L2))
-    index.add(xb)
-    return index.search(xq, k, D=options.get("D"), I=options.get("I"))
+def _knn_gpu(faiss: Any) -> Function:
+    def knn_gpu(res: Any, xq: Any, xb: Any, k: int, *rest: Any, **options: Any) -> Any:
+        options.update(zip(("D", "I", "metric"), rest, strict=False))
+        index = faiss.GpuIndexFlat(res, xb.shape[1], options.get("metric", faiss.METRIC_L2))
+        index.add(xb)
+        return index.search(xq, k, D=options.get("D"), I=options.get("I"))
+
+    return knn_gpu
 
 
 def stage_tensors(runtime: Runtime, torch_utils: ModuleType) -> None:
@@ -141,7 +144,7 @@ def stage_tensors(runtime: Runtime, torch_utils: ModuleType) -> None:
 
         return call
 
-    runtime.ledger.set(faiss, "knn_gpu", functools.partial(_nearest, faiss))  # torch_utils has put in its own
+    runtime.ledger.set(faiss, "knn_gpu", _knn_gpu(faiss))  # torch_utils has put in its own
     runtime.truthful.add(torch_utils.__name__)  # on the CPU as the device, its tensors need no copy
     for index in {each for each in vars(faiss).values() if isinstance(each, type)}:
         for name, method in list(vars(index).items()):
