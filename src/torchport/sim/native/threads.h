@@ -42,18 +42,19 @@ class Encoding {
 
  private:
   static constexpr int64_t kProgramThread = int64_t{1} << 32;
-  static constexpr int kSlowKernelsAfterSwitch = 4, kSlowKernelsPerThread = 48, kSlowMicroseconds = 2000;
+  static constexpr int kKernelsAfterSwitch = 128, kSlowKernelsPerThread = 48, kSlowMicroseconds = 2000;
   static inline std::atomic<int64_t> users = 0;
   static inline std::atomic<pid_t> last_thread = 0;
-  static inline thread_local int depth = 0, slow_now = 0, slow_ever = 0;
+  static inline thread_local int depth = 0, since_switch = kKernelsAfterSwitch, slow_ever = 0;
   int64_t weight_ = 0;
 
-  // Small kernels would seldom meet. So a thread's first few after another thread's are slow.
+  // Small kernels would seldom meet. So after another thread's, a thread's first two are slow, and then every eighth.
   static void linger() {
     static thread_local pid_t thread = gettid();
-    if (last_thread.load(std::memory_order_relaxed) != thread) last_thread = thread, slow_now = kSlowKernelsAfterSwitch;
-    if (!slow_now || slow_ever == kSlowKernelsPerThread) return;
-    --slow_now, ++slow_ever;
+    if (last_thread.load(std::memory_order_relaxed) != thread) last_thread = thread, since_switch = 0;
+    if (since_switch == kKernelsAfterSwitch || slow_ever == kSlowKernelsPerThread) return;
+    if (const int position = since_switch++; position > 1 && position % 8) return;
+    ++slow_ever;
     usleep(kSlowMicroseconds);
   }
 
