@@ -109,7 +109,8 @@ def _bound_at(refusal: Refusal, step: _Step) -> set[str]:
     if refusal.file != step.frame.f_code.co_filename:
         return set()
     around = [node for node in enclosing(step.tree, refusal.line) if isinstance(node, ast.stmt)]
-    return bound_in([node for node in around if isinstance(node, ast.Try)][-1:] or around[-1:])
+    guards: list[ast.stmt] = [node for node in around if isinstance(node, ast.Try)]
+    return bound_in((guards or around)[-1:])
 
 
 def _is_deliberate(error: BaseException, step: _Step) -> bool:

@@ -54,4 +54,4 @@ def _tensor(dtype: torch.dtype, *data: Any) -> torch.Tensor:
     """As `torch.cuda.FloatTensor` takes either values or sizes."""
     if all(isinstance(each, int) for each in data):
         return torch.empty(data or 0, dtype=dtype, device="mps")
-    return torch.tensor(*data, dtype=dtype, device="mps")
+    return torch.tensor(data[0], dtype=dtype, device="mps")

@@ -65,7 +65,7 @@ def _assess(package: str, guard: FrameType, importer: FrameType, requested: bool
     ]
     seeds = [{member: trace.members.get(member, UNKNOWN) for member in members} for trace in home]
     others = files_that_mention(words if world.guard else {package}, guard)
-    pairs = [home, *(_both(other, *worlds, *seeds) for other in others)]
+    pairs = [home, *(_both(other, worlds[0], worlds[1], *seeds) for other in others)]
     names = {name for pair in pairs for name in _gained(pair, world)}
     if importer.f_globals is not guard.f_globals and (inner := tree_of(importer)):
         names |= {name for name, _ in Trace(inner, World(package, True, None), {}).reached.names}
@@ -80,18 +80,24 @@ def _spells(frame: FrameType, package: str) -> bool:
 def _world(package: str, tree: ast.Module, line: int) -> World:
     around = enclosing(tree, line)
     for node in ast.walk(around[-1]) if around else ():
-        is_probe = isinstance(node, ast.Call) and ast.unparse(node.func).endswith("find_spec") and node.args
-        if is_probe and node.lineno == line and str(getattr(node.args[0], "value", "")).split(".")[0] == package:
+        if isinstance(node, ast.Call) and node.lineno == line and _probed_by(node) == package:
             return World(package, True, node)
     for node, inner in reversed(list(zip(around, around[1:], strict=False))):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             break
-        suppresses = isinstance(node, ast.With) and "suppress" in ast.unparse(node.items[0])
-        if (suppresses or (isinstance(node, ast.Try) and node.handlers)) and inner in node.body:
+        if not isinstance(node, ast.Try | ast.With) or inner not in node.body:
+            continue
+        if node.handlers if isinstance(node, ast.Try) else "suppress" in ast.unparse(node.items[0]):
             # Each import of the block must get the same answer, so the first one counts as the one that fails.
             failing = next(each for each in node.body if each is inner or _imports(each, package))
             return World(package, True, node, failing)
     return World(package, True, None)
+
+
+def _probed_by(call: ast.Call) -> str:
+    """The package that a call of `find_spec` spells out."""
+    is_probe = call.args and ast.unparse(call.func).endswith("find_spec")
+    return str(getattr(call.args[0], "value", "")).partition(".")[0] if is_probe else ""
 
 
 def _imports(code: ast.AST, package: str) -> bool:
