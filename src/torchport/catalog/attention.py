@@ -50,7 +50,7 @@ PACKAGES = (
     ),
     Package(
         imports=("flash_attn_interface", "flash_attn_3"),
-        listed_as=("flash-attn-3", "flash-attn-interface", "flashattn-hopper"),
+        listed_as=("flash-attn-3", "flash-attn-interface", "flashattn-hopper", "Dao-AILab/flash-attention/hopper"),
         needs_cuda=True,
         stand_in={
             "flash_attn_interface": (f"{_FLASH}.version_3",),

@@ -110,6 +110,8 @@ def test_a_stand_in_serves_where_the_real_package_has_no_release(plan, packages)
     packages.wheel("decord", "0.6.0", tag=LINUX)
     packages.wheel("av", "16.0", tag=MAC)
     assert plan("decord").lines == [TORCH, "av>=14.1"]
+    packages.wheel("av", "12.1", tag=MAC)
+    assert plan("decord\nav==12.1").lines == ["av>=16.0,<17", TORCH]
     packages.wheel("decord", "0.6.0", tag=MAC)
     assert plan("decord").lines == ["decord", TORCH]
 

@@ -71,7 +71,7 @@ def allowed_releases(asks: Iterable[Ask], name: str, releases: Releases) -> list
 def reconcile(asks: Sequence[Ask], binding: Set[str], releases: Releases) -> tuple[list[Ask], list[Release]]:
     """Lift the asks that contradict a change of ours, and return all with the releases that they allow.
 
-    `binding` names the packages that torchport needs or has lifted: their requirements win. Any other contradiction
+    `binding` names the packages that torchport needs, lifts or supplies: their requirements win. Any other conflict
     is the project's own, and is left to the installer, which may find another release of the package that asks.
     """
 

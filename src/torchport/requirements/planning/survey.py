@@ -57,7 +57,7 @@ class Survey:
         gathered = self._gather(roots, earlier)
         asks = dict(zip(gathered, pool.map(self._lift, gathered.values()), strict=True))
         lifted = {name for name, verdict in earlier.items() if any(ask.is_lifted for ask in verdict.asks)}
-        binding = _ALWAYS_BINDING | lifted
+        binding = _ALWAYS_BINDING | lifted | {name for name, verdict in earlier.items() if verdict.stand_ins}
         limits = self._limits(asks, binding, earlier)
         verdicts = pool.map(lambda name: self._judge.judge(name, asks[name], binding, limits), asks)
         return dict(zip(asks, verdicts, strict=True))
