@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import functools
+from types import ModuleType
 from typing import Any
 
 import torch
 
 from torchport.compat.kernels import Kernels, dispatch_key, registered
 from torchport.compat.patching import Function
+from torchport.compat.private_modules import INDUCTOR_DECOMPOSITIONS
 from torchport.compat.private_names import _DisableAutocast
 from torchport.core.imports import resolve
 from torchport.core.runtime import Runtime
+from torchport.ops.cuda_only.int4_orders import Orders
 
 # Each op -> the function of this package that computes it. It takes the arguments of the op's schema.
 _PRODUCTS = {
@@ -57,14 +60,30 @@ def install(runtime: Runtime) -> None:
         elif runtime.device.type == "mps" and name in _PARTLY_ON_MPS:
             kernels.put_in_front(f"aten::{name}", key, functools.partial(_beyond_mps, _PARTLY_ON_MPS[name], kernel))
     # Other devices have these two as well, for a packed tensor of the same shape whose weights are in another order.
-    int4 = {name: _lazy_kernel(runtime, name, path, _IN_NVIDIA_ORDER) for name, path in _INT4.items()}
+    orders = Orders(runtime)
+    int4 = {
+        name: functools.partial(_lazy_kernel(runtime, name, path, _IN_NVIDIA_ORDER), orders)
+        for name, path in _INT4.items()
+    }
     if runtime.device.type == "mps" and all(f"aten::{name}" in native for name in _INT4):
         own = tuple(torch.library.get_kernel(f"aten::{name}", key).call_boxed for name in _INT4)
         product = _lazy_kernel(runtime, "_weight_int4pack_mm", "int4:product_by_device", _IN_NVIDIA_ORDER)
-        kernels.replace("aten::_weight_int4pack_mm", key, functools.partial(product, own), with_keyset=True)
+        kernels.replace("aten::_weight_int4pack_mm", key, functools.partial(product, orders, own), with_keyset=True)
         del int4["_weight_int4pack_mm"]
     for name, kernel in int4.items():
         kernels.replace(f"aten::{name}", key, kernel)
+    if runtime.device.type in ("cpu", "mps"):
+        runtime.on_import(INDUCTOR_DECOMPOSITIONS, functools.partial(_compile_products, runtime))
+
+
+def _compile_products(runtime: Runtime, inductor: ModuleType) -> None:
+    """On these devices Inductor refuses `out_dtype`, or for some shapes drops it and rounds to half precision."""
+    runtime.ledger.defer(inductor.fast_random_decomps.cache_clear)  # it keeps a copy of the table
+    for name, path in _PRODUCTS.items():
+        if name.endswith(".dtype"):
+            kernel = _lazy_kernel(runtime, name, path, _ON_DEVICE)
+            runtime.ledger.set_item(inductor.decompositions, resolve(f"torch:ops.aten.{name}"), kernel)
+    inductor.fast_random_decomps.cache_clear()
 
 
 def _beyond_mps(places: tuple[int, int, int], ours: Function, present: Function) -> Function:

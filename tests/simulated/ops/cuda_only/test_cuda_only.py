@@ -46,6 +46,25 @@ def test_a_wider_result_is_not_rounded_under_autocast(target):
         assert torch.mm(row, row.t(), out_dtype=torch.float32).item() == 257
 
 
+def test_inductor_is_given_wide_products_that_it_can_compile(target):
+    from torch._inductor.decomposition import select_decomp_table
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def products(a, b):
+        wide = {"out_dtype": torch.float32}
+        return (
+            torch.mm(a, b, **wide),
+            torch.bmm(b[None], a[None], **wide),  # for an outer product Inductor's own rule drops `out_dtype`
+            torch.addmm(a[:, :1], a, b, **wide, beta=2, alpha=3),
+            torch.baddbmm(a[:, :1], a[None], b[None], **wide),
+        )
+
+    a, b = filled(1, 9, dtype=torch.bfloat16), filled(9, 1, phase=1, dtype=torch.bfloat16)
+    graph = make_fx(products, select_decomp_table())(a, b)
+    assert ".dtype(" not in graph.code
+    assert_close(graph(a, b), products(a, b))
+
+
 @pytest.mark.parametrize("op", ["flash", "efficient", "cudnn"])
 def test_the_backward_pass_repeats_the_dropout_mask(target, op):
     def attend(q, k, v):
