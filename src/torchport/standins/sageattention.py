@@ -132,6 +132,7 @@ def _attend(
     causal: bool,
     scale: float | None,
     wants_totals: bool,
+    /,
     attn_mask: Tensor | None = None,
     **others: Any,
 ) -> Any:

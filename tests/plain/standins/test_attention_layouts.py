@@ -199,13 +199,15 @@ def test_sageattention(name):
         attend(*qkv, "NHD", is_causal=True, sm_scale=0.3), definition(*qkv, causal(0), scale=0.3), qkv
     )
     q, k, v = (each.transpose(1, 2) for each in qkv)
-    out, totals = attend(q, k, v, return_lse=True, smooth_k=False, attn_mask=None, dropout_p=0.0)
+    out, totals = attend(q, k, v, return_lse=True, smooth_k=False, attn_mask=None, dropout_p=0.0, scale=None)
     assert_close(out.transpose(1, 2), definition(*qkv))
     assert_close(totals, (q @ k.repeat_interleave(2, 1).mT / 2).logsumexp(-1))
     masked = attend(*qkv, "NHD", attn_mask=torch.tensor([[True, False, True]]))
     assert_close(masked, definition(*qkv, lambda i, j: j != 1))
     with pytest.raises(NotImplementedError, match="does not cover dropout_p"):
         attend(q, k, v, dropout_p=0.1)
+    with pytest.raises(NotImplementedError, match="does not cover scale"):
+        attend(q, k, v, scale=0.1)
 
 
 def test_sageattention_packed_and_in_the_place_of_torchs_function(monkeypatch):
