@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from torchport.compat.private_names import is_functorch_wrapped_tensor
 from torchport.core.errors import not_portable
 from torchport.ops.attention.scores import for_each_query_head, row_blocks, scores_of
 
@@ -30,10 +33,9 @@ def attend(
     def block(rows: slice, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         return _attend_block(q[:, :, rows].contiguous(), k, v, bias(rows) if bias else None, scale, dropout, softcap)
 
-    if k.shape[2] > MAX_KEPT_KEYS and needs_gradient(q, k, v):
-        parts = [
-            checkpoint(lambda *qkv, at=rows: block(at, *qkv), q, k, v, use_reentrant=False) for rows in row_blocks(q, k)
-        ]
+    if k.shape[2] > MAX_KEPT_KEYS and needs_gradient(q, k, v) and _can_recompute(dropout, q, k, v):
+        options: Any = {"use_reentrant": False, "preserve_rng_state": bool(dropout)}
+        parts = [checkpoint(lambda *qkv, at=rows: block(at, *qkv), q, k, v, **options) for rows in row_blocks(q, k)]
     else:
         parts = [block(rows, q, k, v) for rows in row_blocks(q, k)]
     return (parts[0] if len(parts) == 1 else torch.cat(parts, 2)).to(q.dtype)
@@ -48,6 +50,16 @@ def refuse(package: str, **arguments: object) -> None:
     for name, value in arguments.items():
         if value is not None and value is not False:
             raise not_portable(f"the stand-in for {package} does not cover {name}", "Call it without that.")
+
+
+def _can_recompute(dropout: float, *tensors: Tensor) -> bool:
+    """A replayed graph would draw a second dropout mask, and torch.func's transforms do not work with `checkpoint`."""
+    if torch.compiler.is_compiling():
+        return True
+    with contextlib.suppress(RuntimeError):  # without CUDA, real or emulated, nothing captures
+        if dropout and torch.cuda.is_current_stream_capturing():
+            return False
+    return not any(map(is_functorch_wrapped_tensor, tensors))
 
 
 def _attend_block(

@@ -214,3 +214,13 @@ def test_what_is_kept_for_the_backward_pass_is_linear_in_length(form):
         return sum(sizes)
 
     assert kept_and_gradient(1200) <= 2 * kept_and_gradient(600)
+
+
+def test_long_attention_under_the_transforms_of_torch_func():
+    def loss(x):
+        return memory_efficient_attention(x, x, x, biases.LowerTriangularMask()).square().sum()
+
+    x = torch.randn(2, 1, 520, 1, 4, dtype=torch.float64, generator=torch.Generator().manual_seed(0)).requires_grad_()
+    (want,) = torch.autograd.grad(loss(x[0]) + loss(x[1]), x)
+    assert_close(torch.func.grad(loss)(x[0]), want[0])
+    assert_close(torch.autograd.grad(torch.vmap(loss)(x).sum(), x)[0], want)

@@ -197,3 +197,10 @@ def test_indexing_ops():
     assert_same_with_gradients(target, x.index_add(0, index, source * scaling, alpha=0.5), inputs)
     got = indexing.index_select_cat([x.flatten(1), source.flatten(1)], [index, index[1:]])
     assert_same_with_gradients(got, torch.cat([x[3], x[1], source[1]]).flatten(), [x, source])
+
+
+def test_rotary_leaves_the_tokens_before_and_after_its_sequences():
+    x, cos, sin = random(7, 1, 4), random(3, 2), random(3, 2)
+    first, second = (rotary.apply_rotary_emb(each[None], cos, sin)[0] for each in (x[2:3], x[3:6]))
+    got = rotary.apply_rotary_emb(x, cos, sin, cu_seqlens=ints(2, 3, 6), max_seqlen=3)
+    assert_close(got, torch.cat([x[:2], first, second, x[6:]]))

@@ -54,6 +54,39 @@ def test_a_replayed_graph_reads_the_lengths_and_the_pages_anew(target):
     assert_close(caches[0, 1, 0], k[0, 0])
 
 
+def test_a_replayed_graph_reads_the_rotary_positions_anew(target):
+    from flash_attn.layers.rotary import apply_rotary_emb
+
+    x, (cos, sin) = torch.randn(2, 3, 1, 4, device="cuda"), torch.randn(2, 6, 2, device="cuda")
+    offsets, ends = torch.tensor([0, 0], device="cuda"), torch.tensor([0, 2, 5], dtype=torch.int32, device="cuda")
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        batch = apply_rotary_emb(x, cos, sin, seqlen_offsets=offsets)
+        packed = apply_rotary_emb(x.flatten(0, 1), cos, sin, seqlen_offsets=offsets, cu_seqlens=ends, max_seqlen=3)
+    offsets.copy_(torch.tensor([1, 3]))
+    ends.copy_(torch.tensor([0, 3, 6]))
+    graph.replay()
+    want = torch.cat([apply_rotary_emb(x[row, None], cos, sin, seqlen_offsets=1 + 2 * row) for row in range(2)])
+    assert_close((batch, packed), (want, want.flatten(0, 1)))
+
+
+@pytest.mark.parametrize("replayed", [False, True])
+def test_long_attention_has_one_dropout_mask_in_both_passes(target, replayed):
+    from flash_attn import flash_attn_func
+
+    def step():
+        out = flash_attn_func(q, k, v, 0.5)
+        return out, torch.autograd.grad(out.sum(), v)[0]
+
+    q, k, v = (torch.randn(1, length, 1, 8, device="cuda", requires_grad=True) for length in (4, 600, 600))
+    if replayed:
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            out, gradient = step()
+        graph.replay()
+    else:
+        out, gradient = step()
+    assert_close((gradient * v).sum((0, 1, 2)), out.sum((0, 1, 2)), atol=1e-4, rtol=1e-4)  # `out` is linear in `v`
+
+
 def test_the_row_of_sageattention_says_that_nothing_is_quantised(target):
     from sageattention import sageattn
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from torchport.standins import usage
@@ -96,22 +97,47 @@ def rotate_half(x: Tensor, interleaved: bool = False) -> Tensor:
 def rotate(
     x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool, offsets: int | Tensor, cu_seqlens: Tensor | None = None
 ) -> Tensor:
-    positions: Tensor | slice
-    if cu_seqlens is not None:
-        shifts = (offsets - cu_seqlens[:-1]).repeat_interleave(cu_seqlens.diff())
-        positions = torch.arange(len(shifts), device=x.device) + shifts
-        if len(positions) < len(x):  # the tokens after the last sequence stay as they are
-            return torch.cat(
-                [rotate(x[: len(positions)], cos, sin, interleaved, offsets, cu_seqlens), x[len(positions) :]]
-            )
-    elif isinstance(offsets, Tensor):
-        positions = torch.arange(x.shape[1], device=x.device) + offsets[:, None]
+    if cu_seqlens is None and not isinstance(offsets, Tensor):
+        _check_positions(offsets, offsets + x.shape[1], len(cos))
+        rows = slice(offsets, offsets + x.shape[1])
+        return _turned(x, cos[rows], sin[rows], interleaved).to(x.dtype)
+    if not isinstance(offsets, Tensor):
+        offsets = torch.full((), offsets, device=x.device)
+    positions = _positions(offsets, cu_seqlens, x.shape[-3], len(cos))
+    known = positions.clamp(min=0)
+    turned = _turned(x, cos[known], sin[known], interleaved).to(x.dtype)
+    return turned if cu_seqlens is None else torch.where(positions[:, None, None] < 0, x, turned)
+
+
+@torch.library.custom_op("torchport::rotary_positions", mutates_args=())
+def _positions(offsets: Tensor, cu_seqlens: Tensor | None, tokens: int, covered: int) -> Tensor:
+    """Each token's, or -1 outside every sequence. It reads the device, so compiled code and graphs need it as an op."""
+    places = torch.arange(tokens, device=offsets.device)
+    if cu_seqlens is None:
+        positions = inside = places + offsets[..., None]
     else:
-        positions = slice(offsets, offsets + x.shape[1])
-    needed = positions.stop if isinstance(positions, slice) else int(positions.max()) + 1 if positions.numel() else 0
-    if needed > len(cos):  # mps does not check indices
-        raise ValueError(f"cos and sin cover {len(cos)} positions, and {needed} are needed")
-    return _turned(x, cos[positions], sin[positions], interleaved).to(x.dtype)
+        start, *_, end = cu_seqlens.tolist()
+        if not 0 <= start <= end <= tokens:
+            raise ValueError(f"cu_seqlens must rise from 0 to at most the number of tokens, {tokens}")
+        inside = places[start:end] + (offsets - cu_seqlens[:-1]).repeat_interleave(cu_seqlens.diff())
+        positions = F.pad(inside, (start, tokens - end), value=-1)
+    if inside.numel():
+        first, last = torch.stack([inside.min(), inside.max()]).tolist()
+        _check_positions(first, last + 1, covered)
+    return positions
+
+
+@_positions.register_fake
+def _positions_shape(offsets: Tensor, cu_seqlens: Tensor | None, tokens: int, covered: int) -> Tensor:
+    return offsets.new_empty((*offsets.shape, tokens) if cu_seqlens is None else (tokens,), dtype=torch.int64)
+
+
+def _check_positions(start: int, end: int, covered: int) -> None:
+    """mps does not check indices."""
+    if start < 0:
+        raise ValueError(f"seqlen_offsets must not be negative, and one is {start}")
+    if end > covered:
+        raise ValueError(f"cos and sin cover {covered} positions, and {end} are needed")
 
 
 def _turned(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
