@@ -1,5 +1,6 @@
 """What torchport assumes of macOS and Metal around the device."""
 
+import multiprocessing
 import os
 import platform
 
@@ -30,3 +31,8 @@ def test_a_kernel_cannot_have_32_buffers():
     body = "".join(f"b{index}[0] = 1;" for index in range(32))
     with pytest.raises(SyntaxError, match="no 'buffer' resource location available"):
         torch.mps.compile_shader(f"kernel void k({parameters}) {{ {body} }}")
+
+
+def test_a_queue_cannot_tell_its_size():
+    with pytest.raises(NotImplementedError):
+        multiprocessing.get_context("spawn").Queue().qsize()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _multiprocessing
 import copy
 import functools
 import multiprocessing
@@ -17,6 +18,13 @@ from torchport.sim.switch import refuse_everything, while_on
 _LINUX_ONLY = ("sched_getaffinity", "sched_setaffinity", "fdatasync", "posix_fadvise", "POSIX_FADV_")
 
 
+class _Semaphore(_multiprocessing.SemLock):
+    """macOS has no sem_getvalue: https://docs.python.org/3/library/multiprocessing.html#multiprocessing.Queue.qsize"""
+
+    def _get_value(self) -> NoReturn:
+        raise NotImplementedError
+
+
 def _patch(machine: Machine, ledger: Ledger) -> None:
     default: Any = vars(multiprocessing.context)["_default_context"]
     ledger.defer(functools.partial(_change_default, default, default._default_context))
@@ -24,6 +32,7 @@ def _patch(machine: Machine, ledger: Ledger) -> None:
     for name in [name for name in vars(os) if name.startswith(_LINUX_ONLY)]:
         ledger.set_item(vars(os), name, None)
         delattr(os, name)
+    ledger.set(_multiprocessing, "SemLock", _Semaphore)
     if hasattr(os, "process_cpu_count"):  # Python 3.13's calls sched_getaffinity
         ledger.set(os, "process_cpu_count", os.cpu_count)
 
