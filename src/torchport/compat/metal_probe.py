@@ -11,6 +11,7 @@ import sys
 from torchport.core.releases import release_of
 
 FRAMEWORKS = "/System/Library/Frameworks"
+FOUND_VARIABLE = "_TORCHPORT_FOUND_METAL"  # by a parent, so that its workers need not each ask again
 _SECONDS = 10
 # torch finds its device with the same call. Importing torch would take a second.
 _PROBE = """
@@ -30,6 +31,10 @@ def finds_metal(torch_version: str) -> bool:
         return False
     oldest = (15, 0) if release_of(torch_version) >= (2, 15) else (14, 0)
     if release_of(platform.mac_ver()[0] or "0.0") < oldest:
+        return False
+    if FOUND_VARIABLE in os.environ:
+        return True
+    if not sys.executable or getattr(sys, "frozen", False):  # that would start the application again
         return False
     command = [sys.executable, "-I", "-S", "-c", _PROBE, *libraries]
     try:

@@ -1,7 +1,9 @@
 """A Mac whose torch has mps, but no Metal device."""
 
+import os
 import platform
 import subprocess
+import sys
 
 import pytest
 import torch
@@ -66,3 +68,18 @@ def test_what_the_other_process_does_not_confirm(frameworks, monkeypatch):
     monkeypatch.setenv("DEVICES", "1")
     monkeypatch.setattr(platform, "mac_ver", lambda: ("14.7", ("", "", ""), "arm64"))
     assert finds_metal("2.14.1") and not finds_metal("2.15.0")
+
+
+def test_a_worker_does_not_ask_again(frameworks, monkeypatch):
+    monkeypatch.setenv("DEVICES", "1")
+    finds_metal = metal_probe.finds_metal.__wrapped__  # as in a new process
+    with torchport.enable(quiet=True):
+        monkeypatch.setattr(subprocess, "run", lambda *args, **kwargs: pytest.fail("a second probe"))
+        assert finds_metal("2.14.1")
+    assert metal_probe.FOUND_VARIABLE not in os.environ
+
+
+def test_a_frozen_application_is_not_started_again(frameworks, monkeypatch):
+    monkeypatch.setenv("DEVICES", "1")
+    monkeypatch.setattr(sys, "frozen", True, raising=False)
+    assert not metal_probe.finds_metal("2.14.1")

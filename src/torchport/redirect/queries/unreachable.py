@@ -1,10 +1,11 @@
-"""Saying why `auto` chose the CPU on a Mac."""
+"""Telling workers that Metal was found, or the user why `auto` chose the CPU on a Mac."""
 
 from __future__ import annotations
 
 import os
 
 from torchport.compat.devices import NO_METAL, lacks_metal
+from torchport.compat.metal_probe import FOUND_VARIABLE
 from torchport.core.messages import say
 from torchport.launch.environment import INTERNAL_PREFIX
 from torchport.redirect.context import Redirect
@@ -14,6 +15,8 @@ _SAID = f"{INTERNAL_PREFIX}SAID_NO_METAL"
 
 def install(redirect: Redirect) -> None:
     settings = redirect.runtime.settings
+    if redirect.runtime.device.type == "mps":
+        redirect.ledger.set_item(os.environ, FOUND_VARIABLE, "1")
     if settings.device != "auto" or not redirect.backend.is_host or not lacks_metal():
         return
     redirect.events.substitution("the Mac's GPU", "the CPU: Metal cannot be reached", "slower", "no-metal").hit()
