@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import ctypes
+import functools
 import os
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
+from types import ModuleType
 from typing import Any, NoReturn
 
 from torchport.compat.kernels import Kernels, dispatch_key, registered
 from torchport.core.errors import not_portable
+from torchport.core.imports import on_import
+from torchport.core.ledger import Ledger
 from torchport.core.runtime import Runtime
 from torchport.ops.limits.first_use import on_first_use
 
@@ -50,7 +55,7 @@ def _refuse_device(runtime: Runtime) -> None:
 
 
 def prepare_system_libraries() -> Callable[[], None]:
-    """Call this before a fork, and its result in the child. Both libraries crash there if they use libdispatch."""
+    """Call this before a fork, and its result in the child. These libraries crash there if they use libdispatch."""
     answers = {}
     if (proxies := sys.modules.get("_scproxy")) is not None:  # urllib, and so requests, asks it for each request
         answers = {name: getattr(proxies, name)() for name in ("_get_proxies", "_get_proxy_settings")}
@@ -60,8 +65,16 @@ def prepare_system_libraries() -> Callable[[], None]:
 
     def in_child() -> None:
         for module in filter(None, (proxies, sys.modules.get("urllib.request"))):
-            vars(module).update({name: answer.copy for name, answer in answers.items()})
+            # An answer is None if the system's settings cannot be read.
+            vars(module).update({name: functools.partial(copy.copy, answer) for name, answer in answers.items()})
+        on_import(Ledger(), "cv2", _stop_opencv_threads)
         if set_threading is not None:  # https://github.com/skyfielders/python-skyfield/issues/1024
             set_threading(_SINGLE_THREADED)
 
     return in_child
+
+
+def _stop_opencv_threads(cv2: ModuleType) -> None:
+    """Its macOS wheels run every large operation on libdispatch: https://github.com/opencv/opencv/issues/5150"""
+    if hasattr(cv2, "setNumThreads"):
+        cv2.setNumThreads(0)
