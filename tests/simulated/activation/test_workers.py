@@ -3,6 +3,7 @@
 import argparse
 import ctypes
 import functools
+import importlib
 import multiprocessing
 import os
 import pickle
@@ -23,6 +24,8 @@ from torchport.activation.workers import after_fork
 from torchport.activation.workers.carried_state import Carried
 from torchport.activation.workers.device_use import Reach
 from torchport.core.runtime import Runtime
+from torchport.core.settings import Settings
+from torchport.launch import launcher
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
 SCALE = 1
@@ -160,6 +163,7 @@ class Options:
     offset = 0
 
 def work(value):
+    assert type(multiprocessing.get_context()).__name__ == "LinuxContext"
     return (torch.tensor(value, device=device) * scale + Options.offset).item()
 
 if __name__ == "__main__":
@@ -183,6 +187,33 @@ def test_a_worker_that_uses_the_device_is_spawned_if_there_is_a_main_guard(cli, 
     done = cli("run", "--device", "sim", "train.py")
     assert done.stdout.splitlines()[:2] == ["[15, 25] False", "[1, 1]"], done.stderr
     assert "forked after the GPU had been used" in done.stdout and "a spawned one" in done.stderr
+
+
+LATE_IMPORT = """
+import multiprocessing
+
+def work(value):
+    import torch
+    return torch.tensor(value, device="cuda").item() * scale, state()
+
+def state():
+    import numpy, torch
+    return torch.get_default_dtype(), torch.is_grad_enabled(), torch.rand(4).tolist(), numpy.random.rand()
+
+if __name__ == "__main__":
+    import torch
+    scale = torch.tensor(3, device="cuda").item()
+    torch.set_default_dtype(torch.float16), torch.set_grad_enabled(False), state()
+    with multiprocessing.Pool(1) as pool:
+        result, inherited = pool.apply_async(work, [2]).get(120)
+    print(result, inherited == state())
+"""
+
+
+def test_a_spawned_worker_has_torchs_state_although_its_script_imports_torch_late(cli, tmp_path):
+    (tmp_path / "late.py").write_text(LATE_IMPORT)
+    done = cli("run", "--device", "sim", "late.py")
+    assert done.stdout == "6 True\n" and "Traceback" not in done.stderr, done.stderr
 
 
 def upload(x):
@@ -224,6 +255,12 @@ class PlacedSamples(Samples):
         (lambda: Subset(PlacedSamples(), [0]), True),
         (lambda: TensorDataset(torch.ones(1).cuda()), True),
         (lambda: torch.nn.Sequential(torch.nn.Linear(1, 1)).cuda(), True),
+        (lambda: lambda rank, model: model.to(rank), True),
+        (lambda: lambda index: torch.cuda.set_device(index), True),
+        (lambda: lambda gpu: torch.ones(1, device=gpu), True),
+        (lambda: lambda transformers: transformers.pipeline("summarization"), True),
+        (lambda: lambda lightning: lightning.Trainer(), True),
+        (lambda: lambda self, rank: self.pipeline(rank).to(torch.float32), False),
         (lambda: seeds_only, False),
         (lambda: Subset(Samples(scaled), [0]), False),
         (lambda: TensorDataset(torch.ones(1)), False),
@@ -232,6 +269,25 @@ class PlacedSamples(Samples):
 )
 def test_which_workers_use_the_device(on_mps, make, uses_device):
     assert Reach(multiprocessing.Process(target=print, args=(make(),)), "mps").uses_device == uses_device
+
+
+def test_the_variables_that_a_spawned_worker_is_given(tmp_path, monkeypatch):
+    (tmp_path / "own_options.py").write_text("size = 1")
+    (tmp_path / "own_data.py").write_text(
+        "def halve(x): return x / 2\n"
+        "transform, length = None, 1\n"
+        "class Data:\n"
+        "    def __len__(self): return length\n"
+        "    def __getitem__(self, index):\n"
+        "        from own_options import size\n"
+        "        return transform(size) if transform else halve(size)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    options, data = map(importlib.import_module, ("own_options", "own_data"))
+    options.size, data.length, data.transform = 2, 3, data.halve
+    variables = Reach(multiprocessing.Process(target=print, args=(data.Data(),)), "mps").variables
+    del sys.modules["own_options"], sys.modules["own_data"]
+    assert variables == {("own_options", "size"): 2, ("own_data", "length"): 3, ("own_data", "transform"): data.halve}
 
 
 def test_a_global_that_cannot_be_carried_is_reported(on_mps, monkeypatch):
@@ -250,6 +306,24 @@ def test_a_forked_worker_avoids_the_system_libraries_that_would_crash(on_mps, mo
     mode = ctypes.c_int.in_dll(ctypes.CDLL(library), "mode")
     loader = DataLoader([0], num_workers=1, collate_fn=lambda _: (proxies._get_proxies(), mode.value), timeout=60)
     assert list(loader) == [({"asked by parent": True}, 1)] and mode.value == 0
+
+
+def test_a_forked_worker_starts_where_proxies_cannot_be_read_and_has_no_opencv_threads(on_mps, monkeypatch):
+    threads = []
+    for name, members in {
+        "_scproxy": {"_get_proxies": dict, "_get_proxy_settings": lambda: None},
+        "cv2": {"setNumThreads": threads.append},
+    }.items():
+        monkeypatch.setitem(sys.modules, name, module := types.ModuleType(name))
+        vars(module).update(members)
+    assert list(DataLoader([0], num_workers=1, collate_fn=lambda _: threads, timeout=60)) == [[0]] and not threads
+
+
+@pytest.mark.parametrize(("written_for", "value"), [("cuda", "YES"), ("mps", None)])
+def test_objective_c_allows_the_fork(monkeypatch, written_for, value):
+    monkeypatch.setattr(launcher, "sys", types.SimpleNamespace(platform="darwin"))
+    launcher.cover_children(environment := {}, Settings(written_for=written_for), None)
+    assert environment.get("OBJC_DISABLE_INITIALIZE_FORK_SAFETY") == value
 
 
 def test_linux_functions_of_os(on_mps, tmp_path):

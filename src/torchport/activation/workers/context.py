@@ -66,6 +66,10 @@ def _forked_row(runtime: Runtime) -> Substitution:
 class Worker(BaseProcess):
     _start_method = None
 
+    def __reduce__(self) -> Any:
+        """A spawned worker gets the usual class: it cannot import this module until it has imported torch."""
+        return object.__new__, (multiprocessing.Process if type(self) is Worker else type(self),), vars(self)
+
     @staticmethod
     def _Popen(process: BaseProcess) -> Any:
         if (runtime := Runtime.active) is None:  # a pool has outlived `disable`

@@ -18,13 +18,15 @@ from typing import Any
 
 import torch
 
-from torchport.activation.workers import main_module
+from torchport.activation.workers import device_signs, main_module
 from torchport.core.callers import PACKAGE_FOLDER
 
 MOST_OBJECTS = 5000
 MOST_ITEMS = 16  # of each list or dictionary: a dataset's millions of samples are alike
 _DEVICE_NAME = re.compile(r"(cuda|mps)(:\d*)?")
-_ENTRY_POINTS = ("run", "forward", "__call__", "__getitem__", "__getitems__", "__iter__", "__next__")
+# Methods that Python or torch calls, so that the program's code need not mention them.
+_SPECIAL = "call contains enter exit getattr getitem getitems iter len next post_init setitem"
+_ENTRY_POINTS = ("run", "forward", *(f"__{name}__" for name in _SPECIAL.split()))
 _POOLS = ("multiprocessing.pool", "concurrent.futures.process")
 _LIBRARIES = (
     os.path.dirname(os.__file__) + os.sep,
@@ -32,7 +34,6 @@ _LIBRARIES = (
     PACKAGE_FOLDER,
     "<frozen",
 )
-_CODE = (FunctionType, type, ModuleType)
 
 
 class Reach:
@@ -119,6 +120,7 @@ class Reach:
     def _read_function(self, function: FunctionType) -> None:
         self._add([vars(function).get("__wrapped__")], False)
         if not _is_own(function.__code__.co_filename):
+            self.uses_device |= device_signs.picks_device(function.__module__.partition(".")[0], function.__name__)
             return
         self.needs_main |= function.__module__ == "__main__"
         self._add([*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()], True)
@@ -128,16 +130,16 @@ class Reach:
         self._read_code(function.__code__, function.__globals__)
 
     def _read_code(self, code: CodeType, module: dict[str, Any]) -> None:
-        before = None
-        for step in dis.get_instructions(code):
-            if step.opname == "LOAD_GLOBAL" and step.argval in module:
+        steps = list(dis.get_instructions(code))
+        self.uses_device |= device_signs.shows_device(code, steps)
+        for step in steps:
+            if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in module:
                 self._take(module.get("__name__"), step.argval, module[step.argval])
-            elif step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            elif step.opname in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"):
                 self._mention([step.argval])
-                # `x.cuda()`, but not `torch.cuda.manual_seed`
-                self.uses_device |= step.argval == "cuda" and before not in ("torch", "th", "backends", "version")
-                self.uses_device |= step.argval == "current_accelerator"
-            before = step.argval
+            elif step.opname == "IMPORT_NAME":
+                names = (step.argval, step.argval.partition(".")[0], f"{module.get('__package__')}.{step.argval}")
+                self._add(map(sys.modules.get, names), False)
         for constant in code.co_consts:
             if isinstance(constant, CodeType):
                 self._read_code(constant, module)
@@ -170,9 +172,16 @@ class Reach:
 
     def _take(self, owner: Any, name: str, value: Any) -> None:
         self._add([value], True)
-        is_code = issubclass(type(value), _CODE) or hasattr(type(value), "__get__")
-        if owner is not None and not is_code and not name.startswith("__"):
+        if owner is not None and not _is_definition(name, value) and not name.startswith("__"):
             self.variables[owner, name] = value
+
+
+def _is_definition(name: str, value: Any) -> bool:
+    """Whether importing gives `name` this value. A function under another name may have been chosen since."""
+    kind = type(value)
+    if issubclass(kind, FunctionType | type):
+        return bool(value.__name__ == name)
+    return issubclass(kind, ModuleType) or (hasattr(kind, "__get__") and kind not in (functools.partial, MethodType))
 
 
 def _is_own(file: str) -> bool:
