@@ -28,7 +28,8 @@ def shows_device(code: CodeType, steps: Sequence[Instruction]) -> bool:
             return True
         if before == "to" and step.opname.startswith("LOAD_") and _DEVICE_NUMBER.search(str(step.argval)):
             return True
-        before = name
+        loads_two = "LOAD_FAST" in step.opname and isinstance(step.argval, tuple)  # from Python 3.13 on
+        before = step.argval[-1] if loads_two else name
     keywords = {name for names in code.co_consts if type(names) is tuple for name in names if type(name) is str}
     has_number = any(map(_DEVICE_NUMBER.search, code.co_varnames[: code.co_argcount]))
     return "device_map" in keywords or ("device" in keywords and has_number)
