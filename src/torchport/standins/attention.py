@@ -31,7 +31,8 @@ def attend(
         return (q @ k.transpose(2, 3)) @ v  # empty or zeros, and still part of the graph
 
     def block(rows: slice, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        return _attend_block(q[:, :, rows].contiguous(), k, v, bias(rows) if bias else None, scale, dropout, softcap)
+        mask = None if bias is None else bias(rows)
+        return _attend_block(q[:, :, rows].contiguous(), k, v, mask, scale, dropout, softcap)
 
     if k.shape[2] > MAX_KEPT_KEYS and needs_gradient(q, k, v) and _can_recompute(dropout, q, k, v):
         options: Any = {"use_reentrant": False, "preserve_rng_state": bool(dropout)}

@@ -224,3 +224,11 @@ def test_long_attention_under_the_transforms_of_torch_func():
     (want,) = torch.autograd.grad(loss(x[0]) + loss(x[1]), x)
     assert_close(torch.func.grad(loss)(x[0]), want[0])
     assert_close(torch.autograd.grad(torch.vmap(loss)(x).sum(), x)[0], want)
+
+
+def test_masked_attention_compiles_as_one_graph():
+    def attend(x):
+        return interface.flash_attn_func(x, x, x, causal=True)
+
+    x = torch.randn(1, 520, 1, 4, generator=torch.Generator().manual_seed(0)).requires_grad_()
+    assert_close(torch.compile(attend, backend="eager", fullgraph=True)(x), attend(x))
