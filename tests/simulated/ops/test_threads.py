@@ -1,7 +1,10 @@
 """Several threads on the device. Without protection the simulator ends the process, as a Mac does."""
 
 import _thread
+import os
 import queue
+import signal
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -160,9 +163,135 @@ def test_disable_removes_the_lock_and_a_thread_goes_on():
 def test_a_main_thread_in_an_unknown_wait_delays_but_does_not_stop_another(on_mps, monkeypatch):
     monkeypatch.setattr(main_thread, "PATIENCE", 0.1)
     results = queue.SimpleQueue()
+    take = results.get
     (thread := threading.Thread(target=lambda: results.put(work()))).start()
-    assert results.get() == 1
+    assert take() == 1
     thread.join()
+
+
+@pytest.mark.parametrize(
+    ("line", "waits"),
+    [
+        ("thing.get()", True),
+        ("thing.get(timeout=1)", True),
+        ("for _ in thing.stdin: pass", True),
+        ("with thing: pass", True),
+        ("thing.get.cpu()", False),
+        ("input @ thing", False),
+        ("torch.mm(input, thing)", False),
+    ],
+)
+def test_a_line_that_waits_is_told_from_one_that_may_be_in_an_op(line, waits):
+    answers = []
+
+    def look(*_, **__):
+        answers.append(main_thread._waits(sys._getframe(1)))
+        raise InterruptedError
+
+    methods = dict.fromkeys(("__call__", "__next__", "__enter__", "__exit__", "__matmul__"), look)
+    thing = type("Thing", (), {**methods, "__getattr__": lambda self, _: self, "__iter__": lambda self: self})()
+    with pytest.raises(InterruptedError):
+        exec(line, dict.fromkeys(("thing", "input", "torch"), thing))
+    assert answers == [waits]
+
+
+def test_an_interrupt_reaches_a_paused_main_thread():
+    def interrupt():
+        with main_thread.main_thread_paused():
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+            handled.wait(30)
+
+    def handle(*_):
+        handled.set()
+        raise KeyboardInterrupt
+
+    handled, before, thread = threading.Event(), signal.signal(signal.SIGUSR1, handle), threading.Timer(0.05, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        thread.start()
+        while not handled.is_set():
+            pass
+    thread.join()
+    signal.signal(signal.SIGUSR1, before)
+
+
+@pytest.fixture
+def inside_a_kernel():
+    """Calls a function where a signal handler or a finalizer can find itself."""
+    library, pending = torch.library.Library("aten", "IMPL"), []
+    library.impl("sinc", lambda x: pending.pop()() or x, "MPS")
+    with torchport.enable("mps", written_for="cuda", quiet=True):
+        yield lambda function: pending.append(function) or torch.empty(1, device="cuda").sinc()
+    library._destroy()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_signal_handler_may_wait_for_a_thread(inside_a_kernel):
+    def handle():
+        results.append(pool.submit(work).result(30))
+        (thread := threading.Thread(target=lambda: results.append(work()))).start()
+        thread.join(30)
+        assert results == [1, 1]
+
+    results = []
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(work).result() == 1
+        inside_a_kernel(handle)
+    assert results == [1, 1]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+def test_a_child_that_is_forked_during_another_threads_op_does_not_hang(inside_a_kernel):
+    entered, gate = threading.Event(), threading.Lock()
+    with ThreadPoolExecutor(1) as pool, gate:
+        pool.submit(inside_a_kernel, lambda: entered.set() or gate.acquire() and None)
+        assert entered.wait(30)
+        if not (child := os.fork()):
+            try:
+                signal.signal(signal.SIGALRM, signal.SIG_DFL)
+                signal.alarm(10)
+                torch.mps.empty_cache()
+            finally:
+                os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+
+
+def test_shaders_take_turns_in_a_thread_that_only_allocates(on_mps, monkeypatch):
+    class Shader:
+        def __call__(self, out):
+            running.append(out)
+            time.sleep(0.005)
+            seen.append(len(running))
+            running.pop()
+
+    def compiled():
+        for _ in range(10):
+            Shader()(torch.empty_strided((2,), (1,), device="mps"))
+
+    running, seen = [], []
+    monkeypatch.setattr(torch._C, "_mps_MetalKernel", Shader, raising=False)
+    with ThreadPoolExecutor(2) as pool:
+        for future in [pool.submit(compiled), pool.submit(compiled)]:
+            future.result()
+    assert seen == [1] * 20
+
+
+def test_a_thread_starts_although_watching_it_fails(on_mps, monkeypatch):
+    monkeypatch.setattr("torchport.ops.threads.Tripwire.watch_this_thread", lambda _: 1 / 0)
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(int).result() == 0
+    assert "feature-off" in [row["code"] for row in Runtime.active.events.as_json()["substitutions"]]
+
+
+def test_threads_that_cannot_be_watched_get_the_lock_at_once(monkeypatch):
+    monkeypatch.setattr("torchport.ops.threads.call_in_other_threads", lambda *_: False)
+    before = kernels()
+    with ThreadPoolExecutor(2) as pool:
+        barrier = threading.Barrier(2)
+        list(pool.map(lambda _: barrier.wait(), range(2)))
+        with torchport.enable("mps", written_for="cuda", quiet=True):
+            assert work(steps=100) == 1 and kernels() == before + 1
+            assert list(pool.map(work, range(4))) == list(range(4))
+    assert kernels() == before
 
 
 @pytest.mark.sim_mps(torch="2.14")

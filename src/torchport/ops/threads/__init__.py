@@ -9,7 +9,9 @@ from __future__ import annotations
 
 import _thread
 import functools
+import os
 import threading
+import weakref
 from typing import Any
 
 import torch
@@ -17,6 +19,7 @@ import torch
 from torchport.compat import mps_bindings
 from torchport.compat.patching import Function, wrap
 from torchport.compat.private_names import _C
+from torchport.core.features import describe_failure
 from torchport.core.running_threads import call_in_other_threads
 from torchport.core.runtime import Runtime
 from torchport.ops.threads.tripwire import Tripwire
@@ -29,7 +32,11 @@ def install(runtime: Runtime) -> None:
 
     def watched(function: Function) -> Function:
         def run_watched(*args: Any, **kwargs: Any) -> Any:
-            tripwire.watch_this_thread()
+            try:
+                tripwire.watch_this_thread()
+            except Exception as error:  # or `Thread.start` would wait for ever
+                reason = f"off: {describe_failure(error)}"
+                runtime.events.substitution("several threads on the device", reason, "differs", "feature-off").hit()
             return function(*args, **kwargs)
 
         return run_watched
@@ -53,6 +60,14 @@ def install(runtime: Runtime) -> None:
     if hasattr(torch.mps, "Stream"):  # from torch 2.15 on
         wrap(ledger, torch.mps.Stream, "synchronize", turns.taking_a_turn)
     runtime.on_import("torchvision", cover_new_ops)
+    for renew in (turns.renew_locks, tripwire.renew_lock):
+        _call_after_fork(renew)
     tripwire.watch_this_thread()
     if not call_in_other_threads(ledger, tripwire.watch_this_thread):
         turns.start_for_good()
+
+
+def _call_after_fork(method: Function) -> None:
+    alive = weakref.WeakMethod(method)  # a fork handler cannot be removed
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=lambda: (call := alive()) and call())

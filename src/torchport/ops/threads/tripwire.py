@@ -27,6 +27,7 @@ from torchport.core.runtime import Runtime
 from torchport.ops.threads.device_ops import working_kernels
 
 _KEY_NAME = "TESTING_ONLY_GenericMode"
+_BEFORE_SHADERS = "aten::empty_strided"  # all that the dispatcher may see of a graph that Inductor has compiled
 
 
 class Tripwire:
@@ -36,6 +37,10 @@ class Tripwire:
         self._covered: set[str] = set()
         self._lock, self._is_retired = threading.RLock(), False
         runtime.ledger.defer(self._retire)
+
+    def renew_lock(self) -> None:
+        """For a forked child, which lacks the thread that held it."""
+        self._lock = threading.RLock()
 
     def _retire(self) -> None:
         with self._lock:
@@ -60,7 +65,7 @@ class Tripwire:
 
     def _cover(self) -> None:
         _let_other_ops_pass()
-        for name in {name for name, _ in working_kernels()} - self._covered:
+        for name in {_BEFORE_SHADERS, *(name for name, _ in working_kernels())} - self._covered:
             self._kernels.add(name, _KEY_NAME, functools.partial(self._look, name), with_keyset=True)
             self._covered.add(name)
 

@@ -1,11 +1,12 @@
 """One lock on every kernel of the device, for as long as a thread other than the main one may use it.
 
-It is held for one kernel, never across a hook, a backward pass or any other code of the program's, so it cannot be part
-of a deadlock.
+It is held for one kernel, never across a hook or a backward pass. The program's own code runs under it only as a signal
+handler or a finalizer, and gives it up while it waits for a thread.
 """
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import weakref
 from typing import Any, NamedTuple
@@ -46,7 +47,7 @@ class Turns:
         self._tickets: weakref.WeakSet[_Ticket] = weakref.WeakSet()
         self._locked: dict[tuple[str, str], _Locked] = {}
         self._removed: list[_Locked] = []
-        self._shaders = Ledger()
+        self._while_on = Ledger()
         self._is_on, self._is_retired, self._ops_alone = False, False, 0
         self._stay = _FIRST_STAY
         self._row = runtime.events.substitution(
@@ -90,10 +91,31 @@ class Turns:
 
         return in_turn
 
+    def renew_locks(self) -> None:
+        """For a forked child, which lacks the threads that held them."""
+        self._turn, self._switching = threading.RLock(), threading.RLock()
+
+    def _giving_way(self, wait: Function) -> Function:
+        def wait_without_turn(*args: Any, **kwargs: Any) -> Any:
+            turn, held = self._turn, 0
+            try:
+                with contextlib.suppress(RuntimeError):  # raised once this thread does not hold it
+                    while True:
+                        turn.release()
+                        held += 1
+                return wait(*args, **kwargs)
+            finally:
+                for _ in range(held):
+                    turn.acquire()
+
+        return wait_without_turn
+
     def _start(self) -> None:
         self._lock_kernels()
         if (shader := getattr(_C, mps_bindings.SHADER, None)) is not None:  # Inductor calls these directly
-            wrap(self._shaders, shader, "__call__", self.taking_a_turn)
+            wrap(self._while_on, shader, "__call__", self.taking_a_turn)
+        wrap(self._while_on, threading.Thread, "join", self._giving_way)
+        wrap(self._while_on, threading.Condition, "wait", self._giving_way)  # events, queues and futures too
         self._is_on = True
 
     def _lock_kernels(self) -> None:
@@ -104,12 +126,12 @@ class Turns:
                 self._locked[name, key] = _Locked(kernels, torch.library.get_kernel(name, key), _depth(name, key))
 
     def _locking(self, name: str, present: Function) -> Function:
-        turn, forward = self._turn, None
+        forward = None
 
         @never_compile
         def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
             nonlocal forward
-            with turn:
+            with self._turn:
                 if forward is None:
                     forward = forwarding(find_op(name), present)
                 result = forward(keys, args, kwargs)
@@ -139,7 +161,7 @@ class Turns:
 
     def _stop(self, kernels: list[tuple[str, str]]) -> None:
         self._is_on = False
-        self._shaders.undo()
+        self._while_on.undo()
         self._removed = [self._locked.pop(each) for each in kernels]
         for locked in self._removed:
             locked.kernels.close()
