@@ -16,6 +16,7 @@ from torchport.backends.mps.errors import is_error, retry_on
 from torchport.compat.patching import Function, wrap
 from torchport.core.ledger import Ledger
 
+_PLAIN = (torch.Tensor, torch.nn.Parameter)  # not a double on the device, nor a tracer's tensor
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _OPERATORS = (*(prefix + name for name in _ARITHMETIC for prefix in ("", "r", "i")), *_COMPARISONS)
@@ -33,7 +34,7 @@ def watch_operators(ledger: Ledger, retry: Function) -> None:
     for owner in (torch, torch.Tensor):
         for name in _COMBINING:
             if hasattr(owner, name):
-                wrap(ledger, owner, name, retry_on("float64", retry))
+                wrap(ledger, owner, name, functools.partial(_retrying_function, retry))
 
 
 def watch_functions(ledger: Ledger, retry: Function) -> None:
@@ -53,8 +54,30 @@ def _promotes(name: str) -> bool:
     return name in _UNTAGGED or any(torch.Tag.pointwise in getattr(packet, each).tags for each in overloads)
 
 
+def _is_learned_scalar(value: Any) -> bool:
+    return type(value) in _PLAIN and value.dtype is torch.float64 and value.requires_grad and not value.dim()
+
+
+def _with_single_scalars(operands: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Beside floats on the device, a host scalar is read as float32. But autograd would widen its gradient there."""
+    if not any(type(each) in _PLAIN and each.is_mps and each.dim() and each.is_floating_point() for each in operands):
+        return operands
+    return tuple(each.float() if _is_learned_scalar(each) else each for each in operands)
+
+
+def _retrying_function(retry: Function, original: Function) -> Function:
+    retrying = retry_on("float64", retry)(original)
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return retrying(*(_with_single_scalars(args) if any(map(_is_learned_scalar, args)) else args), **kwargs)
+
+    return wrapper
+
+
 def _retrying_operator(retry: Function, original: Function) -> Function:
     def wrapper(self: torch.Tensor, other: Any) -> Any:
+        if _is_learned_scalar(other) or _is_learned_scalar(self):
+            self, other = _with_single_scalars((self, other))
         try:
             result = original(self, other)
         except RuntimeError as error:

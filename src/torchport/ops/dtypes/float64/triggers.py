@@ -77,7 +77,12 @@ class Float64Triggers:
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             made = original(*args, **kwargs)
-            if type(made) is plain and made.dtype in SINGLE_OF and not made.ndim and made.is_cpu:
+            if (
+                type(made) is plain
+                and made.dtype in SINGLE_OF
+                and (not made.ndim or made.requires_grad)
+                and made.is_cpu
+            ):
                 self._watch("operators")
             return made
 
