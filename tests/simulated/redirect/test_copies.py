@@ -91,12 +91,18 @@ IN_PYTHON = {
     "asarray": lambda x: torch.asarray(x, dtype=F64, device="cpu"),
     "new_tensor": lambda x: host().new_tensor(x, device="cpu"),
     "sparse": lambda x: torch.sparse_coo_tensor([[0, 1, 2]], x, dtype=F64, device="cpu").to_dense(),
+    "new_tensor, without options": lambda x: host().new_tensor(x),
+    "new_tensor, with a dtype": lambda x: host(torch.float32).new_tensor(data=x, dtype=F64),
+    "sparse, with a size": lambda x: torch.sparse_coo_tensor([[0, 1, 2]], x, (3,), dtype=F64, device="cpu").to_dense(),
+    "compressed": lambda x: torch.sparse_csr_tensor([0, 3], [0, 1, 2], x, dtype=F64, device="cpu").values(),
     "module": lambda x: holding(x).to("cpu", F64).x,
     "state": lambda x: loaded_into(holding(host()), x),
     "vmap": lambda x: torch.vmap(widen)(x),
 }
 NATIVE = {
     "foreach": lambda x: foreach(host(), x),
+    "slice_scatter": lambda x: torch.slice_scatter(host(), x),
+    "select_scatter": lambda x: host()[None].select_scatter(x, 0, 0)[0],
     "aten.copy_": lambda x: aten.copy_(host(), x),
     "aten.copy": lambda x: aten.copy.default(host(), x),
     "aten._to_copy": lambda x: aten._to_copy.default(x, dtype=F64, device=torch.device("cpu")),
@@ -172,6 +178,20 @@ def test_the_gradient_of_a_download_as_double(on_mps):
     x = torch.ones(3, device="cuda", requires_grad=True)
     (widen(x) * torch.tensor(VALUES, dtype=F64)).sum().backward()
     assert x.grad.tolist() == VALUES
+
+
+@mac(torch="2.14")
+@pytest.mark.parametrize("shape", ["scalar", "vector"])
+def test_the_gradient_of_a_host_double_beside_the_device(shape, on_mps):
+    def compute(device):
+        x = torch.tensor(VALUES, device=device)
+        weight = torch.tensor(2.0 if shape == "scalar" else [3.0, 2.0], dtype=F64, requires_grad=True)
+        one = weight.reshape(-1)[-1]
+        results = [x * one, one - x, x.half() / one, torch.where(x > 1, x, one), x.sum() * one, x.long().mul(one)]
+        gradients = [torch.autograd.grad(each.sum(), weight, retain_graph=True)[0] for each in results]
+        return [(each.dtype, each.tolist()) for each in results + gradients]
+
+    assert compute("cuda") == compute("cpu")
 
 
 def by_storage(target, source):

@@ -1,4 +1,4 @@
-"""Copies that bypass Python's methods: `torch.ops`, foreach, TorchScript, compiled graphs and C++ extensions."""
+"""Copies that bypass Python's methods: `torch.ops`, foreach, scatters, TorchScript, compiled graphs and extensions."""
 
 from __future__ import annotations
 
@@ -27,7 +27,8 @@ _OVERLOADS = {
     "type_as": ("default",),
     "to": ("device", "dtype_layout", "other"),
 }
-_IN_CAPTURED_GRAPHS = {*_OVERLOADS, "type", "setitem", "tensor", "as_tensor", "asarray", "new_tensor"}
+_SCATTERS = ("slice_scatter", "select_scatter", "diagonal_scatter", "as_strided_scatter")  # a clone, then a copy
+_IN_CAPTURED_GRAPHS = {*_OVERLOADS, *_SCATTERS, "type", "setitem", "tensor", "as_tensor", "asarray", "new_tensor"}
 
 
 class CopyKernel:
@@ -42,6 +43,9 @@ class CopyKernel:
     def install(self) -> None:
         runtime, ledger = self._runtime, self._runtime.ledger
         wrap(ledger, torch, "_foreach_copy_", self._starting_if_needed)
+        for name in _SCATTERS:
+            for owner in (torch, Tensor):
+                wrap(ledger, owner, name, self._starting_if_needed)
         for name, overloads in _OVERLOADS.items():
             packet = getattr(torch.ops.aten, name)
             for op in (packet, *(getattr(packet, overload) for overload in overloads)):

@@ -74,13 +74,16 @@ class Staging:
             return source, args
         return self.for_conversion(source, where, dtype), args
 
-    def for_factory(self, args: Args, kwargs: dict[str, Any], data_at: int) -> Args:
+    def for_factory(self, args: Args, kwargs: dict[str, Any], data_at: int, is_method: bool) -> Args:
         """The positional arguments of a function such as `as_tensor`. Data given by name is replaced in `kwargs`."""
         name = next((each for each in _DATA_NAMES if each in kwargs), "") if len(args) <= data_at else None
         if not isinstance(data := args[data_at] if name is None else kwargs.get(name), Tensor):
             return args
-        dtype = kwargs.get("dtype") or (args[0].dtype if data_at and args and isinstance(args[0], Tensor) else None)
-        data = self.for_conversion(data, kwargs.get("device") or torch_default_device(), dtype)
+        where, dtype = kwargs.get("device"), kwargs.get("dtype")
+        if is_method and isinstance(args[0], Tensor):
+            with DisableTorchFunction():
+                where, dtype = where or _device_of(args[0]), dtype or args[0].dtype
+        data = self.for_conversion(data, where or torch_default_device(), dtype)
         if name is None:
             return (*args[:data_at], data, *args[data_at + 1 :])
         kwargs[name] = data

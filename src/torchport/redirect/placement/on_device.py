@@ -21,7 +21,9 @@ _NOTHING = object()
 _DTYPE = torch.dtype
 _PYTHON_DATA = frozenset((list, tuple, int, float, bool))
 # The factories that convert a tensor that they are given, and its position.
-_DATA_AT = {"tensor": 0, "as_tensor": 0, "asarray": 0, "new_tensor": 1, "sparse_coo_tensor": 1}
+_DATA_AT = {"tensor": 0, "as_tensor": 0, "asarray": 0, "new_tensor": 1, "sparse_coo_tensor": 1} | {
+    f"sparse_{layout}_tensor": 2 for layout in ("csr", "csc", "bsr", "bsc", "compressed")
+}
 
 
 def install(redirect: Redirect) -> None:
@@ -48,10 +50,11 @@ def _placing_factory(redirect: Redirect, original: Function) -> Function:
     names, recover, placed = redirect.names, redirect.runtime.recover, redirect.placements
     cannot_pin, data_at = not redirect.backend.can_pin, _DATA_AT.get(original.__name__, 0)
     staging = redirect.staging if original.__name__ in _DATA_AT else None
+    is_method = staging is not None and original.__name__ == "new_tensor"  # it converts even without options
 
     def factory(*args: Any, **kwargs: Any) -> Any:
         try:
-            if kwargs:
+            if kwargs or is_method:
                 if (real := names[kwargs.get("device")]) is not None:
                     kwargs["device"] = real
                     if placed.count:
@@ -60,8 +63,8 @@ def _placing_factory(redirect: Redirect, original: Function) -> Function:
                         placed.hit()
                 elif cannot_pin and kwargs.get("pin_memory"):
                     return pinned.make_pinned(redirect, original, args, kwargs)
-                if staging is not None and not (args and type(args[-1]) in _PYTHON_DATA):
-                    args = staging.for_factory(args, kwargs, data_at)
+                if staging is not None and not (len(args) > data_at and type(args[data_at]) in _PYTHON_DATA):
+                    args = staging.for_factory(args, kwargs, data_at, is_method)
             return original(*args, **kwargs)
         except Exception as error:
             if (result := recover(error, original, args, kwargs)) is NotImplemented:
