@@ -13,6 +13,7 @@ import torchport
 from torchport.core.errors import UsageError
 from torchport.core.runtime import Runtime
 from torchport.gpus import tracker
+from torchport.standins.recompute import recomputed
 
 
 def rows():
@@ -65,6 +66,10 @@ RESULTS = {
     "shared": lambda x: (x + 1).share_memory_(),
     "sent to a process": lambda x: ForkingPickler.loads(ForkingPickler.dumps(x + 1)),
     "thread": in_a_thread,
+    "tensor": lambda x: torch.tensor(x),
+    "by keyword": lambda x: torch.zeros_like(input=x),
+    "tensor deviation": lambda x: torch.normal(0.0, x),
+    "deviation by keyword": lambda x: torch.normal(mean=0.0, std=x),
     "packed data": lambda x: nn.utils.rnn.pack_padded_sequence(x, [2, 1]).data,
 }
 
@@ -77,7 +82,27 @@ def test_a_result_is_on_the_side_of_its_inputs(tracked, name, side):
     assert result.to("cuda" if side == "cpu" else "cpu") is not result
 
 
+SHARING = {
+    "coo": lambda x, **to: torch.sparse_coo_tensor([[0, 1]], x, **to),
+    "coo by keyword": lambda x, **to: torch.sparse_coo_tensor(indices=x.long()[None], values=x, size=[2], **to),
+    "csr": lambda x, **to: torch.sparse_csr_tensor([0, 2], [0, 1], x, **to),
+    "as_tensor by keyword": lambda x, **to: torch.as_tensor(data=x, **to),
+}
+
+
+@pytest.mark.parametrize("side", ["cpu", "cuda"])
+@pytest.mark.parametrize("named", [None, "cpu", "cuda"])
+@pytest.mark.parametrize("name", SHARING)
+def test_a_factory_that_can_share_memory_leaves_its_argument_where_it_was(tracked, name, named, side):
+    x = torch.ones(2, device=side)
+    result = SHARING[name](x, device=named)
+    assert (x.device.type, result.device.type) == (side, named or side)
+    x.zero_()
+    assert result.to_dense().sum() == (0 if named in (None, side) else 2)
+
+
 HOST_RESULTS = {
+    "random state": lambda: torch.get_rng_state(),
     "Tensor": lambda: torch.Tensor(2, 2),
     "FloatTensor": lambda: torch.FloatTensor(2),
     "LongTensor": lambda: torch.LongTensor([1, 2]),
@@ -146,6 +171,13 @@ def test_each_side_has_its_own_autocast(tracked):
                 assert dtypes() == [torch.bfloat16, torch.float32]
         assert dtypes() == [torch.bfloat16, torch.float32]
     assert dtypes() == [torch.float32, torch.float32] and not torch.is_autocast_enabled("cpu")
+
+
+def test_a_stand_in_can_switch_autocast_off_by_the_real_devices_name(tracked):
+    x = torch.ones(2, 2, device="cuda")
+    with torch.autocast("cuda"):
+        assert recomputed(lambda x: (x @ x,), x)[0].dtype == torch.float32
+        assert (x @ x).dtype == torch.autocast("cpu", enabled=False)(torch.mm)(x, x).dtype == torch.float16
 
 
 def test_nothing_is_tracked_after_disable():

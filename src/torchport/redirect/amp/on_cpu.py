@@ -31,13 +31,24 @@ def install(redirect: Redirect) -> None:
     def entering(enter: Function) -> Function:
         def enter_block(block: Any) -> Any:
             host = shared.flags_for_host()
-            vars(block).setdefault("_torchport_host", []).append(host)
             # Activation checkpointing enters a CPU block with the flags that it saw, which may be the GPU's.
-            caller = sys._getframe(1).f_globals.get("__name__")
-            is_replay = caller == "torch.utils.checkpoint" and torch.is_autocast_enabled(redirect.written_for)
+            caller, was_on_for_gpu = sys._getframe(1), shared.is_on_for_gpu()
+            module = caller.f_globals.get("__name__")
+            is_replay = module == "torch.utils.checkpoint" and was_on_for_gpu
             entered = enter(block)
+            # Code that is told the real device says "cpu" when it switches autocast off for a tensor on the GPU.
+            pauses_gpu = (
+                was_on_for_gpu
+                and block.device == "cpu"
+                and not torch.is_autocast_enabled("cpu")
+                and module != torch.autocast.__module__  # decorators and compiled code, on the program's behalf
+                and redirect.runtime.sees_real_device(caller)
+            )
+            vars(block).setdefault("_torchport_host", []).append((host, pauses_gpu))
+            if pauses_gpu:
+                shared.switch_gpu(False)
             if block.device == "cpu" and not is_replay:
-                host = torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
+                host = _flags("cpu")
             shared.settle(host)
             return entered
 
@@ -47,7 +58,10 @@ def install(redirect: Redirect) -> None:
         def leave_block(block: Any, *error: Any) -> Any:
             left = leave(block, *error)
             if before := vars(block).get("_torchport_host"):
-                shared.settle(before.pop())
+                host, paused_gpu = before.pop()
+                if paused_gpu:
+                    shared.switch_gpu(True)
+                shared.settle(host)
             return left
 
         return leave_block
@@ -68,18 +82,21 @@ class _SharedAutocast:
         self._keys = DispatchKeySet(getattr(DispatchKey, _KEY))
 
     def flags_for_host(self) -> Flags:
-        return self.host.flags if self._is_on_for_gpu() else _flags("cpu")
+        return self.host.flags if self.is_on_for_gpu() else _flags("cpu")
 
     def settle(self, host: Flags) -> None:
         """After a block has been entered or left, with what the host's flags should now be."""
         self.host.flags = host
-        enabled, dtype = _flags(self._redirect.written_for) if self._is_on_for_gpu() else host
+        enabled, dtype = _flags(self._redirect.written_for) if self.is_on_for_gpu() else host
         self._set_enabled("cpu", enabled)
         self._set_dtype("cpu", dtype)
-        if enabled and not self._has_kernels and (self._is_on_for_gpu() or self._redirect.placements.count):
+        if enabled and not self._has_kernels and (self.is_on_for_gpu() or self._redirect.placements.count):
             self._add_kernels()
 
-    def _is_on_for_gpu(self) -> bool:
+    def switch_gpu(self, enabled: bool) -> None:
+        self._set_enabled(self._redirect.written_for, enabled)
+
+    def is_on_for_gpu(self) -> bool:
         return torch.is_autocast_enabled(self._redirect.written_for)
 
     def _add_kernels(self) -> None:
@@ -95,7 +112,7 @@ class _SharedAutocast:
 
         def kernel(keyset: object, *args: Any, **kwargs: Any) -> Any:
             found = {locations.location_of(tensor) for tensor in tensors_in(args)}
-            if not self._is_on_for_gpu():
+            if not self.is_on_for_gpu():
                 applies = found <= {ON_HOST, None}
             elif found != {ON_HOST}:
                 applies = name not in _PROMOTED_ONLY_ON_THE_CPU

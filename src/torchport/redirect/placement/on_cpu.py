@@ -9,6 +9,7 @@ import torch
 
 from torchport.compat.patching import Function, wrap
 from torchport.compat.private_attributes import torch_default_device
+from torchport.compat.schemas import map_tensors
 from torchport.gpus.locations import ON_HOST, Location, MarkedLocations
 from torchport.redirect.context import Redirect
 from torchport.redirect.placement import pinned
@@ -18,6 +19,7 @@ _NOT_A_GPU = (ON_HOST, None)
 _RANDOM = ("rand", "randn", "randint", "randperm", "normal")
 _COPIES = ("clone", "float", "double", "half", "bfloat16", "long", "int", "bool", "byte")
 _MAY_SHARE = ("as_tensor", "asarray", "from_dlpack", "new")
+_SOURCE_KEYWORDS = ("input", "data", "obj", "ext_tensor", "mean", "std")
 
 
 def install(redirect: Redirect, locations: MarkedLocations) -> None:
@@ -38,6 +40,21 @@ def install(redirect: Redirect, locations: MarkedLocations) -> None:
         wrap(redirect.ledger, torch.Tensor, name, locations.keeping_location)
 
 
+def _values_of(factory: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.Tensor | None:
+    position = 1 if factory == "sparse_coo_tensor" else 2
+    values = args[position] if len(args) > position else kwargs.get("values")
+    return values if isinstance(values, torch.Tensor) else None
+
+
+def _later_source(factory: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.Tensor | None:
+    """The tensor that a factory follows, where that is not its first positional argument."""
+    given = args[1:2] if factory == "normal" else ()
+    for each in (*given, *map(kwargs.get, _SOURCE_KEYWORDS)) if given or kwargs else ():
+        if isinstance(each, torch.Tensor):
+            return each
+    return None
+
+
 class _Placer:
     def __init__(self, redirect: Redirect, locations: MarkedLocations) -> None:
         self.redirect, self.names, self.locations = redirect, redirect.names, locations
@@ -55,19 +72,29 @@ class _Placer:
         names, locations, redirect = self.names, self.locations, self.redirect
         is_random, may_share = factory.name in _RANDOM, factory.name in _MAY_SHARE
         is_random_like = factory.name.startswith("rand") and factory.follows_input
+        is_sparse = factory.name.startswith("sparse_")
+        keeps_location = factory.follows_input or may_share or is_sparse or factory.name == "tensor"
 
         def make(*args: Any, **kwargs: Any) -> Any:
-            source = args[0] if args and isinstance(args[0], torch.Tensor) else None
+            if is_sparse:
+                source = _values_of(factory.name, args, kwargs)
+            elif args and isinstance(args[0], torch.Tensor):
+                source = args[0]
+            else:
+                source = _later_source(factory.name, args, kwargs) if keeps_location else None
             if (spec := kwargs.get("device")) is not None:
                 location = self.location_named(spec)
             elif torch_default_device() is names.real and not factory.follows_input:
                 location = locations.index
-            elif source is not None and (factory.follows_input or may_share):
+            elif source is not None and keeps_location:
                 location = locations.location_of(source)
             else:
                 location = None if kwargs.get("out") is not None else ON_HOST
             if is_random_like and source is not None and location not in (None, locations.location_of(source)):
+                kwargs.pop("input", None)
                 args = (locations.mark(source.detach().clone(), location), *args[1:])  # it chooses the random stream
+            elif is_sparse and location is not None:  # the result shares their memory, and marking it would move them
+                args, kwargs = map_tensors(lambda each: self._arrive(each, each, location, False), (args, kwargs))
             if location not in _NOT_A_GPU:
                 if spec is not None:
                     kwargs["device"] = names.real
@@ -80,9 +107,9 @@ class _Placer:
             except Exception as error:
                 if (made := redirect.runtime.recover(error, original, args, kwargs)) is NotImplemented:
                     raise
-            if may_share and location is not None and args:
+            if may_share and location is not None and (args or kwargs):
                 was = ON_HOST if source is None else locations.location_of(source)
-                if was != location and not isinstance(args[0], list | tuple | int | float):
+                if was != location and not (args and isinstance(args[0], list | tuple | int | float)):
                     if was is None and made is source:
                         self._report_unknown()
                     made = made.clone()

@@ -45,6 +45,8 @@ def install(redirect: Redirect, locations: MarkedLocations) -> None:
             getattr(torch, f"{prefix}Tensor"),
             lambda new: on_host(lambda cls, *args, **kwargs: new(cls, args, kwargs)),
         )
+    for owner in (torch, torch.random):  # a generator allocates its state without the dispatcher
+        wrap(ledger, owner, "get_rng_state", lambda get_state: lambda: locations.mark(get_state(), ON_HOST))
     for name in ("_pack_padded_sequence", "_pad_packed_sequence"):
         wrap(ledger, *place(name), functools.partial(_with_lengths_on_host, locations))
     for name in ("_share_fd_cpu_", "_share_filename_cpu_"):
