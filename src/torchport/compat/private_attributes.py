@@ -104,8 +104,8 @@ def script_builtins() -> dict[int, str]:
         return {}
 
 
-def backward_pass_id() -> int:
-    return int(private_names._current_graph_task_id())
+def is_inside_backward_node() -> bool:
+    return private_names._current_autograd_node() is not None
 
 
 def after_backward(callback: Any) -> None:

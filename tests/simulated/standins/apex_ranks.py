@@ -5,12 +5,16 @@ import datetime
 import os
 import sys
 
+import pytest
 import torch
 import torch.distributed as dist
 from apex import amp
 from apex.parallel import DistributedDataParallel, Reducer, SyncBatchNorm, convert_syncbn_model
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+
+from torchport.core.errors import NotPortableError
 
 child = os.fork()  # before the device is used, and cheaper than a launcher with two interpreters
 rank = int(child == 0)
@@ -43,6 +47,28 @@ twin = copy.deepcopy(parallel)
 twin.zero_grad()
 (twin.module.rare * rank).sum().backward()
 assert twin.module.rare.grad.item() == 0.5
+
+
+class Checkpointed(nn.Sequential):
+    def forward(self, x):
+        for layer in self:
+            x = checkpoint(layer, x, use_reentrant=True)
+        return {"out": x}
+
+
+layers = Checkpointed(nn.Linear(3, 3), nn.Linear(3, 3)).cuda()
+summing = DistributedDataParallel(layers, gradient_average=False)
+alone = nn.Sequential(*copy.deepcopy(layers))
+alone(x).sum().backward()
+failing = x[rank].clone().requires_grad_()
+failing.register_hook(lambda _: 1 / 0)
+with pytest.raises(ZeroDivisionError):
+    summing(failing)["out"].sum().backward()
+layers.zero_grad()
+summing(x[rank].clone().requires_grad_())["out"].sum().backward()
+assert_close(*([each.grad for each in module.parameters()] for module in (layers, alone)))
+with pytest.raises(NotPortableError, match="nested backward pass"):
+    layers(x[rank].clone().requires_grad_())["out"].sum().backward()
 
 last, extra = SyncBatchNorm(3, channel_last=True, fuse_relu=True).cuda(), torch.randn(5, 3, device="cuda")
 want = (x - x.mean((0, 1))) / (x.var((0, 1), correction=0) + 1e-5).sqrt()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -9,8 +11,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from torchport.compat.private_attributes import after_backward, backward_pass_id
-from torchport.compat.private_names import _BatchNorm
+from torchport.compat.private_attributes import after_backward, is_inside_backward_node
+from torchport.compat.private_names import _BatchNorm, tree_leaves
 from torchport.compat.schemas import tensors_in
 from torchport.core.errors import not_portable
 from torchport.standins import usage
@@ -96,13 +98,17 @@ class DistributedDataParallel(nn.Module):
         _in_buckets(_from_first_rank, module.parameters(), message_size)
         self._watch()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_queued": None}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._watch()
 
     def _watch(self) -> None:
         self._watched: set[int] = set()
-        self._queued_for: int | None = None
+        self._queued: weakref.ref[Any] | None = None  # the pass owns the callback, so a failed one takes it along
+        self._has_gradients = False
         self._watch_new_parameters()
 
     def _watch_new_parameters(self) -> None:
@@ -113,7 +119,12 @@ class DistributedDataParallel(nn.Module):
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         self._watch_new_parameters()  # a program may unfreeze some
-        return self.module(*inputs, **kwargs)
+        outputs = self.module(*inputs, **kwargs)
+        # Reentrant checkpointing runs passes inside the outermost one, which reaches the outputs before they start.
+        for output in tree_leaves(outputs):
+            if isinstance(output, Tensor) and output.grad_fn is not None:
+                output.register_hook(self._queue)
+        return outputs
 
     def enable_allreduce(self) -> None:
         self._reduces = True
@@ -122,9 +133,26 @@ class DistributedDataParallel(nn.Module):
         self._reduces = False
 
     def _on_gradient(self, parameter: Tensor) -> None:
-        if self._reduces and self._queued_for != (current := backward_pass_id()):
-            self._queued_for = current
-            after_backward(self._reduce)
+        if self._reduces:
+            self._has_gradients = True
+            self._queue(parameter)
+
+    def _queue(self, _: Tensor) -> None:
+        if self._queued is None or self._queued() is None:
+            callback = functools.partial(self._end_pass)
+            self._queued = weakref.ref(callback)
+            after_backward(callback)
+
+    def _end_pass(self) -> None:
+        has_gradients, self._has_gradients, self._queued = self._has_gradients, False, None
+        if not has_gradients:
+            return
+        if not self.gradient_average and is_inside_backward_node():  # averaging twice changes nothing, but summing does
+            raise not_portable(
+                "the stand-in for apex's DistributedDataParallel cannot sum gradients in a nested backward pass",
+                "Pass use_reentrant=False to checkpoint, or leave gradient_average on.",
+            )
+        self._reduce()
 
     def _reduce(self) -> None:
         """A parameter that only some ranks used counts as having a zero gradient on the others."""
