@@ -1,3 +1,5 @@
+import copy
+import json
 import math
 import os
 
@@ -28,6 +30,16 @@ def test_a_missing_sensor_raises_for_code_that_handles_it_and_is_nan_in_the_summ
     assert rows["pynvml.nvmlDeviceGetPowerUsage"] == rows["pynvml.nvmlDeviceGetUtilizationRates"] == "differs"
     with pytest.raises(pynvml.NVMLError_NotFound, match="there is no GPU 'GPU-1'"):
         pynvml.nvmlDeviceGetHandleByUUID("GPU-1")
+
+
+def test_a_missing_reading_can_be_logged_but_decides_nothing(on_mps):
+    import pynvml
+
+    load = pynvml.nvmlDeviceGetUtilizationRates(pynvml.nvmlDeviceGetHandleByIndex(0)).gpu
+    assert (f"{load / 100:.1f}", json.dumps(load), type(copy.copy(load))) == ("nan", "NaN", float)
+    for decide in (lambda: load < 10, lambda: load == 0, lambda: 1 - load / 100 > 0.9, lambda: not load):
+        with pytest.raises(Exception, match="no reading for nvmlDeviceGetUtilizationRates"):
+            decide()
 
 
 def test_identity_and_topology_agree_with_torch(target):

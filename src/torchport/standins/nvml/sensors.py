@@ -1,7 +1,8 @@
 """pynvml's readings that this device cannot give. No number is made up for any of them.
 
 Code that handles `NVMLError` gets `NVMLError_NotSupported`, as from an NVIDIA card without that sensor. Other code only
-logs the value as a rule, so it gets NaN and a row in the summary. A query for anything but a quantity always raises.
+logs the value as a rule, so it gets NaN and a row in the summary, and the error only if it compares the value.
+A query for anything but a quantity always raises.
 """
 
 from __future__ import annotations
@@ -22,10 +23,35 @@ class _Utilization(NamedTuple):
     memory: float
 
 
+class _Unknown(float):
+    """A NaN that can be scaled and logged. A plain one fails every comparison, so a wait for an idle GPU never ends."""
+
+    query: str
+
+    def __new__(cls, query: str) -> _Unknown:
+        unknown = super().__new__(cls, math.nan)
+        unknown.query = query
+        return unknown
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return float, (math.nan,)
+
+    def _refuse(self, *other: Any) -> NoReturn:
+        raise not_supported(self.query)
+
+    def _stay_unknown(self, other: Any) -> Any:
+        return self if isinstance(other, int | float) else NotImplemented
+
+    __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = __bool__ = __int__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _stay_unknown
+    __truediv__ = __rtruediv__ = __floordiv__ = _stay_unknown
+    __hash__ = float.__hash__
+
+
 def _unknown(query: str) -> float:
     refuse_if_handled(query)
     usage.count(f"pynvml.{query}", "NaN: this device has no such reading", "differs")
-    return math.nan
+    return _Unknown(query)
 
 
 def nvmlDeviceGetUtilizationRates(handle: Any) -> _Utilization:
