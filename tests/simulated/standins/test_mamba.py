@@ -13,6 +13,8 @@ import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
+from torchport.core.runtime import Runtime
+from torchport.standins.mamba import edits
 from torchport.standins.mamba.block import Block
 from torchport.standins.mamba.mixers import InferenceParams, Mamba, Mamba2
 from torchport.standins.mamba.norms import RMSNorm
@@ -74,9 +76,21 @@ def clone(tmp_path, monkeypatch):
     files = {
         "__init__": "",
         "models/mixer_seq_simple": "RMSNorm = None",
-        "ops/selective_scan_interface": "selective_scan_cuda = None\ncausal_conv1d_fn = 'their own'",
+        "ops/selective_scan_interface": """
+            from mamba_ssm.ops.triton.layernorm import _layer_norm_fwd
+
+            selective_scan_cuda, causal_conv1d_fn = None, "their own"
+
+            def rms_norm_forward(x, weight):
+                return 10 * _layer_norm_fwd(x, weight, None, 3.0, None, residual_dtype=None, is_rms_norm=True)[0]
+            """,
+        "ops/triton/softplus": "softplus = None\r\n",
         "ops/triton/layernorm": """
             import triton
+            from mamba_ssm.ops.triton.softplus import softplus
+
+            def _layer_norm_fwd(*args, **kwargs):
+                raise RuntimeError("launched")
 
             @triton.autotune(configs=[triton.Config({"BLOCK": 8}, num_warps=warps) for warps in (2, 64)], key=[])
             @triton.jit
@@ -110,3 +124,18 @@ def test_a_clone_gets_its_extension_and_torch_in_place_of_triton(target, clone):
     assert_close(norms.rms_norm_fn(ones, ones[0, 0], None, None, True), (ones / 2, ones))  # its order and its default
     with pytest.raises(RuntimeError, match="launched"):
         norms.layer_norm_fn(ones, ones[0, 0], None)
+    assert_close(interface.rms_norm_forward(ones, ones[0, 0]), 5 * ones)
+
+
+@pytest.mark.parametrize("edited", [[], ["softplus.py"], ["layernorm.py", "softplus.py"]])
+def test_an_edit_to_replaced_triton_code_is_a_row_once_that_is_used(on_mps, clone, tmp_path, monkeypatch, edited):
+    def differing():
+        return [row["what"] for row in Runtime.active.events.as_json()["substitutions"] if row["grade"] == "differs"]
+
+    paths = (tmp_path / "mamba_ssm/ops/triton").glob("*.py")
+    published = {edits._git_id(path.read_text().encode()) for path in paths if path.name not in edited}
+    monkeypatch.setattr(edits, "PUBLISHED", published)
+    norms, ones = clone("triton.layernorm"), torch.ones(1, 3).cuda()
+    assert not differing()
+    norms.rms_norm_fn(ones, ones[0], None)
+    assert differing() == [f"mamba_ssm's rms_norm_fn, edited or newer in {', '.join(edited)}"] * bool(edited)

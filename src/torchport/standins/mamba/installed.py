@@ -2,12 +2,14 @@
 
 Its own modules and autograd functions stay in use, with any edits of the user's. They get the compiled extensions that
 they could not import, and torch operations in place of the functions that launch Triton kernels.
+An edit to one of those cannot take effect, so its use is a row graded `differs`.
 """
 
 from __future__ import annotations
 
 import functools
 import inspect
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -15,6 +17,8 @@ from torchport.catalog import BY_IMPORT_NAME
 from torchport.compat.patching import Function, wrap
 from torchport.core.imports import resolve
 from torchport.core.runtime import Runtime
+from torchport.standins import usage
+from torchport.standins.mamba.edits import edited_files
 
 _CONVOLUTION = "torchport.standins.causal_conv1d"
 # What these modules set to None when its import fails.
@@ -33,7 +37,14 @@ def supply_extensions(runtime: Runtime, module: ModuleType) -> None:
     for name, path in _OPTIONAL.items():
         if vars(module).get(name, "absent") is None:
             runtime.ledger.set(module, name, resolve(path))
-    _replace(runtime, module, "rms_norm_forward", resolve("torchport.standins.mamba.norms:layer_norm_fn"))
+    if inspect.isfunction(vars(module).get("_layer_norm_fwd")):  # what its `rms_norm_forward` launches
+        wrap(runtime.ledger, module, "_layer_norm_fwd", functools.partial(_noting_edits, _norm_forward))
+
+
+def _norm_forward(*args: Any, residual_dtype: None = None, is_rms_norm: bool = False) -> tuple[Any]:
+    x, weight, bias, eps, residual = args
+    norm = resolve("torchport.standins.mamba.norms:layer_norm_fn")
+    return (norm(x, weight, bias, residual, eps=eps, is_rms_norm=is_rms_norm),)
 
 
 def replace_triton_functions(runtime: Runtime, module: ModuleType) -> None:
@@ -51,7 +62,20 @@ def _replace(runtime: Runtime, module: ModuleType, name: str, ours: Function) ->
     if inspect.isfunction(theirs) and theirs is not ours:
         signature = inspect.signature(theirs)
         if signature.parameters.keys() <= inspect.signature(ours).parameters.keys():
-            wrap(runtime.ledger, module, name, lambda _: functools.partial(_call_by_name, signature, ours))
+            by_name = functools.partial(_call_by_name, signature, ours)
+            wrap(runtime.ledger, module, name, functools.partial(_noting_edits, by_name))
+
+
+def _noting_edits(ours: Function, theirs: Function) -> Function:
+    edited = ", ".join(edited_files(Path(inspect.getfile(inspect.unwrap(theirs)))))
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if edited:
+            what = f"mamba_ssm's {theirs.__name__}, edited or newer in {edited}"
+            usage.count(what, "the published function, without those changes", "differs")
+        return ours(*args, **kwargs)
+
+    return call
 
 
 def _call_by_name(signature: inspect.Signature, ours: Function, /, *args: Any, **kwargs: Any) -> Any:
