@@ -83,4 +83,9 @@ PACKAGES = (
         stand_in_needs=("av>=14.1",),
         advice="Read the file with PyAV (`import av`), or build decord from its source.",
     ),
+    Package(
+        imports=("torch_cluster",),
+        pypi=("torch-cluster",),
+        patches={"torch_cluster": "torchport.integrations.torch_cluster:find_nearest_on_host"},
+    ),
 )

@@ -15,6 +15,7 @@ import torchport
 from torchport.core.runtime import Runtime
 
 KINDS = {"cpu_only": "data_ptr", "portable": "", "metal": "data_ptr Metal.framework"}
+LINKER_OPTION = "-Wl,-undefined,dynamic_lookup" if sys.platform == "darwin" else "-Wl,--no-as-needed"
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +23,7 @@ def built(tmp_path_factory):
     folder, libraries = tmp_path_factory.mktemp("extensions"), Path(torch.__file__).with_name("lib")
     for kind, marks in KINDS.items():
         source = ["-x", "c", Path(__file__).with_name("extension.c"), f"-I{sysconfig.get_path('include')}"]
-        linking = ["-shared", "-fPIC", "-Wl,--no-as-needed", f"-L{libraries}", "-lc10", "-o", folder / kind]
+        linking = ["-shared", "-fPIC", LINKER_OPTION, f"-L{libraries}", "-lc10", "-o", folder / kind]
         subprocess.run(["g++", *source, f'-DMARKS="{marks}"', *linking], check=True)
     return folder
 
@@ -137,3 +138,19 @@ def test_what_was_loaded_before_enable_is_staged_until_disable(load):
         check_add_square(module.call)
         check_add_square(torch.ops.sample.add_square)
     assert module.call is original
+
+
+def test_torch_clusters_nearest_takes_its_path_for_the_cpu(target, tmp_path, monkeypatch):
+    (tmp_path / "torch_cluster.py").write_text(
+        "import torch\n"
+        "def nearest(x, y, batch_x=None):\n"
+        "    assert not (x.is_cuda or batch_x.is_cuda) and x.dtype == torch.float32\n"
+        "    return torch.from_numpy(abs(x.numpy()[:, None] - y.numpy()).argmin(1))\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    nearest = importlib.import_module("torch_cluster").nearest
+    del sys.modules["torch_cluster"]
+    for device in ("cuda", "cpu"):
+        x = torch.tensor([1, 5], dtype=torch.float16, device=device)
+        found = nearest(x, x.flip(0), batch_x=x.long())
+        assert (found.device.type, found.tolist()) == (device, [1, 0])
