@@ -49,7 +49,7 @@ class Options(NamedTuple):
             self.macos if macos is None else _macos(str(macos)),
             self.memory if memory is None else _size(str(memory)),
             tuple(sorted({*self.bugs, *_chosen("bug", bugs, tables.bug_catalog)})),
-            tuple(sorted({*self.hazards}.difference(_hazards(no_hazards)).union(_hazards(hazards)))),
+            _switched(self.hazards, list(hazards), list(no_hazards)),
         )
         # The installed release is not known here, so `Profile.choose` checks again.
         check_macos(release_of(options.torch) if options.torch else OLDEST_TORCH, options.macos)
@@ -94,8 +94,10 @@ def _size(text: str) -> int:
     return size
 
 
-def _hazards(names: Iterable[str]) -> list[str]:
-    return _chosen("hazard", names, tables.hazard_catalog)
+def _switched(hazards: Iterable[str], on: list[str], off: list[str]) -> tuple[str, ...]:
+    """A hazard's own name counts for more than `all`."""
+    added, removed = (set(_chosen("hazard", names, tables.hazard_catalog)) for names in (on, off))
+    return tuple(sorted({*hazards}.difference(removed).union(added.difference(off), {*on} - {"all"})))
 
 
 def _chosen(kind: str, names: Iterable[str], catalog: Callable[[], Iterable[str]]) -> list[str]:

@@ -10,6 +10,7 @@ import pytest
 
 MARKER = "sim_mps"
 _LIST_OPTIONS = ("bugs", "hazards", "no_hazards")
+_OPPOSITES = {"hazards": "no_hazards", "no_hazards": "hazards"}
 _MARKER_OPTIONS = (*_LIST_OPTIONS, "torch", "macos", "memory")
 
 
@@ -116,7 +117,10 @@ def _torchport_marked_mac(request: pytest.FixtureRequest) -> Iterator[None]:
             pytest.fail(f'torchport: give {MARKER} its versions as strings, such as "2.11".', pytrace=False)
         for option, value in mark.kwargs.items():
             if option in _LIST_OPTIONS:
-                choices.setdefault(option, []).extend([value] if isinstance(value, str) else value)
+                names = [value] if isinstance(value, str) else list(value)
+                choices.setdefault(option, []).extend(names)
+                if (opposite := _OPPOSITES.get(option)) in choices:
+                    choices[opposite] = [name for name in choices[opposite] if name not in names]
             else:
                 choices[option] = value
     simulator = _simulator()
