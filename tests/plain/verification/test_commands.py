@@ -8,6 +8,7 @@ import pytest
 from bug_programs import line_of, program_of
 
 from torchport.verification.doctor import probe_runner
+from torchport.verification.doctor.assumptions import ASSUMPTIONS
 
 BUG = "addcdiv-noncontiguous"
 ON_A_BUGGY_MAC = ("sim", "--bug", BUG, sys.executable, "-m", "torchport")
@@ -28,6 +29,11 @@ def test_verify_exits_3_and_doctor_heals_for_later_runs(cli, tmp_path):
     assert [each["name"] for each in report["known_bugs"] if each["status"] == "wrong"] == [BUG]
     assert "float64" in [each["name"] for each in report["lacks"]] and "aten::mode" in report["missing_ops"]
     assert not [each for each in report["common_ops"] if each["status"] in ("crashed", "refused")]
+    assumed = {each["name"]: each for each in report["assumptions"]}
+    assert assumed.keys() == ASSUMPTIONS.keys() and f"{len(assumed)} probes: " in examined.stdout
+    assert {each["status"] for each in assumed.values()} == {"confirmed", "noted"}
+    assert assumed["spawn"]["claim"] == ASSUMPTIONS["spawn"].claim and assumed["spawn"]["seen"] is True
+    assert "Metal cannot be reached: false here" in examined.stdout
 
     later = cli(*ON_A_BUGGY_MAC, "run", program)
     assert later.returncode == 0 and "cure: contiguous copies" in later.stderr

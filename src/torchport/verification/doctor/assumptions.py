@@ -7,13 +7,15 @@ import multiprocessing
 import os
 import platform
 import socket
-import subprocess
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 
+from torchport.backends.heap import heap_bytes
+from torchport.compat.private_attributes import plain_mode_base
+from torchport.compat.schemas import tensors_in
 from torchport.core.releases import NEWEST_TESTED_TORCH, OLDEST_TORCH, Release, release_of
 from torchport.verification.doctor import isolated
 
@@ -93,24 +95,39 @@ def _allocates(share: float) -> bool:
 
 
 def _holds_scores(head_size: int) -> bool:
-    query, key = _ones(1, 1, 16, head_size), _ones(1, 1, 24, head_size)
-    scores = torch.ops.aten._scaled_dot_product_attention_math_for_mps(query, key, key)[1]
-    return scores is not None and scores.shape[-2:] == (16, 24)
+    """Whether an op that torch picks for the call returns them all. They take 18 MiB."""
+    query, key, shapes = _ones(1, 1, 2048, head_size), _ones(1, 1, 2304, head_size), set()
+
+    class Watch(plain_mode_base()):  # type: ignore[misc]
+        def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            results = op(*args, **kwargs or {})
+            shapes.update(each.shape[-2:] for each in tensors_in(results))
+            return results
+
+    with Watch():
+        F.scaled_dot_product_attention(query, key, key)
+    return (2048, 2304) in shapes
 
 
-def _resident_bytes() -> int:
-    return 1024 * int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(os.getpid())]))
+def _growth_with_shapes(rows: int) -> int:
+    """Of the heap, which is what `run` watches. bmm is compiled for each shape in every release."""
 
+    def multiply(length: int) -> None:
+        data = _ones(1, rows, length)
+        torch.bmm(data, data.mT).cpu()
 
-def _memory_grows_with_shapes() -> bool:
-    def held() -> int:
-        return _resident_bytes() + torch.mps.driver_allocated_memory()
-
-    _ones(1, 32).softmax(0).max().item()
-    before = held()
+    multiply(1)
+    before = heap_bytes()
     for length in range(2, 400):
-        _ones(length, 32).softmax(0).max().item()
-    return held() - before >= 8 << 20
+        multiply(length)
+    return heap_bytes() - before
+
+
+def _empty_cache_frees_graphs() -> bool:
+    _growth_with_shapes(rows=2)  # other shapes than the probe before it has left behind
+    before = heap_bytes()
+    torch.mps.empty_cache()
+    return before - heap_bytes() >= 4 << 20
 
 
 def _host_name_fails() -> bool:
@@ -178,7 +195,8 @@ ASSUMPTIONS = {
     "attention-scores-64": Assumption(
         "attention with head size 64 holds every score", functools.partial(_holds_scores, 64), last=(2, 12)
     ),
-    "shape-memory": Assumption("memory grows with each new shape", _memory_grows_with_shapes),
+    "shape-memory": Assumption("memory grows with each new shape", lambda: _growth_with_shapes(rows=1) >= 8 << 20),
+    "shape-memory-freed": Assumption("empty_cache frees that memory", _empty_cache_frees_graphs, (2, 13)),
     "complex-inv": Assumption("complex inv is refused", _refused("", lambda: torch.linalg.inv(_complex_identity()))),
     "complex-lu-factor": Assumption(
         "complex lu_factor is refused", _refused("", lambda: torch.linalg.lu_factor(_complex_identity())), last=(2, 14)
@@ -187,6 +205,16 @@ ASSUMPTIONS = {
         "complex solve_triangular is refused",
         _refused("", lambda: torch.linalg.solve_triangular(_complex_identity(), _complex_identity(), upper=True)),
         last=(2, 14),
+    ),
+    "complex-gather": Assumption(
+        "complex gather is refused",
+        _refused("", lambda: _complex_identity().gather(0, _ones(1, 2, dtype=torch.int64))),
+        last=(2, 11),
+    ),
+    "grid-sample-3d": Assumption(
+        "grid_sample in 3D refuses the nearest mode",
+        _refused("", lambda: F.grid_sample(_ones(1, 1, 2, 2, 2), _ones(1, 1, 1, 1, 3), "nearest", align_corners=True)),
+        last=(2, 12),
     ),
     "integer-histc": Assumption(
         "integer histc is refused", _refused("", lambda: _ones(2, dtype=torch.int32).histc(4, 0, 3)), last=(2, 12)
