@@ -16,6 +16,7 @@ TORCH_PROFILES = tuple(tables.profiles())
 OLDEST_MACOS = (13, 0)
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 _MAX_MEMORY = 1 << 50
+_DEFAULT_HAZARDS = tuple(name for name, each in tables.hazard_catalog().items() if each["default"])
 
 
 class Options(NamedTuple):
@@ -23,7 +24,7 @@ class Options(NamedTuple):
     macos: str = "15.6"
     memory: int = 16 << 30
     bugs: tuple[str, ...] = ()
-    hazards: tuple[str, ...] = tuple(name for name, each in tables.hazard_catalog().items() if each["default"])
+    hazards: tuple[str, ...] = _DEFAULT_HAZARDS
 
     @classmethod
     def read(cls, environment: Mapping[str, str]) -> Options:

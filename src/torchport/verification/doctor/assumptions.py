@@ -96,7 +96,8 @@ def _allocates(share: float) -> bool:
 
 def _holds_scores(head_size: int) -> bool:
     """Whether an op that torch picks for the call returns them all. They take 18 MiB."""
-    query, key, shapes = _ones(1, 1, 2048, head_size), _ones(1, 1, 2304, head_size), set()
+    query, key = _ones(1, 1, 2048, head_size), _ones(1, 1, 2304, head_size)
+    shapes: set[tuple[int, ...]] = set()
 
     class Watch(plain_mode_base()):  # type: ignore[misc]
         def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
