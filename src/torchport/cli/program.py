@@ -33,6 +33,11 @@ def program_parser(command: str, description: str) -> Parser:
         parser.add_argument("--" + name.replace("_", "-"), metavar="|".join(CHOICES[name]), help=text)
     for name, (metavar, text) in _LISTS.items():
         parser.add_argument(f"--{name}", metavar=metavar, action="extend", type=_names, help=f"{text}; repeatable")
+    parser.add_argument(
+        "--rng",
+        metavar="native|cuda[:MODEL]",
+        help="the numbers that a seed gives: the device's own, or an NVIDIA GPU's (default: native; cuda is an H100)",
+    )
     parser.add_argument("--heal", action="store_const", const=True, help="correct wrong results and remember the cure")
     parser.add_argument("--report", metavar="FILE", help="write what happened to FILE.json or FILE.html")
     parser.add_argument("--quiet", action="store_const", const=True, help="print nothing but errors and wrong results")
@@ -40,7 +45,7 @@ def program_parser(command: str, description: str) -> Parser:
 
 
 def launch(options: argparse.Namespace, program: list[str], verify: str) -> int:
-    given = {name: getattr(options, name) for name in (*_HELP, *_LISTS, "heal", "report", "quiet")}
+    given = {name: getattr(options, name) for name in (*_HELP, *_LISTS, "rng", "heal", "report", "quiet")}
     settings = load_settings(**given)._replace(verify=verify)
     settings = settings._replace(provide=check_provided(settings.provide))
     command = resolve_program(program)

@@ -7,6 +7,7 @@ import sys
 from typing import Any, NamedTuple
 
 from torchport.core.errors import UsageError
+from torchport.core.gpu_models import RNG_CHOICES, resident_threads
 
 MAX_PYPROJECT_BYTES = 2**20
 CHOICES = {
@@ -39,6 +40,7 @@ class Settings(NamedTuple):
     verify: str = "off"
     # The import names of the stand-ins that every probe finds.
     provide: tuple[str, ...] = ()
+    rng: str = "native"  # or "cuda", or "cuda:MODEL"
 
 
 _USER_SETTINGS = tuple(name for name in Settings._fields if name != "verify")
@@ -65,6 +67,10 @@ def _checked(name: str, value: Any, source: str) -> Any:
         if str(value).lower() in CHOICES[name]:
             return str(value).lower()
         expected = "one of " + ", ".join(CHOICES[name])
+    elif name == "rng":
+        if str(value).lower() == "native" or resident_threads(str(value).lower()):
+            return str(value).lower()
+        expected = RNG_CHOICES
     elif name == "report":
         if isinstance(value, str | os.PathLike):
             return os.fspath(value)

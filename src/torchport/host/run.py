@@ -16,6 +16,7 @@ from torchport.compat.private_names import (
 )
 from torchport.compat.schemas import Op, signature_of, tensors_in, with_numbers_as_tensors
 from torchport.gpus.random import drawing_from, host_generator
+from torchport.gpus.random.streams import CudaGenerator
 from torchport.host.mps_ops import cpu_version
 from torchport.host.round_trip import HOST, RoundTrip
 
@@ -75,7 +76,7 @@ def call_cpu_kernel(op: Op, named: dict[str, Any], positional: int, device: torc
         generator = host_generator(device, named.get("generator"))
         if "generator" in names:
             named["generator"] = generator
-        else:
+        if "generator" not in names or isinstance(generator, CudaGenerator):
             stream.enter_context(drawing_from(generator))
     with stream:
         args = [named.pop(name) for name in names[:positional]]

@@ -30,9 +30,10 @@ _ON_EVERY_ACCELERATOR = ("missing.dense", "missing.sparse")
 def install(runtime: Runtime) -> None:
     with runtime.feature("counting integers as CUDA does", required=True):
         importlib.import_module(f"{__name__}.limits.counting").install(runtime)
-    if runtime.device.type == "cpu":
-        return
-    for module, feature in _FEATURES.items():
+    for module, feature in _FEATURES.items() if runtime.device.type != "cpu" else ():
         if runtime.device.type == "mps" or module in _ON_EVERY_ACCELERATOR:
             with runtime.feature(*feature):
                 importlib.import_module(f"{__name__}.{module}").install(runtime)
+    if runtime.settings.rng != "native":  # last, because it goes in front of the others' kernels
+        with runtime.feature("CUDA's random numbers", required=True):
+            importlib.import_module(f"{__name__}.random").install(runtime)

@@ -14,6 +14,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torchport.compat.private_names import TorchDispatchMode
 from torchport.compat.schemas import Op, map_tensors, signature_of, tensors_in
 from torchport.core.errors import not_portable
+from torchport.gpus.random.streams import CudaGenerator
 from torchport.redirect.context import Redirect
 
 _WOULD_WAIT = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
@@ -27,7 +28,8 @@ class Capture(TorchDispatchMode):  # type: ignore[name-defined]
         self._overwritten: list[tuple[torch.Tensor, torch.Tensor]] = []
 
     def begin(self) -> None:
-        self._random_state = self._redirect.backend.generator().get_state()
+        generator = self._redirect.backend.generator()
+        self._random_states = {generator: generator.get_state()}
         self._optimizer_check = register_optimizer_step_pre_hook(_require_capturable)
         self.__enter__()
 
@@ -38,7 +40,8 @@ class Capture(TorchDispatchMode):  # type: ignore[name-defined]
             while self._overwritten:
                 target, before = self._overwritten.pop()
                 target.copy_(before)
-        self._redirect.backend.generator().set_state(self._random_state)
+        for generator, state in reversed(self._random_states.items()):  # two may share one state
+            generator.set_state(state)
 
     def __torch_dispatch__(self, op: Op, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -49,6 +52,8 @@ class Capture(TorchDispatchMode):  # type: ignore[name-defined]
         signature = signature_of(op)
         written = tensors_in(list(map(signature.bind(args, kwargs).get, signature.written)))
         saved = [(tensor.data, tensor.clone()) for tensor in written]
+        if generator := CudaGenerator.behind(kwargs.get("generator")):
+            self._random_states.setdefault(generator, generator.get_state())
         result = op(*args, **kwargs)
         outputs = list(tensors_in(result))
         if not on_device and not any(map(self._redirect.locations.is_on_gpu, outputs)):

@@ -13,12 +13,19 @@ from torchport.backends.base import Backend
 from torchport.compat.patching import Function, replace, wrap
 from torchport.compat.private_names import Generator as NativeGenerator
 from torchport.compat.proxy import proxy_class
+from torchport.gpus.random.streams import CudaGenerator
 from torchport.gpus.visible import gpu_count, own_gpu_index
 from torchport.redirect.context import Redirect
 
 
 def install(redirect: Redirect) -> None:
     backend = redirect.backend
+    if redirect.runtime.settings.rng != "native" and redirect.emulates_cuda:
+        from torchport.redirect.device_api import cuda_seeds
+
+        cuda_seeds.install(redirect)
+    else:
+        _cover_generator(redirect)
 
     def manual_seed(seed: int) -> None:
         backend.seed(int(seed))
@@ -48,7 +55,6 @@ def install(redirect: Redirect) -> None:
             default_generators=_DefaultGenerators(backend),
         )
     wrap(redirect.ledger, torch.random, "fork_rng", lambda fork_rng: _forking(redirect, fork_rng))
-    _cover_generator(redirect)
     if not redirect.locations.knows_results:
         from torchport.redirect.device_api import cpu_random
 
@@ -56,8 +62,10 @@ def install(redirect: Redirect) -> None:
 
 
 def _restore(redirect: Redirect, generator: torch.Generator, state: torch.Tensor) -> None:
-    state = state.to("cpu").contiguous()
-    if state.dtype == torch.uint8 and state.numel() != generator.get_state().numel():
+    state = (state if state.is_cpu else state.to("cpu")).contiguous()
+    if isinstance(generator, CudaGenerator):
+        generator.set_state(state)
+    elif state.dtype == torch.uint8 and state.numel() != generator.get_state().numel():
         redirect.events.substitution(
             "a random state saved on another kind of device", "a seed made from it", "differs", "random-state"
         ).hit()

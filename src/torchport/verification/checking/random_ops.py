@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from torchport.gpus.random.streams import CudaGenerator
 from torchport.host import HOST
 from torchport.verification.checking.calls import HALVES, Call
 from torchport.verification.checking.memory import same_bits
@@ -110,6 +111,7 @@ def keeping_streams(call: Call) -> Iterator[None]:
         yield
         return
     module, generator = torch.get_device_module(device.type), call.get("generator")
+    generator = CudaGenerator.behind(generator) or generator
     before = module.get_rng_state(device) if generator is None else generator.get_state()
     try:
         yield

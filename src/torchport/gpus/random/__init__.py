@@ -11,25 +11,42 @@ from collections.abc import Iterator
 
 import torch
 
+from torchport.gpus.random.streams import CudaGenerator, CudaStreams
+
 # The Mersenne Twister's words in the bytes of `get_state()`. All are filled, because the CPU's generator reads only
 # 32 bits of a seed, and a long run would then repeat whole draws.
-_WORDS = slice(24, 24 + 624 * 8)
+MERSENNE_WORDS = 624
+_WORDS = slice(24, 24 + MERSENNE_WORDS * 8)
 _SWAPPING = threading.RLock()  # the default generator is one for the process
 
 
 def host_generator(device: torch.device, generator: torch.Generator | None = None) -> torch.Generator:
-    """A new CPU generator, whose whole state is drawn from `generator` or else from the device's default one."""
+    """A new CPU generator, whose whole state is drawn from `generator` or else from the device's default one.
+
+    Under `--rng cuda` it is that generator itself, from which the CPU's kernels can draw inside `drawing_from`.
+    """
+    streams = CudaStreams.active
+    if streams is not None and (own := streams.default if generator is None else CudaGenerator.behind(generator)):
+        return own
     # In halves, because some devices make their integers from float32.
-    high, low = torch.randint(2**16, (2, 624), generator=generator, device=device).cpu()
+    high, low = torch.randint(2**16, (2, MERSENNE_WORDS), generator=generator, device=device).cpu()
+    return generator_of_words(high * 2**16 + low)
+
+
+def generator_of_words(words: torch.Tensor) -> torch.Generator:
     made = torch.Generator("cpu")
     state = made.get_state()
-    state[_WORDS] = (high * 2**16 + low).view(torch.uint8)
+    state[_WORDS] = words.view(torch.uint8)
     return made.set_state(state)
 
 
 @contextlib.contextmanager
 def drawing_from(generator: torch.Generator) -> Iterator[None]:
     """Inside, CPU ops that take no generator draw from this CPU generator, and advance it."""
+    if CudaStreams.active is not None and isinstance(generator, CudaGenerator):
+        with CudaStreams.active.lending(generator):
+            yield
+        return
     default = torch.default_generator
     with _SWAPPING:
         before = default.get_state()
