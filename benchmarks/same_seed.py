@@ -1,6 +1,6 @@
 """What `--rng cuda` costs on a GPT-2 training step with dropout, against `--rng native`.
 
-python benchmarks/same_seed.py --device cpu|sim|mps [--batch 4] [--length 512] [--layers 12] [--rounds 5]
+python benchmarks/same_seed.py --device cpu|sim|mps [--batch 1] [--length 512] [--layers 12] [--rounds 5]
 """
 
 import argparse
@@ -38,9 +38,10 @@ class Block(nn.Module):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
-    for name, default in dict(batch=4, length=512, layers=12, rounds=5).items():
+    for name, default in dict(batch=1, length=512, layers=12, rounds=5).items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
+    clock = time.perf_counter if options.device == "mps" else time.process_time
 
     def switched_on(rng):
         return torchport.enable(options.device, written_for="cuda", rng=rng, quiet=True)
@@ -55,13 +56,13 @@ def main():
     def step(rng):
         with switched_on(rng):
             F.dropout(torch.ones(4, device="cuda")).sum().item()  # the first draw chooses the kernel
-            start = time.perf_counter()
+            start = clock()
             logits = F.linear(model(tokens), embed.weight) / WIDTH
             F.cross_entropy(logits.flatten(0, 1), tokens.roll(-1).flatten()).backward()
             optimizer.step()
             optimizer.zero_grad()
             torch.cuda.synchronize()
-            return time.perf_counter() - start
+            return clock() - start
 
     pairs = compare(lambda: step("native"), lambda: step("cuda"), options.rounds)
     work = f"GPT-2 step with dropout, {options.batch} x {options.length} tokens, on {options.device}"

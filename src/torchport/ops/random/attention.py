@@ -72,7 +72,7 @@ def _backend_on_cuda(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | N
     if query.dtype in _HALVES:
         return SDPBackend.MATH if is_allowed.pop(SDPBackend.MATH) and not any(is_allowed.values()) else None
     order = _get_sdp_priority_order()
-    math_comes_first = order.index(int(SDPBackend.MATH)) < order.index(int(SDPBackend.EFFICIENT_ATTENTION))
+    math_comes_first = order.index(SDPBackend.MATH.value) < order.index(SDPBackend.EFFICIENT_ATTENTION.value)
     is_efficient = (
         is_allowed[SDPBackend.EFFICIENT_ATTENTION]
         and not (math_comes_first and is_allowed[SDPBackend.MATH])

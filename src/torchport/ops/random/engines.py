@@ -65,7 +65,7 @@ def _shader() -> Engine:
 @functools.cache
 def _compiled_for_cpu() -> Engine:
     recipe = native_build.Recipe(
-        title="CUDA's random numbers for the CPU",
+        title="the CPU's random-number kernel",
         folder="philox",
         prefix="philox",
         inputs=[SOURCE],

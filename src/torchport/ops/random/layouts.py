@@ -26,7 +26,7 @@ class Draw(NamedTuple):
 
 
 def in_memory_order(tensor: Tensor) -> Tensor:
-    return tensor.permute(sorted(range(tensor.dim()), key=lambda dim: -tensor.stride(dim)))
+    return tensor.permute(sorted(range(tensor.dim()), key=lambda dim: -tensor.stride()[dim]))
 
 
 def pieces(values: Values, position: Position, rounds: int, threads: int) -> Iterator[Tensor]:

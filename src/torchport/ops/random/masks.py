@@ -58,7 +58,11 @@ def _vector_width(source: Tensor) -> int:
 def dropped_in_attention_(draw: Draw, target: Tensor, p: float = 0.5) -> Tensor:
     """Memory-efficient attention gives the scores consecutive numbers of one thread."""
     position, rounds = draw.stream.take(target.numel()), -(-target.numel() // 4)
-    write(target, pieces(lambda *where: draw.source.uniforms(*where, target.device) <= p, position, rounds, 1))
+
+    def dropped(position: Position, rounds: int, threads: range) -> Tensor:
+        return draw.source.uniforms(position, rounds, threads, target.device) <= p
+
+    write(target, pieces(dropped, position, rounds, 1))
     return target
 
 

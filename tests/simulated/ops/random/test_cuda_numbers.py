@@ -75,6 +75,20 @@ def test_a_tensor_beyond_32_bit_offsets_is_drawn_in_halves(monkeypatch):
         assert torch.equal(torch.rand(7, 43, **CUDA).flatten(), expected)
 
 
+def test_gamma_follows_torchs_sampler(target):
+    """The values are those of torch's C++ `sample_gamma`, run on the host with one Philox thread for each element."""
+    expected = torch.tensor(
+        [1.175494e-38, 0.2467701, 0.005329269, 1.411173, 0.2057176, 0.2070864, 0.4963404, 0.5226908]
+    )
+    shapes = torch.arange(8, **CUDA) / 4
+    torch.manual_seed(7)
+    drawn = torch.distributions.Gamma(shapes, 1.0, validate_args=False).sample()
+    torch.testing.assert_close(drawn.cpu(), expected, rtol=1e-4, atol=0)
+    torch.manual_seed(7)
+    drawn = torch.distributions.Dirichlet(shapes, validate_args=False).sample()
+    torch.testing.assert_close(drawn.cpu(), expected / expected.sum())
+
+
 def test_the_model_matters_only_for_large_draws():
     def draw(rng):
         with switched_on("cpu", rng):
