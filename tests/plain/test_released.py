@@ -7,11 +7,13 @@ from pathlib import Path
 import pytest
 import torch
 
+from torchport.sim.environment import is_real_mac
 from torchport.verification.healing import store
 
 TESTS = Path(__file__).parents[1]
 
 
+@pytest.mark.skipif(is_real_mac(), reason="the checks replay a bug on the simulator")
 @pytest.mark.parametrize("release", sorted(path.name for path in (TESTS / "released").iterdir()))
 def test_still_works(python, tmp_path, release):
     (tmp_path / "cases").symlink_to(TESTS / "cases")

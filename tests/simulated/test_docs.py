@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from torchport.sim.environment import is_real_mac
+
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = {
@@ -24,6 +26,7 @@ def test_python_example(cli, tmp_path, name):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.skipif(is_real_mac(), reason="one example replays a bug on the simulator")
 def test_pytest_examples(python, tmp_path):
     for name, code in TESTS.items():
         (tmp_path / f"test_{name.replace('-', '_')}.py").write_text(code)

@@ -21,10 +21,11 @@ def install(redirect: Redirect) -> None:
         lambda find: lambda device="cuda": as_started(find(device)) if device in ("cuda", "mps") else find(device),
     )
     if redirect.backend.is_host:  # torch finds no device among the arguments, and would save only the host's state
+        guesses = {"cpu", *redirect.names.emulated}  # on a Mac its guess is mps
         wrap(
             ledger,
             *place("_infer_device_type"),
-            lambda infer: lambda *args: redirect.written_for if (found := infer(*args)) == "cpu" else found,
+            lambda infer: lambda *args: redirect.written_for if (found := infer(*args)) in guesses else found,
         )
     wrap(ledger, *place("get_device_states"), lambda _: lambda *args: ([0], [generator().get_state()]))
     wrap(
