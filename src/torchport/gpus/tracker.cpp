@@ -53,7 +53,8 @@ int location_of(c10::StorageImpl* storage) {
 void mark(c10::StorageImpl* storage, int location) {
   if (!storage || storage->device_type() != c10::kCPU || location < kHost || location >= kMaxGpus) return;
   auto* allocator = storage->allocator();
-  if (!allocator || allocator == c10::GetCPUAllocator() || location_of(storage) != kUnknown)
+  bool is_plain = !allocator || allocator == c10::GetCPUAllocator() || allocator == c10::GetDefaultCPUAllocator();
+  if (is_plain || location_of(storage) != kUnknown)
     storage->set_allocator(&marks[location - kHost]);
 }
 
