@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
 import torchport
+from torchport.compat import private_names
 
 pytestmark = pytest.mark.sim_mps(memory="16MB")
 attend = F.scaled_dot_product_attention
@@ -229,3 +230,11 @@ def test_small_grouped_calls_that_would_abort(runtime, value_heads):
     tensors = [torch.randn(1, heads, 5, 16) for heads in (6, 2, value_heads)]
     actual = attend(*(each.to("mps") for each in tensors), enable_gqa=True)
     torch.testing.assert_close(actual.cpu(), attend(*tensors, enable_gqa=True))
+
+
+def test_blocks_serve_a_torch_whose_fused_kernels_cannot_be_called(monkeypatch):
+    monkeypatch.delitem(vars(private_names), "DispatchKeySet", raising=False)
+    monkeypatch.delattr(torch._C, "DispatchKeySet")
+    tensors = operands((1, 2), (1, 2), size=32)
+    with torchport.enable("mps", written_for="mps", quiet=True):
+        assert_as_on_cpu(attend, tensors)

@@ -14,9 +14,11 @@ from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 from torch.compiler import config as compiler_config
 
+from torchport.compat import private_names
+from torchport.compat.compiler_hints import rather_not_compile
 from torchport.compat.kernels import Kernels
-from torchport.compat.private_attributes import never_compile
-from torchport.compat.private_names import DispatchKey, DispatchKeySet
+from torchport.compat.patching import Function
+from torchport.core.errors import MissingInternalError
 from torchport.core.runtime import Runtime
 from torchport.ops.attention.passes import draw_seed
 from torchport.ops.split_attention import shapes
@@ -42,14 +44,14 @@ def install(runtime: Runtime) -> None:
 class _Attention:
     def __init__(self, runtime: Runtime) -> None:
         self._composite = torch.library.get_kernel(_OP, "MPS").call_boxed
-        self._passes = Passes(runtime, functools.partial(self._composite, DispatchKeySet(DispatchKey.MPS)))
+        self._passes = Passes(runtime, _on_device(self._composite))
 
     @functools.cached_property
     def _max_scores(self) -> int:
         """Not known before the first call, because asking starts the device."""
         return min(MAX_SCORES, torch.mps.recommended_max_memory() // _BYTES_FOR_EACH_SCORE)
 
-    @never_compile
+    @rather_not_compile
     def run(self, keys: Any, query: Tensor, key: Tensor, value: Tensor, /, *args: Any, **kwargs: Any) -> Any:
         if shapes.has_more_scores(query, key, self._max_scores) and not torch.compiler.is_exporting():
             result = self._split(query, key, value, *args, **kwargs)
@@ -97,6 +99,13 @@ class _Attention:
         if any(map(_is_transformed, tensors)):  # they cannot enter an autograd.Function here, so they record the blocks
             return self._passes.in_blocks(*operands, options)
         return SplitAttention.apply(self._passes, options, *operands)
+
+
+def _on_device(kernel: Function) -> Function | None:
+    try:
+        return functools.partial(kernel, private_names.DispatchKeySet(private_names.DispatchKey.MPS))
+    except MissingInternalError:  # blocks then serve for the fused kernels too
+        return None
 
 
 def _dispatches_itself(tensor: Tensor) -> bool:

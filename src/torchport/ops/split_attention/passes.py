@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchport.compat import private_names
+from torchport.compat.compiler_hints import rather_not_compile
 from torchport.compat.kernels import Kernels
 from torchport.compat.patching import Function
-from torchport.compat.private_attributes import never_compile
-from torchport.compat.private_names import _DisableAutocast
 from torchport.core.runtime import Runtime
 from torchport.ops.split_attention import blocks
 from torchport.ops.split_attention.blocks import Options
@@ -23,7 +23,7 @@ _OPTIONS = "float dropout, bool is_causal, float? scale, int groups, int max_sco
 class Passes:
     """A compiler that saw inside the passes would unroll the blocks, and keep their scores for the backward pass."""
 
-    def __init__(self, runtime: Runtime, unsplit: Function) -> None:
+    def __init__(self, runtime: Runtime, unsplit: Function | None) -> None:
         self.fused, self._unsplit = FusedKernels(), unsplit
         what = "large attention"
         self._split = runtime.events.substitution(what, "a block of scores at a time", "same", "split-attention")
@@ -44,14 +44,14 @@ class Passes:
             _empty_gradients,
         )
 
-    @never_compile
+    @rather_not_compile
     def forward(
         self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, seed: Tensor | None, *fields: Any
     ) -> Tensor:
         options = Options(*fields)
-        with _DisableAutocast():
+        with private_names._DisableAutocast():
             is_plain = seed is None and not (options.is_causal and mask is not None)
-            if is_plain and self.fused.take(query, key, value, mask):
+            if is_plain and self._unsplit is not None and self.fused.take(query, key, value, mask):
                 named = {"scale": options.scale, "enable_gqa": key.size(1) < query.size(1)}
                 with torch.no_grad():
                     return self._unsplit(query, key, value, mask, 0.0, options.is_causal, **named).contiguous()
@@ -63,11 +63,11 @@ class Passes:
         (self._split if seed is None else self._dropped).hit()
         return blocks.forward(query, key, value, mask, seed, options)
 
-    @never_compile
+    @rather_not_compile
     def backward(self, grad: Tensor, *arguments: Any) -> list[Tensor]:
         query, key, value, mask, seed, wanted, *fields = arguments
         self._recomputed.hit()
-        with _DisableAutocast():
+        with private_names._DisableAutocast():
             return blocks.backward(grad, query, key, value, mask, seed, Options(*fields), wanted)
 
 
