@@ -1,6 +1,8 @@
 """`run` avoids the known bugs of the installed release, and leaves every other call and release alone."""
 
 import contextlib
+import copy
+import pickle
 import runpy
 
 import pytest
@@ -9,13 +11,15 @@ import torch.nn.functional as F
 from bug_programs import program_of
 
 import torchport
+from torchport.compat.kernels import Kernels
 from torchport.core.runtime import Runtime
 from torchport.core.settings import Settings
 from torchport.ops import known_bugs
-from torchport.ops.known_bugs import AVOIDANCES, host_scalars, strides
+from torchport.ops.known_bugs import AVOIDANCES, host_elements, host_scalars, strides
 from torchport.verification.explaining.known_bugs import KNOWN_BUGS
 
-LAST = {each.bug: each.last for each in AVOIDANCES} | {host_scalars.BUG: host_scalars.LAST}
+SVD = "svd-rank-deficient"  # the simulator does not replay it, so its test has a wrong kernel of its own
+LAST = {each.bug: each.last for each in AVOIDANCES if each.bug != SVD} | {host_scalars.BUG: host_scalars.LAST}
 NOT_IN_SUPPORTED_RELEASES = {
     "addcdiv-noncontiguous",
     "arange-zeros",
@@ -156,7 +160,79 @@ def test_wrapped_arithmetic_compiles_and_is_undone(run_on):
     before = torch.Tensor.__mul__, torch.mul
     with run_on((2, 13)):
         data = torch.ones(2, device="mps")
-        assert torch.mul is not before[1]
+        assert (data * torch.arange(3.0)[2]).tolist() == [2, 2]
+        assert torch.Tensor.__mul__ is not before[0] and torch.mul is not before[1]
         compiled = torch.compile(lambda x: torch.mul(x, 2).add(x) ** 2, backend="eager", fullgraph=True)
         assert compiled(data).tolist() == [9, 9]
     assert torch.Tensor.__mul__ is before[0] and torch.mul is before[1]
+
+
+PICKLED_ELEMENT = pickle.dumps(torch.arange(4.0)[2])
+ELEMENTS = {
+    "index": lambda table: table[2],
+    "two indices": lambda table: table.view(2, 2)[1, 0],
+    "iteration": lambda table: list(table)[2],
+    "squeeze": lambda table: table[2:3].squeeze(),
+    "squeeze a dimension": lambda table: table.split(1)[2].squeeze(0),
+    "squeeze in place": lambda table: table[2:3].squeeze_(),
+    "view": lambda table: table[2:3].view(()),
+    "reshape": lambda table: table[2::2].reshape(()),
+    "as_strided": lambda table: table.as_strided((), (), 2),
+    "inference mode": torch.inference_mode()(lambda table: table.clone()[2]),
+    "pickle": lambda table: copy.deepcopy(pickle.loads(PICKLED_ELEMENT)),
+}
+
+
+@pytest.mark.parametrize("name", ELEMENTS)
+@pytest.mark.sim_mps(bugs=[host_scalars.BUG])
+def test_operators_are_bare_until_the_program_makes_a_host_element(run_on, name, monkeypatch):
+    monkeypatch.setattr(host_elements, "_may_have_one", lambda: False)  # other tests' tensors may be alive
+    bare, table = torch.Tensor.__mul__, torch.arange(4.0)
+    with run_on((2, 13)):
+        data = torch.ones(2, device="mps")
+        (data * data[1] * table[0] + table.view(2, 2)[1].to("mps")).sum().item()
+        assert torch.Tensor.__mul__ is bare
+        assert (data * ELEMENTS[name](table)).tolist() == [2, 2]
+    assert torch.Tensor.__mul__ is bare
+
+
+@pytest.mark.sim_mps(bugs=[host_scalars.BUG])
+def test_the_first_host_element_may_be_an_argument_or_older_than_the_device(run_on, monkeypatch):
+    early = torch.arange(4.0)[2]
+    with run_on((2, 13)):
+        assert (torch.ones(2, device="mps") * early).tolist() == [2, 2]
+    monkeypatch.setattr(host_elements, "_may_have_one", lambda: False)
+    with run_on((2, 13)):
+        assert torch.ones(2, device="mps").mul(torch.arange(4.0)[3]).tolist() == [3, 3]
+
+
+@pytest.mark.parametrize(("release", "is_wrong"), [((2, 14), True), ((2, 14), False), ((2, 15), True)])
+def test_singular_vectors_of_a_matrix_that_lacks_rank(monkeypatch, release, is_wrong):
+    def svd(matrix, *args, **outs):
+        left, values, right = torch.ops.aten._linalg_svd(matrix.cpu(), *args)
+        if is_wrong and left.numel():
+            left = left * (values > 1e-5)[..., None, :]
+        parts = [each.to("mps") for each in (left, values, right)]
+        if outs:
+            parts = [
+                outs[name].resize_(part.shape).copy_(part) for name, part in zip(("U", "S", "Vh"), parts, strict=True)
+            ]
+        return tuple(parts)
+
+    monkeypatch.setattr(known_bugs, "release_of", lambda version: release)
+    runtime = Runtime(Settings(), torch.device("mps"), "mps")
+    device = Kernels(runtime.ledger)
+    for name in ("aten::_linalg_svd", "aten::_linalg_svd.U"):
+        device.replace(name, "MPS", svd)
+    known_bugs.install(runtime)
+    try:
+        matrix = torch.ones(2, 3, 3, device="mps")
+        outs = {name: matrix.new_empty(0) for name in ("U", "S", "Vh")}
+        torch.ops.aten._linalg_svd.U(matrix, **outs)
+        for left in (torch.ops.aten._linalg_svd(matrix)[0], outs["U"]):
+            is_orthonormal = torch.allclose((left.mT @ left).cpu(), torch.eye(3), atol=1e-5)
+            assert left.is_mps and is_orthonormal == (release == (2, 14))
+        rows = [row for row in runtime.events.as_json()["substitutions"] if SVD in row["what"]]
+        assert bool(rows) == (is_wrong and release == (2, 14))
+    finally:
+        runtime.ledger.undo()

@@ -7,17 +7,18 @@ from typing import Any
 
 import torch
 
+from torchport.compat import private_names
+from torchport.compat.compiler_hints import rather_not_compile
 from torchport.compat.kernels import Kernels
 from torchport.compat.patching import Function
-from torchport.compat.private_attributes import never_compile
-from torchport.compat.private_names import DisableTorchFunction, _DisableAutocast, _DisableTorchDispatch
+from torchport.compat.private_names import DisableTorchFunction, _DisableTorchDispatch
 from torchport.compat.private_names import _dispatch_has_kernel_for_dispatch_key as has_kernel
 from torchport.core.releases import Release, release_of
 from torchport.core.runtime import Runtime
-from torchport.ops.known_bugs import attention, host_scalars, strides, values
+from torchport.ops.known_bugs import attention, host_scalars, linear_algebra, strides, values
 from torchport.ops.known_bugs.record import Avoidance
 
-AVOIDANCES = (*attention.AVOIDANCES, *strides.AVOIDANCES, *values.AVOIDANCES)
+AVOIDANCES = (*attention.AVOIDANCES, *linear_algebra.AVOIDANCES, *strides.AVOIDANCES, *values.AVOIDANCES)
 
 
 def install(runtime: Runtime) -> None:
@@ -42,15 +43,15 @@ def _guarded(runtime: Runtime, release: Release, name: str, avoidances: list[Avo
 
 
 def _avoiding(runtime: Runtime, release: Release, name: str, avoidance: Avoidance, present: Function) -> Function:
-    row = runtime.events.substitution(f"{name} ({avoidance.bug})", avoidance.replacement, "same", "known-bug")
+    row = runtime.events.substitution(f"{name} ({avoidance.bug})", avoidance.replacement, avoidance.grade, "known-bug")
     is_met, probe, may_be_wrong = avoidance.is_met, avoidance.probe if release > avoidance.last_certain else None, True
 
-    @never_compile
+    @rather_not_compile
     def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         nonlocal probe, may_be_wrong
         if may_be_wrong and is_met(*args, **kwargs):
             own = functools.partial(present, keys)
-            with DisableTorchFunction(), _DisableTorchDispatch(), _DisableAutocast():
+            with DisableTorchFunction(), _DisableTorchDispatch(), private_names._DisableAutocast():
                 if (ask := probe) is not None:
                     may_be_wrong, probe = ask(own), None
                 if may_be_wrong:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 
 from torchport.compat.patching import Function
+from torchport.core.events import Grade
 from torchport.core.releases import OLDEST_TORCH, Release
 
 
@@ -22,6 +23,7 @@ class Avoidance(NamedTuple):
     # Where the wheels do not show a bug's end, the device is asked, once, when a call first meets the trigger.
     probe: Callable[[Function], bool] | None = None  # takes the kernel; True if it is wrong
     last_certain: Release = (0, 0)  # up to here the probe is not run, since it could corrupt memory
+    grade: Grade = "same"
 
 
 def plain_copy(tensor: torch.Tensor) -> torch.Tensor:
