@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
+from torchport.compat import private_names
 from torchport.compat.kernels import Kernels, dispatch_key, registered
 from torchport.compat.patching import Function
 from torchport.compat.private_modules import INDUCTOR_DECOMPOSITIONS
-from torchport.compat.private_names import _DisableAutocast
 from torchport.core.imports import resolve
 from torchport.core.runtime import Runtime
 from torchport.ops.cuda_only.int4_orders import Orders
@@ -101,7 +101,7 @@ def _lazy_kernel(runtime: Runtime, name: str, path: str, replacement: str) -> Fu
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         uses.hit()
-        with _DisableAutocast():
+        with private_names._DisableAutocast():
             return resolve(f"{__name__}.{path}")(*args, **kwargs)
 
     return kernel
