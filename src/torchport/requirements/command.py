@@ -1,9 +1,8 @@
 """The steps of `torchport install`: plan, report, install, remember."""
 
 import contextlib
-import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from tqdm import tqdm
@@ -11,7 +10,7 @@ from tqdm import tqdm
 from torchport.core import provided
 from torchport.core.errors import UsageError
 from torchport.core.messages import say
-from torchport.requirements.decisions import Action, Decision, in_order, redact
+from torchport.requirements.decisions import Action, Decision, conceal, in_order, redact
 from torchport.requirements.index import Index
 from torchport.requirements.installer import Installer, Uv, find_installer, option_line
 from torchport.requirements.installing import Installation
@@ -20,11 +19,18 @@ from torchport.requirements.planning.plan import Plan, plan_as_written, plan_wit
 from torchport.requirements.planning.survey import Survey
 from torchport.requirements.sources.builder import Builder
 from torchport.requirements.sources.reader import MetadataReader
-from torchport.requirements.wanted import Request, Wanted
+from torchport.requirements.wanted import COMMAND_LINE, Request, Wanted
 
 
 def install(request: Request, platform: str | None, dry_run: bool) -> int:
     """Returns the exit status."""
+    try:
+        return _install(request, platform, dry_run)
+    except UsageError as error:
+        raise UsageError(conceal(str(error), request.variables)) from None
+
+
+def _install(request: Request, platform: str | None, dry_run: bool) -> int:
     machine = machine_for(platform)
     if not machine.is_this_one and not dry_run:
         raise UsageError(f"--platform {platform} plans for another system, so it cannot install. Add --dry-run.")
@@ -35,18 +41,26 @@ def install(request: Request, platform: str | None, dry_run: bool) -> int:
         request.options[:0] = installer.project_settings()
         options, _ = without_cuda_indexes(request.options)
         index = Index([*installer.settings(), *options], machine, first_index_wins=isinstance(installer, Uv))
-        builder = Builder(installer, options, scratch)
+        builder = Builder(installer, options, scratch, dry_run)
         reader = MetadataReader(index, machine, builder, scratch)
         with contextlib.closing(index.session):
             plan = _plan(request, machine, index, reader, as_written=platform is None and has_nvidia_gpu())
             for decision in in_order(plan.decisions):
-                say(str(decision))
+                say(conceal(str(decision), request.variables))
+            # A project's list may do without one package. Whoever names it on the command line cannot.
+            has_failure = plan.has_failure or any(
+                each.action is Action.CANNOT_WORK and each.origin == COMMAND_LINE for each in plan.decisions
+            )
             if dry_run:
-                print("".join(f"{_conceal(line, request.variables)}\n" for line in _lines(plan)), end="")
-                return int(plan.has_failure)
+                print("".join(f"{conceal(line, request.variables)}\n" for line in _lines(plan)), end="")
+                return int(has_failure)
             left = Installation(plan, installer, builder, reader).run()
-    _conclude(plan, left, installer)
-    return int(left is not None or plan.has_failure)
+    if plan.stand_ins:
+        path = provided.remember(plan.stand_ins)
+        say(f"`torchport run` will supply {', '.join(sorted(set(plan.stand_ins)))} in this environment (see {path}).")
+    for line in _conclusion(plan, left, installer):
+        say(redact(conceal(line, request.variables)))
+    return int(left is not None or has_failure)
 
 
 def _plan(request: Request, machine: Machine, index: Index, reader: MetadataReader, as_written: bool) -> Plan:
@@ -73,28 +87,12 @@ def _lines(plan: Plan) -> Iterator[str]:
     yield from (f"# then, with --no-deps: {step.wanted.line()}" for step in plan.separate)
 
 
-def _conceal(line: str, variables: Mapping[str, str]) -> str:
-    """Put back the variables that gave a URL its credentials."""
-
-    def credentials(match: re.Match[str]) -> str:
-        names = {value: f"${{{name}}}" for name, value in variables.items() if value}
-        return names.get(match[0]) or ":".join(names.get(part, part) for part in match[0].split(":"))
-
-    for name, value in variables.items():
-        if "@" in value and "://" in value:
-            line = line.replace(value, f"${{{name}}}")
-    return re.sub(r"(?<=://)[^/\s@]+(?=@)", credentials, line)
-
-
-def _conclude(plan: Plan, left: list[Wanted] | None, installer: Installer) -> None:
-    if plan.stand_ins:
-        path = provided.remember(plan.stand_ins)
-        say(f"`torchport run` will supply {', '.join(sorted(set(plan.stand_ins)))} in this environment (see {path}).")
+def _conclusion(plan: Plan, left: list[Wanted] | None, installer: Installer) -> Iterator[str]:
     if impossible := [each.subject for each in in_order(plan.decisions) if each.action is Action.CANNOT_WORK]:
-        say(redact(f"not installed, for the reasons above: {', '.join(dict.fromkeys(impossible))}"))
+        yield f"not installed, for the reasons above: {', '.join(dict.fromkeys(impossible))}"
     if left is None:
-        say("installed the rest." if impossible else "installed. Start the program with `torchport run`.")
+        yield "installed the rest." if impossible else "installed. Start the program with `torchport run`."
         return
     listed = "".join(f"\n  {wanted.line()} ({wanted.origin})" for wanted in left) or " only their dependencies"
-    say(redact(f"the installation failed, as {installer.name} or the build says above. Still to install:{listed}"))
-    say("Correct that, and repeat the command. To work on the list itself, `--dry-run` prints it.")
+    yield f"the installation failed, as {installer.name} or the build says above. Still to install:{listed}"
+    yield "Correct that, and repeat the command. To work on the list itself, `--dry-run` prints it."

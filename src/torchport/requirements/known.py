@@ -70,7 +70,7 @@ def is_cuda_build(local_version: str) -> bool:
 
 
 def is_cuda_index(url: str) -> bool:
-    return "://" in url and _CUDA_INDEX.search(url) is not None
+    return "://" in url and _CUDA_INDEX.search(re.sub(r"(?<=://)[^/]+@", "", url)) is not None
 
 
 def working_stand_ins(record: Package) -> tuple[str, ...]:

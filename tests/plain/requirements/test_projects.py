@@ -112,3 +112,53 @@ def test_a_repository_is_installed_alone_only_if_its_requirements_change(plan, t
 )
 def test_poetrys_spellings(tmp_path, value, expected):
     assert list(poetry.requirements({"dependencies": {"a": value}}, tmp_path)) == [expected]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{path = 'packages/client', editable = true}",
+        "{workspace = true}",
+        "[{path = 'absent', marker = \"sys_platform == 'linux'\"}, {path = 'packages/client'}]",
+    ],
+)
+def test_uvs_sources_are_not_taken_from_the_index(plan, packages, tmp_path, source):
+    packages.wheel("my-client", "9.0")
+    own = "[project]\nname = 'demo'\ndependencies = ['my-client[all]']\n[tool.uv.workspace]\nmembers = ['packages/*']\n"
+    files = {
+        "pyproject.toml": f"{own}[tool.uv.sources]\nMy_Client = {source}",
+        "packages/client/pyproject.toml": "[project]\nname = 'my_client'\noptional-dependencies.all = ['sympy']",
+    }
+    folder = write(tmp_path / "repo", files)
+    assert plan(None, "repo").lines == [TORCH, "sympy", f"{ALONE}{folder}/packages/client", f"{ALONE}{folder}"]
+
+
+@pytest.mark.parametrize(
+    ("source", "line"),
+    [
+        (
+            "{git = 'https://host.invalid/a', rev = 'b', subdirectory = 'c'}",
+            " @ git+https://host.invalid/a@b#subdirectory=c",
+        ),
+        ("{git = 'https://host.invalid/a', marker = \"sys_platform == 'linux'\"}", ""),
+        ("{git = 'https://host.invalid/a', extra = 'unused'}", ""),
+        ("{index = 'other'}", ""),
+    ],
+)
+def test_uvs_remote_sources(plan, tmp_path, source, line):
+    write(tmp_path / "repo", {"pyproject.toml": f"{STANDARD}[tool.uv.sources]\nsympy = {source}"})
+    assert plan(None, "repo").lines[1] == f"sympy{line}"
+
+
+def test_a_member_inherits_its_workspaces_sources(plan, tmp_path):
+    files = {
+        "pyproject.toml": "[tool.uv]\nworkspace.members = ['*']\nsources.b.workspace = true",
+        "a/pyproject.toml": "[project]\nname = 'a'\ndependencies = ['b']",
+        "b/pyproject.toml": "[project]\nname = 'b'",
+    }
+    assert f"{ALONE}{write(tmp_path / 'repo', files)}/b" in plan(None, "repo/a").lines
+
+
+def test_a_revision_is_not_an_option(plan, tmp_path):
+    done = plan(f"git+{tmp_path.as_uri()}@--quiet")
+    assert done.status == 2 and "git would take for an option" in done.said

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,12 +14,10 @@ from torchport.requirements.installer import Installer
 from torchport.requirements.machine import machine_for
 from torchport.requirements.sources import backend_call
 from torchport.requirements.sources.metadata import Unreadable, parse_requires
+from torchport.requirements.sources.project_copy import copy_project
 from torchport.requirements.toml_files import read_toml
 from torchport.requirements.wanted import Option
 
-# Larger files and fuller folders are data, so a project's copy links to them.
-MAX_COPIED_BYTES = 1 << 20
-MAX_COPIED_ENTRIES = 1000
 _SHOWN_LINES = 25
 _METADATA = "prepare_metadata_for_build_wheel"
 
@@ -39,8 +36,9 @@ def setup_imports(folder: Path, module: str) -> bool:
 
 
 class Builder:
-    def __init__(self, installer: Installer, options: Sequence[Option], scratch: Path) -> None:
+    def __init__(self, installer: Installer, options: Sequence[Option], scratch: Path, dry_run: bool = False) -> None:
         self._installer, self._options, self._scratch = installer, options, scratch
+        self._dry_run = dry_run
         self._tools: dict[tuple[str, ...], Path] = {}
         self._reports: dict[Path, dict[str, list[str]]] = {}
 
@@ -61,7 +59,7 @@ class Builder:
         # A setup.py may write into its folder. Only an editable installation has to be made there.
         place = folder
         if hook != "build_editable" and not folder.is_relative_to(self._scratch):
-            _copy_project(folder, place := work / "source" / folder.name)
+            place = copy_project(folder, work / "source")
         path = [*self._tools_for(folder), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
         commands = [os.path.dirname(sys.executable), *(f"{entry}/bin" for entry in path), os.environ.get("PATH", "")]
         environment = {
@@ -70,6 +68,8 @@ class Builder:
             "PATH": os.pathsep.join(commands),
             "PYTHONDONTWRITEBYTECODE": "1",
         }
+        if self._dry_run:
+            environment["PIP_DRY_RUN"] = "1"  # many a setup.py calls `pip install`
         flags = ["imports-torch"] if setup_imports(folder, "torch") else []
         command = [sys.executable, "-m", backend_call.__name__, hook, str(out), *flags]
         done = subprocess.run(
@@ -122,24 +122,3 @@ def _missing(lines: list[str]) -> Iterable[str]:
         or not wanted.specifier.contains(machine.installed[wanted.name].version, prereleases=True)
     }
     return {wanted.line() for wanted in needed if wanted.name in unmet}
-
-
-def _copy_project(source: Path, target: Path) -> None:
-    target.mkdir(parents=True)
-    for entry in source.iterdir():
-        if entry.name == "__pycache__" or entry.name.endswith(".egg-info"):
-            continue
-        if is_source_folder(entry):
-            _copy_project(entry, target / entry.name)
-        elif entry.is_file() and entry.stat().st_size <= MAX_COPIED_BYTES and os.access(entry, os.R_OK):
-            shutil.copy(entry, target)
-        else:
-            (target / entry.name).symlink_to(entry)
-
-
-def is_source_folder(path: Path) -> bool:
-    """False for a link, a hidden folder, an environment and a data set."""
-    if path.is_symlink() or not path.is_dir() or path.name.startswith(".") or not os.access(path, os.R_OK | os.X_OK):
-        return False
-    names = os.listdir(path)
-    return len(names) <= MAX_COPIED_ENTRIES and not {"pyvenv.cfg", "conda-meta"} & set(names)

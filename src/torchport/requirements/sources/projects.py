@@ -9,17 +9,20 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from torchport.core.messages import say
 from torchport.requirements.sources import poetry
-from torchport.requirements.sources.builder import Builder, is_source_folder, setup_imports
+from torchport.requirements.sources.builder import Builder, setup_imports
 from torchport.requirements.sources.metadata import Metadata, Unreadable, from_distribution, parse_requires
+from torchport.requirements.sources.project_copy import is_source_folder
+from torchport.requirements.sources.uv_sources import with_uv_sources
 from torchport.requirements.toml_files import read_toml
 
 _NATIVE = {".c", ".cc", ".cpp", ".cu", ".cxx", ".f", ".f90", ".pyx", ".rs"}
 
 
-def read_project(folder: Path, builder: Builder) -> Metadata:
+def read_project(folder: Path, builder: Builder, title: str) -> Metadata:
     """The build backend is run only if no file states the requirements."""
-    metadata = _released(folder) or _declared(folder) or _computed(folder, builder)
+    metadata = _released(folder) or with_uv_sources(_declared(folder) or _computed(folder, builder, title), folder)
     suffixes = set(_suffixes(folder))
     imports_torch = setup_imports(folder, "torch")
     return dataclasses.replace(
@@ -69,9 +72,10 @@ def _in_extra(line: str, extra: str) -> str:
     return f"{requirement} ; extra == '{extra}'" + (f" and ({marker})" if marker.strip() else "")
 
 
-def _computed(folder: Path, builder: Builder) -> Metadata:
+def _computed(folder: Path, builder: Builder, title: str) -> Metadata:
     if not any((folder / name).is_file() for name in ("pyproject.toml", "setup.py", "setup.cfg")):
         raise Unreadable("it has no setup.py or pyproject.toml")
+    say(f"running the build script of {title} for its requirements")
     out = builder.metadata_folder(folder)
     for wheel in out.glob("*.whl"):
         with zipfile.ZipFile(wheel) as archive:

@@ -1,5 +1,6 @@
 """Fetches each package's metadata once."""
 
+import re
 import tarfile
 import tempfile
 import threading
@@ -12,6 +13,7 @@ from unearth import Link, UnpackError, URLError
 from unearth.fetchers import Fetcher
 from unearth.preparer import unpack_link
 
+from torchport.core.errors import UsageError
 from torchport.requirements.index import Index, Release, describe
 from torchport.requirements.machine import Machine
 from torchport.requirements.sources.builder import Builder
@@ -61,6 +63,8 @@ class MetadataReader:
     def _fetch(self, link: Link, hashes: tuple[str, ...]) -> Metadata:
         if link.is_wheel:
             return read_wheel(link, self._index.session)
+        if link.is_vcs and re.search(r"^\w+\+-|@-[^/@]*$", link.url_without_fragment):
+            raise UsageError(f"{link.redacted} has a part that {link.vcs} would take for an option. Correct it.")
         allowed: dict[str, list[str]] = {}
         for algorithm, _, digest in (text.partition(":") for text in hashes):
             allowed.setdefault(algorithm, []).append(digest)
@@ -69,7 +73,7 @@ class MetadataReader:
             cast(Fetcher, self._index.session), link, work, work / "source", allowed or link.hash_option
         )
         with self._one_source_at_a_time:
-            return read_project(folder / (link.subdirectory or ""), self._builder)
+            return read_project(folder / (link.subdirectory or ""), self._builder, link.filename)
 
 
 def _result(read: Metadata | Unreadable) -> Metadata:
