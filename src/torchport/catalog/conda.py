@@ -50,4 +50,4 @@ NOT_PYTHON = """
     vim wget x264 x265 xorg-* xz yaml zeromq zlib* zstd
 """.split()  # noqa: SIM905
 # Python packages that one of those patterns also matches.
-PYTHON_ALL_THE_SAME = ("cuda-python", "libcst", "librosa")
+PYTHON_ALL_THE_SAME = ("cuda-python", "libcst", "librosa", "llvmlite")

@@ -169,3 +169,23 @@ def test_another_system_is_only_planned_for(plan, capsys):
 
     assert main(["install", "--platform", "macos", "tqdm"]) == 2
     assert "Add --dry-run" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("pin", "lines"), [("0.0.0", []), ("1.0.dev0", ["tools>=1.0,<1.1"]), ("1.5", ["tools>=2.0,<3"])]
+)
+def test_a_pin_from_before_the_first_release_is_of_another_project(plan, packages, pin, lines):
+    packages.wheel("tools", "1.0")
+    packages.wheel("tools", "2.0")
+    done = plan(f"tools=={pin}")
+    assert done.lines == [*lines, TORCH] and ("may be a stranger's" in done.said) == (not lines)
+
+
+def test_a_development_version_beside_a_dropped_index(plan, packages):
+    packages.wheel("timm", "0.9.5")
+    packages.wheel("timm", "0.10.0")
+    assert plan("-f https://host.invalid/cu118.html\ntimm==0.9.3.dev0").lines == ["timm>=0.9.5,<0.10", TORCH]
+
+
+def test_what_the_command_line_names_must_be_installed(plan):
+    assert (plan(None, "vllm").status, plan(None, "flash-attn").status, plan("vllm").status) == (1, 0, 0)

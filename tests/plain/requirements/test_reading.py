@@ -172,3 +172,10 @@ def test_an_argument_of_the_wrong_kind(tmp_path, files, targets, message):
     write(tmp_path, {"a.txt": "", "setup.py": "", "docs/index.md": ""})
     with pytest.raises(UsageError, match=message):
         read_request(files, targets)
+
+
+def test_an_older_environment_includes_a_file_by_url(plan, packages, tmp_path):
+    packages.wheel("llvmlite", "0.44.0")
+    (tmp_path / "more.txt").write_text("sympy")
+    done = plan("dependencies:\n- llvmlite\n- pip:\n  - -r file:more.txt", file="environment.yml")
+    assert done.lines[:2] == ["llvmlite", "sympy"]

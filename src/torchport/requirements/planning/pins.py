@@ -41,8 +41,12 @@ class Ask(NamedTuple):
 
 def may_be_a_strangers(wanted: Wanted, releases: Releases) -> bool:
     """The same name is taken for the same project only if the catalog says so, or the version is there too."""
-    is_vouched = not wanted.from_elsewhere or known.is_makers_name(wanted.name)
-    return not is_vouched and not releases.matching(wanted.name, wanted.specifier)
+    if not wanted.from_elsewhere or known.is_makers_name(wanted.name):
+        return False
+    pinned = _pinned_version(wanted, ())
+    # A .dev version was installed from the repository, and only its series is ever published.
+    series = (each.version.release[:2] == pinned.release[:2] for each in releases.published(wanted.name))
+    return not releases.matching(wanted.name, wanted.specifier) and not (pinned.is_devrelease and any(series))
 
 
 def lift_if_unusable(ask: Ask, releases: Releases) -> Ask:

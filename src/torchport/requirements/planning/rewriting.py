@@ -31,7 +31,7 @@ class Rewriter:
     def rewrite(self, wanted: Wanted) -> tuple[Wanted, Decision | None]:
         new = wanted
         reasons: list[str] = []
-        for step in (self._without_location, _as_portable_build, self._without_local_version):
+        for step in (self._without_location, _as_portable_build, self._without_local_version, self._doubted):
             new, reason = step(new)
             reasons += filter(None, [reason])
         if not reasons or known.is_cuda_only(new.name):
@@ -86,6 +86,16 @@ class Rewriter:
         else:
             reason = f"there is no +{local} build for {self._machine}."
         return _by_name(wanted, wanted.name, f"=={public}"), reason
+
+    def _doubted(self, wanted: Wanted) -> Rewritten:
+        """`pip freeze` lists the project's own extensions, such as name==0.0.0, as if they came from the index."""
+        if wanted.location or wanted.is_constraint or not wanted.is_exact or known.is_cuda_only(wanted.name):
+            return wanted, ""
+        pins = [Version(part.version) for part in wanted.specifier if part.operator == "==" and "*" not in part.version]
+        published = self._index.releases(wanted.name) if pins else []
+        if published and Version(pins[0].base_version) < Version(published[-1].version.base_version):
+            return dataclasses.replace(wanted, from_elsewhere=True), ""
+        return wanted, ""
 
 
 def _as_portable_build(wanted: Wanted) -> Rewritten:

@@ -107,6 +107,9 @@ class Releases:
             version, record = later.version, known.record_of(later.name)
             # Such a library changes its interface and its requirements in every minor release.
             is_narrow = record is not None and record.checks_requirements
+            # A project that pins a .dev version follows the interface of that very series.
+            is_same_series = pinned.is_devrelease and pinned.release[:2] == version.release[:2]
+            is_narrow |= is_same_series and not self.is_compiled_wheel(later)
             end = f"{version.major}.{version.minor + 1}" if is_narrow else f"{version.major + 1}"
             return SpecifierSet(f">={version.public},<{f'{version.epoch}!' if version.epoch else ''}{end}")
         earlier = next((each for each in finals[::-1] if not self.obstacle(each)), None)

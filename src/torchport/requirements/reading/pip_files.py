@@ -85,7 +85,8 @@ def read_pip_lines(
             for name in options[flag]:
                 if "://" in name:
                     raise UsageError(redact(f"{origin}: {name} is a URL. Download the file, and include the copy."))
-                read_pip_file(request, bases[-1] / name, origin, is_constraint or as_constraints, including)
+                included = bases[-1] / name.removeprefix("file:")
+                read_pip_file(request, included, origin, is_constraint or as_constraints, including)
         for flag, *_ in _WITH_VALUE:
             for value in options[flag]:
                 if flag == "--find-links" and "://" not in value:
