@@ -29,6 +29,13 @@ def test_both_processes_change_the_size(on_mps, method):
     assert tasks.qsize() == 0 and not tasks.full()
 
 
+def test_another_librarys_queue_is_left_alone(on_mps):
+    class OwnContext(multiprocessing.context.SpawnContext):
+        """As joblib has, with a pickler of its own."""
+
+    assert not isinstance(OwnContext().Queue()._sem, CountedSemaphore)
+
+
 def test_a_loader_pays_for_no_count(on_mps):
     batches = iter(DataLoader([0], num_workers=1, multiprocessing_context="fork", timeout=60))
     assert not isinstance(batches._worker_result_queue._sem, CountedSemaphore) and len(list(batches)) == 1

@@ -6,12 +6,16 @@ import ctypes
 from typing import Any
 
 
+class _Count(ctypes.c_long):
+    """A type of our own, because multiprocessing then pickles every value of the type as shared memory."""
+
+
 class CountedSemaphore:
     """A queue's semaphore of free places, with its value kept in shared memory."""
 
     def __init__(self, semaphore: Any, value: int, context: Any) -> None:
         self._semaphore, self._lock = semaphore, context.RLock()  # a signal's handler may put in the middle of a put
-        self._value = context.RawValue(ctypes.c_long, value)
+        self._value = context.RawValue(_Count, value)
 
     def acquire(self, block: bool = True, timeout: float | None = None) -> bool:
         if is_acquired := bool(self._semaphore.acquire(block, timeout)):

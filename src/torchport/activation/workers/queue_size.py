@@ -26,7 +26,8 @@ def _count_queues(runtime: Runtime, queues: ModuleType) -> None:
             try:
                 self._sem.get_value()
             except NotImplementedError:
-                if _maker() not in _UNCOUNTED:
+                # Another library's context, such as joblib's, may have a pickler that cannot send the count.
+                if type(ctx).__module__ == "multiprocessing.context" and _maker() not in _UNCOUNTED:
                     self._sem = CountedSemaphore(self._sem, self._maxsize, ctx)
 
         return initialize
