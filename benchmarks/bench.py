@@ -1,7 +1,7 @@
-"""torchport's overhead, in one table: `python benchmarks/bench.py [--device sim|cuda] [WORD...]`.
+"""torchport's overhead, in one table: `python benchmarks/bench.py [--device sim|cpu|cuda] [WORD...]`.
 
-Each figure is the median ratio of interleaved pairs, with the quartiles as its spread. On `sim` the program is
-written for CUDA; on `cuda` it is written for mps. Words choose groups of rows.
+Each figure is the median ratio of interleaved pairs, with the quartiles as its spread. On `sim` and `cpu` the
+program is written for CUDA; on `cuda` it is written for mps. Words choose groups of rows.
 """
 
 import argparse
@@ -71,7 +71,7 @@ def verification(device):
 
 def rows(group, device):
     environment = {"OMP_NUM_THREADS": "1", **os.environ, "BENCH_DEVICE": device}
-    real, shown = ("cuda", "mps") if device == "cuda" else ("mps", "cuda")
+    real, shown = {"sim": ("mps", "cuda"), "cpu": ("cpu", "cuda"), "cuda": ("cuda", "mps")}[device]
     if device == "sim":
         from torchport.sim.environment import enter
 
@@ -80,12 +80,12 @@ def rows(group, device):
         return {"start": start_up, "memory": memory}[group](real, shown, environment)
     if group == "verify":
         return verification(device)
-    return [] if device == "cuda" and group in ("peer", "sim") else worker(group, real, environment)
+    return [] if device != "sim" and group in ("peer", "sim") else worker(group, real, environment)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", choices=("sim", "cuda"), default="sim")
+    parser.add_argument("--device", choices=("sim", "cpu", "cuda"), default="sim")
     parser.add_argument("groups", nargs="*", metavar="WORD", help=", ".join(GROUPS))
     options = parser.parse_args()
     if unknown := set(options.groups) - set(GROUPS):
