@@ -13,6 +13,7 @@ from torchport.backends.base import Backend
 from torchport.compat.patching import Function, replace, wrap
 from torchport.compat.private_names import Generator as NativeGenerator
 from torchport.compat.proxy import proxy_class
+from torchport.gpus.locations import ON_HOST
 from torchport.gpus.random.streams import CudaGenerator
 from torchport.gpus.visible import gpu_count, own_gpu_index
 from torchport.redirect.context import Redirect
@@ -34,7 +35,7 @@ def install(redirect: Redirect) -> None:
         backend.generator().seed()
 
     def get_rng_state(device: Any = None) -> torch.Tensor:
-        return backend.generator().get_state()
+        return redirect.locations.mark(backend.generator().get_state(), ON_HOST)
 
     def set_rng_state(new_state: torch.Tensor, device: Any = None) -> None:
         _restore(redirect, backend.generator(), new_state)
@@ -119,6 +120,9 @@ def _cover_generator(redirect: Redirect) -> None:
 
         def seed(self) -> int:
             return super().seed() ^ mask
+
+        def get_state(self) -> torch.Tensor:
+            return redirect.locations.mark(super().get_state(), ON_HOST)
 
         def set_state(self, new_state: torch.Tensor) -> Generator:
             _restore(redirect, self, new_state)

@@ -142,6 +142,7 @@ def fixed_cases():
     for dtype in FLOATS:
         for count in (1001, 1002, 1004, 600_002, 2_400_000):
             cases[f"dropout {dtype} {count}"] = lambda t=dtype, count=count: F.dropout(blank((count,), t), 0.5)
+        cases[f"gamma {dtype}"] = lambda t=dtype: torch.distributions.Gamma(ramp(50, 9, dtype=t).t() * 3, 1.0).sample()
         cases[f"multinomial once {dtype}"] = lambda t=dtype: torch.multinomial(ramp(9, 70, dtype=t), 1)
     return cases | {
         "randperm ties": lambda: torch.cat([torch.randperm(6, **CUDA) for _ in range(60)]),
@@ -181,8 +182,11 @@ def fixed_cases():
         "graph replay": replayed,
         "own generators": own_generators,
         "after poisson": after(lambda: torch.poisson(ramp(9))),
-        "after gamma": after(lambda: torch.distributions.Gamma(ramp(9), 1.0).sample()),
-        "after beta": after(lambda: torch.distributions.Beta(ramp(9), ramp(9)).sample()),
+        "beta": lambda: torch.distributions.Beta(ramp(90) * 3, ramp(90)).sample(),
+        "dirichlet": lambda: torch.distributions.Dirichlet(ramp(7, 40).t() * 2).sample(),
+        "dropout after attention": lambda: F.dropout(
+            F.scaled_dot_product_attention(*[blank((2, 3, 8, 8))] * 3, None, 1e-9)
+        ),
         "after binomial": after(lambda: torch.binomial(blank((9,)) * 5, ramp(9))),
     }
 
@@ -199,6 +203,7 @@ def generated_cases(count):
         )
     if count:
         cases["randperm of millions"] = lambda: torch.randperm(3_000_000, **CUDA)
+        cases["gamma of many"] = lambda: torch.distributions.Gamma(ramp(600_000) * 4, 1.0).sample()[::40]
         cases["bernoulli of millions"] = lambda: torch.bernoulli(ramp(5_000_001))
         cases["attention in blocks"] = lambda: attention((2, 6, 1500, 16), keys=1500, is_causal=True)
         cases["attention in blocks with padding"] = lambda: attention((2, 6, 1501, 16), keys=1303, mask="padding")

@@ -145,6 +145,15 @@ def test_a_native_state_is_reported_and_repeats(target):
     assert torch.equal(*drawn) and rows() == ["a random state saved on another kind of device"]
 
 
+@pytest.mark.parametrize("rng", ["native", "cuda"])
+def test_a_state_is_on_the_host(rng):
+    with switched_on("cpu", rng):
+        torch.ones(1, **CUDA)
+        for state in (torch.cuda.get_rng_state(), torch.Generator("cuda").get_state()):
+            assert not state.is_cuda and state.cpu() is state
+        assert rows() == []
+
+
 def test_a_bad_state_is_refused(target):
     with pytest.raises(RuntimeError, match="multiple of 4"):
         torch.cuda.set_rng_state(torch.ones(16, dtype=torch.uint8))
