@@ -32,6 +32,12 @@ NEEDS = {
     " HAVE = True\nassert HAVE",
     "find_spec": SPEC + "def f(): assert HAVE",
     "a module in between": NONE.replace("flash_attn import", "backend import") + "def f(): fast()",
+    "a guard under a condition": "import os\nHAVE = False\nif os.sep:\n"
+    + textwrap.indent(FLAG, " ")
+    + "def f(fused):\n if fused: assert HAVE",
+    "a flag from the version": FLAG.replace("True", "flash_attn.__version__ >= '2'") + "def f(): assert HAVE",
+    "a second handler": FLAG.replace("except", "except OSError:\n HAVE = True\nexcept") + "def f(): assert HAVE",
+    "None in a partial": NONE + "import functools\ndef f(): return functools.partial(fast, causal=True)",
     "an unused name that is lacking": FLAG + "def f(): assert HAVE\ndef g(): flash_attn.no_such_name()",
 }
 MANAGES = {
@@ -46,6 +52,8 @@ MANAGES = {
     "a class for the fast path": NONE + "class A:\n def forward(s): fast()\nLayer = A if HAVE else dict",
     "a use in a try": NONE + "def f():\n try: return fast()\n except Exception: return 1",
     "the fallback's own checks": NONE + "def f(x):\n if HAVE: return fast()\n assert x\n if x > 1: raise ValueError",
+    "a second handler": FLAG.replace("except", "except OSError:\n raise\nexcept"),
+    "callable": NONE + "def f():\n if callable(fast): fast()",
     "a parameter of the same name": NONE + "def f(fast): fast()",
     "find_spec": SPEC + "def f():\n if HAVE:\n  import flash_attn",
     "a guarded name that is lacking": NONE.replace("flash_attn_func", "no_such_name") + "def f(): assert HAVE",

@@ -151,7 +151,8 @@ def _fails(pair: _Pair, package: str, unused: set[str]) -> bool:
     return any(
         present.conditions.issuperset(conditions) or _blames(node, package)
         for node, conditions in absent.stops.items()
-        if node not in present.stops
+        # With the package, a flag may still depend on its version: then a certain failure becomes a possible one.
+        if node not in present.stops or (present.stops[node] and not conditions)
     )
 
 

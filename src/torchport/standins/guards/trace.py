@@ -7,11 +7,13 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from torchport.core.optional_imports import IMPORT_ERRORS
 from torchport.standins.guards.values import MISSING, OBJECT, UNKNOWN, Home, Names, Part, compare, join, truth
 
 Scope = tuple[str, ...]  # the functions and classes around a line
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _EXITS = ("exit", "_exit", "quit")
+_CALL_THEIR_ARGUMENT = ("checkpoint", "partial")
 
 
 class World(NamedTuple):
@@ -126,16 +128,26 @@ class Trace:
         self._block(node.body[:start], names)
         for name in bound_in([*node.body[start:], *after]):
             names.setdefault(name, MISSING)
-        return isinstance(node, ast.With) or self._block(node.handlers[0].body + node.finalbody, names)
+        if isinstance(node, ast.With):
+            return True
+        handler = next((each for each in node.handlers if _catches_import_errors(each)), node.handlers[0])
+        return self._block(handler.body + node.finalbody, names)
 
     def _if(self, node: ast.If, names: Names) -> bool:
         self.reached.conditions.add(node)
-        if (holds := truth(self._value(node.test, names))) is not None:
+        holds = truth(self._value(node.test, names))
+        if holds is None and not self._scope:  # the side with the guard is the one that is running
+            holds = True if self._has_guard(node.body) else False if self._has_guard(node.orelse) else None
+        if holds is not None:
             ends = self._block(node.body if holds else node.orelse, names)
             for name in bound_in(node.orelse if holds else node.body) if not self._scope else ():
                 names.setdefault(name, MISSING)  # if HAS_FLASH: from flash_attn import ...
             return ends
         return self._either(node, [node.body, node.orelse], names)
+
+    def _has_guard(self, block: list[ast.stmt]) -> bool:
+        line = getattr(self._world.guard, "lineno", 0)
+        return any(each.lineno <= line <= (each.end_lineno or 0) for each in block if not isinstance(each, Function))
 
     def _try(self, node: ast.Try, names: Names) -> bool:
         tried, caught = dict(names), any(not isinstance(each.body[-1], ast.Raise) for each in node.handlers)
@@ -259,7 +271,9 @@ class Trace:
         arguments = [self._value(each, names) for each in [*node.args, *(each.value for each in node.keywords)]]
         if node is self._world.guard:
             return OBJECT if self._world.present else None
-        if _called(node) == "bool" and arguments:
+        if _called(node) in _CALL_THEIR_ARGUMENT and node.args:
+            self._use(node.args[0], names)
+        if _called(node) in ("bool", "callable") and arguments:
             return UNKNOWN if (holds := truth(arguments[0])) is None else holds
         return self._members.get(f"{_called(node)}()", UNKNOWN)
 
@@ -278,6 +292,11 @@ def bound_in(block: list[ast.stmt]) -> set[str]:
         else:
             waiting += ast.iter_child_nodes(node)
     return bound
+
+
+def _catches_import_errors(handler: ast.ExceptHandler) -> bool:
+    names = {getattr(each, "id", "") for each in ast.walk(handler.type)} if handler.type else {"BaseException"}
+    return not names.isdisjoint({*IMPORT_ERRORS, "Exception", "BaseException"})
 
 
 def _merge(names: Names, outcomes: list[Names]) -> None:
