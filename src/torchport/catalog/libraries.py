@@ -3,6 +3,8 @@
 from torchport.catalog.record import Package
 
 _OUT_OF_MEMORY = "torchport.integrations.out_of_memory:recognize_other_devices"
+# Programs hand these "cuda" and may never import torch, so the patch of their top module needs none.
+PATCHED_WITHOUT_TORCH = ("ctranslate2", "faiss", "onnxruntime")
 
 PACKAGES = (
     Package(

@@ -6,13 +6,16 @@ import functools
 from types import ModuleType
 from typing import Any
 
-from torchport.catalog import PACKAGES
+from torchport.catalog import BY_IMPORT_NAME, PACKAGES
+from torchport.catalog.libraries import PATCHED_WITHOUT_TORCH
 from torchport.core.imports import resolve
 from torchport.core.runtime import Runtime
-from torchport.integrations import host_arrays, mps_probes
+from torchport.removed.records import Process
 
 
 def install(runtime: Runtime) -> None:
+    from torchport.integrations import host_arrays, mps_probes  # some patches serve a process without torch
+
     instead_of_cuda = runtime.translates and runtime.written_for == "cuda"
     if instead_of_cuda:
         runtime.truthful_lines = functools.partial(_real_device_lines, runtime)
@@ -28,7 +31,12 @@ def install(runtime: Runtime) -> None:
         mps_probes.install(runtime)
 
 
-def _apply(runtime: Runtime, patch: str, module: ModuleType) -> None:
+def install_without_torch(process: Process) -> None:
+    for name in PATCHED_WITHOUT_TORCH:
+        process.on_import(name, functools.partial(_apply, process, BY_IMPORT_NAME[name].patches[name]))
+
+
+def _apply(runtime: Process, patch: str, module: ModuleType) -> None:
     resolve(patch)(runtime, module)
 
 
@@ -37,6 +45,7 @@ def _report_steering(runtime: Runtime, name: str, module: ModuleType) -> None:
 
 
 def _real_device_lines(runtime: Runtime, module_globals: dict[str, Any]) -> frozenset[int]:
+    from torchport.integrations import mps_probes
     from torchport.kernels.policy import real_device_lines
 
     return mps_probes.probing_lines(runtime, module_globals) or real_device_lines(runtime.events, module_globals)

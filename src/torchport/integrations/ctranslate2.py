@@ -5,13 +5,14 @@ https://github.com/m-bain/whisperX/issues/575
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-import torch
+from torchport.removed.records import Process
 
-from torchport.compat.patching import Function
-from torchport.core.runtime import Runtime
+Function = Callable[..., Any]
 
 # A CPU refuses these, so each gives way to the type that computes in float32.
 _COMPUTE_TYPES = {
@@ -23,7 +24,7 @@ _COMPUTE_TYPES = {
 _ONLY_ON_GPU = ("device_index", "flash_attention", "tensor_parallel")
 
 
-def run_on_cpu(runtime: Runtime, ctranslate2: ModuleType) -> None:
+def run_on_cpu(runtime: Process, ctranslate2: ModuleType) -> None:
     if not hasattr(ctranslate2, "get_cuda_device_count") or ctranslate2.get_cuda_device_count():
         return
     ledger, events, native = runtime.ledger, runtime.events, getattr(ctranslate2, "_ext", ctranslate2)
@@ -54,7 +55,6 @@ def run_on_cpu(runtime: Runtime, ctranslate2: ModuleType) -> None:
     def get_supported_compute_types(device: str, device_index: int = 0) -> set[str]:
         return supported_types("cpu") if _is_cuda(device) else supported_types(device, device_index)
 
-    # These are pybind11's objects, which `wrap` would take for torch's builtins.
     ledger.set(ctranslate2, "get_supported_compute_types", get_supported_compute_types)
     for model in list(vars(native).values()):
         if isinstance(model, type) and "device: str" in (model.__init__.__doc__ or ""):  # type: ignore[misc]
@@ -63,12 +63,13 @@ def run_on_cpu(runtime: Runtime, ctranslate2: ModuleType) -> None:
         _keep_arrays_on_host(runtime, ctranslate2)
 
 
-def _keep_arrays_on_host(runtime: Runtime, ctranslate2: ModuleType) -> None:
+def _keep_arrays_on_host(runtime: Process, ctranslate2: ModuleType) -> None:
     view = ctranslate2.StorageView
     from_array, to_device = view.from_array, getattr(view, "to_device", None)
 
     def from_any_array(array: Any) -> Any:
-        return from_array(array.numpy(force=True) if isinstance(array, torch.Tensor) else array)
+        is_tensor = isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ()))
+        return from_array(array.numpy(force=True) if is_tensor else array)
 
     runtime.ledger.set(view, "from_array", staticmethod(from_any_array))
     if to_device is not None:

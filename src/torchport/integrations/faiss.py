@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-import torch
-
-from torchport.compat.patching import Function
 from torchport.core.runtime import Runtime
+from torchport.removed.records import Process
 
+Function = Callable[..., Any]
 _OPTIONS = (
     *("GpuClonerOptions", "GpuMultipleClonerOptions", "GpuIndexConfig", "GpuIndexFlatConfig"),
     *("GpuIndexIVFFlatConfig", "GpuIndexIVFPQConfig"),
@@ -36,7 +36,7 @@ class _ResourcesVector(list[_Resources]):
     push_back = list.append
 
 
-def index_on_cpu(runtime: Runtime, faiss: Any) -> None:
+def index_on_cpu(runtime: Process, faiss: Any) -> None:
     if not hasattr(faiss, "get_num_gpus") or faiss.get_num_gpus():
         return
     events = runtime.events
@@ -59,14 +59,17 @@ def index_on_cpu(runtime: Runtime, faiss: Any) -> None:
         return faiss.IndexFlat(d, metric)
 
     def inverted(kind: Function, count: int) -> Function:
-        """After the dimension come `count` numbers, and then the metric and the options."""
+        """A coarse quantizer may come before the dimension. After it come `count` numbers, the metric and options."""
 
         def create(resources: Any, d: Any, *rest: Any) -> Any:
             use(*rest)
+            quantizer = None
             if isinstance(d, faiss.Index):
-                return copy(d)
+                if len(rest) <= count:
+                    return copy(d)
+                quantizer, d, rest = d, rest[0], rest[1:]
             metric = rest[count] if len(rest) > count else faiss.METRIC_L2
-            return kind(faiss.IndexFlat(d, metric), d, *rest[:count], metric)
+            return kind(faiss.IndexFlat(d, metric) if quantizer is None else quantizer, d, *rest[:count], metric)
 
         return create
 
@@ -107,6 +110,7 @@ def _knn_gpu(faiss: Any) -> Function:
     def knn_gpu(res: Any, xq: Any, xb: Any, k: int, *rest: Any, **options: Any) -> Any:
         options.update(zip(("D", "I", "metric"), rest, strict=False))
         index = faiss.GpuIndexFlat(res, xb.shape[1], options.get("metric", faiss.METRIC_L2))
+        index.metric_arg = options.get("metric_arg", 0)
         index.add(xb)
         return index.search(xq, k, D=options.get("D"), I=options.get("I"))
 
@@ -115,6 +119,8 @@ def _knn_gpu(faiss: Any) -> Function:
 
 def stage_tensors(runtime: Runtime, torch_utils: ModuleType) -> None:
     """`faiss.contrib.torch_utils` lets an index take tensors, but those on a GPU only if the index is there too."""
+    import torch
+
     faiss = torch_utils.faiss
     if faiss.get_num_gpus():
         return

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from torchport.compat.patching import Function, wrap
 from torchport.core.errors import not_portable
 from torchport.core.runtime import Runtime
+from torchport.removed.records import Process
 
+Function = Callable[..., Any]
 _NEED_CUDA = ("CUDAExecutionProvider", "TensorrtExecutionProvider", "NvTensorRTRTXExecutionProvider")
 _CPU = "CPUExecutionProvider"
 
 
-def run_without_cuda(runtime: Runtime, onnxruntime: ModuleType) -> None:
+def run_without_cuda(runtime: Process, onnxruntime: ModuleType) -> None:
     if not hasattr(onnxruntime, "InferenceSession") or _NEED_CUDA[0] in onnxruntime.get_available_providers():
         return
     uses = runtime.events.substitution("onnxruntime on CUDA", "its other providers", "slower", "library-patch")
@@ -31,9 +34,10 @@ def run_without_cuda(runtime: Runtime, onnxruntime: ModuleType) -> None:
     def on_host(arguments: dict[str, Any]) -> None:
         if arguments.get("device_type") != "cuda":
             return
-        if arguments.get("buffer_ptr") and runtime.device.type != "cpu":
+        device = Runtime.active.device.type if Runtime.active else "cpu"  # without torch there is no tensor
+        if arguments.get("buffer_ptr") and device != "cpu":
             raise not_portable(
-                f"onnxruntime cannot use the address of a tensor on {runtime.device.type}",
+                f"onnxruntime cannot use the address of a tensor on {device}",
                 "Pass NumPy arrays to session.run, or try --truthful with the module that binds the tensor.",
             )
         uses.hit()
@@ -50,10 +54,11 @@ def run_without_cuda(runtime: Runtime, onnxruntime: ModuleType) -> None:
             _edit_arguments(runtime, owner, name, edit)
 
 
-def _edit_arguments(runtime: Runtime, owner: Any, name: str, edit: Function) -> None:
+def _edit_arguments(runtime: Process, owner: Any, name: str, edit: Function) -> None:
     def make(original: Function) -> Function:
         signature = inspect.signature(original)
 
+        @functools.wraps(original)
         def edited(*args: Any, **kwargs: Any) -> Any:
             call = signature.bind(*args, **kwargs)
             edit(call.arguments)
@@ -64,4 +69,4 @@ def _edit_arguments(runtime: Runtime, owner: Any, name: str, edit: Function) -> 
     if isinstance(inspect.getattr_static(owner, name), staticmethod | classmethod):
         runtime.ledger.set(owner, name, staticmethod(make(getattr(owner, name))))
     else:
-        wrap(runtime.ledger, owner, name, make)
+        runtime.ledger.set(owner, name, make(getattr(owner, name)))

@@ -8,6 +8,7 @@ import sys
 from collections.abc import MutableMapping
 
 from torchport.catalog import ANSWERED_IMPORTS
+from torchport.catalog.libraries import PATCHED_WITHOUT_TORCH
 from torchport.catalog.overlaid import OVERLAID_IMPORTS
 from torchport.core.messages import say
 from torchport.core.settings import Settings
@@ -19,7 +20,8 @@ from torchport.report.closing import close_run
 
 RUN_VARIABLE = f"{INTERNAL_PREFIX}RUN"
 ANSWERED_VARIABLE = f"{INTERNAL_PREFIX}ANSWERED_IMPORTS"
-OVERLAID_VARIABLE = f"{INTERNAL_PREFIX}OVERLAID_IMPORTS"  # boot/sitecustomize.py spells all three too
+OVERLAID_VARIABLE = f"{INTERNAL_PREFIX}OVERLAID_IMPORTS"
+PATCHED_VARIABLE = f"{INTERNAL_PREFIX}PATCHED_IMPORTS"  # boot/sitecustomize.py spells all four too
 FOUND_WRONG = "found-wrong-result"
 WRONG_RESULT_STATUS = 3
 
@@ -29,11 +31,13 @@ def cover_children(environment: MutableMapping[str, str], settings: Settings, sp
     environment[RUN_VARIABLE] = json.dumps({"settings": settings._asdict(), "spool": spool and spool.folder})
     environment[ANSWERED_VARIABLE] = " ".join(ANSWERED_IMPORTS)
     environment[OVERLAID_VARIABLE] = " ".join(OVERLAID_IMPORTS)
+    instead_of_cuda = settings.written_for == "cuda" and settings.device != "cuda"
+    environment[PATCHED_VARIABLE] = " ".join(PATCHED_WITHOUT_TORCH if instead_of_cuda else ())
     add_hook(environment, "torchport.activation.child:start")
     if sys.platform == "darwin" and settings.written_for == "cuda":
         # Workers are forked, and Objective-C would end one that is the first to use a class. It reads this at start-up.
         environment.setdefault("OBJC_DISABLE_INITIALIZE_FORK_SAFETY", "YES")
-    if spool is not None and settings.written_for == "cuda" and settings.device != "cuda":
+    if spool is not None and instead_of_cuda:
         try:
             add_to_path(environment, spool.folder)
         except OSError as error:

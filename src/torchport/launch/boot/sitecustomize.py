@@ -1,6 +1,6 @@
 """Runs at the start of every Python process under torchport, and waits for torch to be imported.
 
-Under `run` it also waits for a removed name that needs no torch, such as `np.float`.
+Under `run` it also waits for a removed name that needs no torch, such as `np.float`, and for a library such as faiss.
 It may run in another environment than torchport's own, so it imports nothing but `os` and `sys` until then.
 """
 
@@ -89,6 +89,8 @@ class _TorchWatcher:
         self.answered = os.environ.get("_TORCHPORT_ANSWERED_IMPORTS", "").split()
         # The hook may fill these in when they are installed, so it must act before they load.
         self.overlaid = os.environ.get("_TORCHPORT_OVERLAID_IMPORTS", "").split()
+        # These are patched without torch, whose import is slow and brings a second OpenMP runtime.
+        self.patched = os.environ.get("_TORCHPORT_PATCHED_IMPORTS", "").split()
         self.removed_names = _RemovedNames(hooks)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
@@ -100,6 +102,9 @@ class _TorchWatcher:
                 self.removed_names.start()
                 return self._ask_the_others(name, path, target)
             return spec
+        if name in self.patched and self.removed_names.waiting and self._ask_the_others(name, path, target):
+            self.removed_names.start()
+            return self._ask(sys.meta_path, name, path, target)
         if not self.hooks or (name != "torch" and name not in self.answered):
             return None
         spec = self._ask_the_others(name, path, target)
