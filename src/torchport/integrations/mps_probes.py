@@ -21,9 +21,11 @@ from torchport.core.runtime import Runtime
 
 _QUERIES = ("current_allocated_memory", "driver_allocated_memory", "recommended_max_memory")
 _MAX_SOURCE_BYTES = 2**20
-# A `try` that starts with a call on mps whose result is dropped, and then records its choice.
+# A `try` that starts with a call on mps whose result is dropped, and then records its choice. Freeing memory or setting
+# a seed is done for its own sake, in programs that still pick their device by `torch.cuda.is_available()`.
 _OTHER_PROBE = re.compile(
-    rb"""try:\s+(import [\w.]+\s+)?(_ = )?torch\.(mps\.\w+\(|\w+\(.*["']mps["']).*\s+(return |[\w.]+ = )"""
+    rb"""try:\s+(import [\w.]+\s+)?(_ = )?torch\.(mps\.(?!empty_cache|manual_seed|seed|set_)\w+\(|\w+\(.*["']mps["'])"""
+    rb""".*\n\s*(return |[\w.]+ = )(True|.*(?i:mps|metal))"""
 )
 _USES_CUDA = re.compile(rb"""\.cuda\b|["']cuda["':]""")
 

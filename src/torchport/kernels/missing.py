@@ -9,7 +9,7 @@ import ast
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib.machinery import all_suffixes
 from importlib.util import find_spec
 from types import FrameType
@@ -42,36 +42,39 @@ class _Neighbours(Sources):
 
 class MissingExtensions:
     def __init__(self, file: str, module_globals: dict[str, Any]) -> None:
-        self._sources = _Neighbours(file, str(module_globals.get("__name__")).partition(".")[0])
+        self.sources = _Neighbours(file, str(module_globals.get("__name__")).partition(".")[0])
         self._globals = module_globals
         self._missing: dict[Source, set[str]] = {}
         self._stopping: dict[ast.AST, bool] = {}
-        self.source = self._sources[file]
+        self.source = self.sources[file]
 
     def stop(self, code: Code, deeply: bool) -> bool:
         """Whether code of the asking module cannot finish.
 
         Unless `deeply`, what it calls is not followed, and a package that was merely not installed does not count.
         """
-        names = (
-            getattr(node, field, "") for root in code for node in ast.walk(root) for field in ("id", "name", "module")
-        )
-        if not deeply and not any(LOOKS_COMPILED.search(name or "") for name in names):
-            return False
-        return self.source is not None and self._stops(self.source, code, _MAX_CALLS if deeply else 0)
+        return self.source is not None and self._stops(self.source, code, _MAX_CALLS if deeply else 0, not deeply)
 
-    def _stops(self, source: Source, code: Code, calls: int) -> bool:
+    def _stops(self, source: Source, code: Code, calls: int, only_compiled: bool = False) -> bool:
+        def counts(name: str, targets: Iterable[Import]) -> bool:
+            names = (name, *(".".join(target.names) for target in targets))
+            return not only_compiled or any(map(LOOKS_COMPILED.search, names))
+
         for node in code:
             if isinstance(node, ast.If):
-                if all(self._stops(source, block, calls) for block in (node.body, node.orelse)):
+                if all(self._stops(source, block, calls, only_compiled) for block in (node.body, node.orelse)):
                     return True
             elif isinstance(node, ast.With):
-                if "suppress" not in ast.unparse(node.items[0]) and self._stops(source, node.body, calls):
+                suppresses = "suppress" in ast.unparse(node.items[0])
+                if not suppresses and self._stops(source, node.body, calls, only_compiled):
                     return True
             elif isinstance(node, ast.Import | ast.ImportFrom):
-                if any(_is_absent(target) for _, target in source.bound_by(node)):
+                if any(counts(name, [target]) and _is_absent(target) for name, target in source.bound_by(node)):
                     return True
-            elif any(self._fails(source, names, calls) for names in _certain_calls(node)):
+            elif any(
+                counts(names[0], source.imports.get(names[0], ())) and self._fails(source, names, calls)
+                for names in _certain_calls(node)
+            ):
                 return True
             if isinstance(node, ast.FunctionDef | ast.ClassDef):
                 continue
@@ -85,7 +88,7 @@ class MissingExtensions:
             return True
         for meaning in source.meanings(names) if calls else ():
             if isinstance(meaning, Import):
-                if any(self._fails(home, rest, calls - 1) for home, rest in self._sources.follow(meaning)):
+                if any(self._fails(home, rest, calls - 1) for home, rest in self.sources.follow(meaning)):
                     return True
             elif all(self._definition_stops(source, each, calls - 1) for each in source.definitions[meaning]):
                 return True

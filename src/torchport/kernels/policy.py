@@ -29,6 +29,7 @@ from torchport.kernels.questions import (
 from torchport.kernels.references import NOT_READ, Import, Source, Sources
 
 _MAX_NAME_PARTS = 32  # `from a.b import a` in a itself makes a name longer each time that it is followed
+_ONLY_SPEAK = ("print", "debug", "info", "warn", "warning", "error", "critical", "skip", "exit", "quit")
 
 
 def real_device_lines(events: Events, module_globals: dict[str, Any]) -> frozenset[int]:
@@ -96,7 +97,7 @@ class _Module:
         ):
             return False
         # A helper that is handed a CUDA tensor may allocate beside it. Without such a tensor, it picks the device.
-        if asks_the_machine and names_a_device([each for each in self._reached(on_cuda) if isinstance(each, ast.AST)]):
+        if asks_the_machine and self._leads_to_a_device(on_cuda):
             return False
         return self._uses_a_kernel([branch.test, *on_cuda]) and not self._uses_a_kernel(elsewhere)
 
@@ -108,6 +109,9 @@ class _Module:
         picks_cpu = any(ast.unparse(value) in ("'cpu'", "torch.device('cpu')") for value in values if value)
         places = names_a_device(on_cuda, may_allocate=not asks_the_machine)
         return picks_cpu or places or bool(assigned & self._device_flags)
+
+    def _leads_to_a_device(self, code: Code) -> bool:
+        return names_a_device([each for each in self._reached(code) if isinstance(each, ast.AST)])
 
     def _uses_a_kernel(self, code: Code) -> bool:
         return any(isinstance(each, Import) and each.is_a_kernel() for each in self._reached(code))
@@ -132,7 +136,7 @@ class _Module:
 
 class _ModuleWithExtension(_Module):
     def __init__(self, missing: MissingExtensions, source: Source) -> None:
-        super().__init__(Sources(), source)
+        super().__init__(missing.sources, source)
         self._missing = missing
 
     def _chooses_a_kernel(self, branch: Branch, true_on_cuda: bool, asks_the_machine: bool) -> bool:
@@ -142,14 +146,27 @@ class _ModuleWithExtension(_Module):
         ):
             return False
         # `if torch.cuda.is_available(): main()` must fail in `main`, rather than skip it.
-        deeply = not asks_the_machine or bool(_results(on_cuda) & _results(elsewhere))
-        return self._missing.stop(on_cuda, deeply) and not self._missing.stop(elsewhere, True)
+        deeply = bool(_results(on_cuda) & _results(elsewhere)) or (not asks_the_machine and _does_work(elsewhere))
+        if not self._missing.stop(on_cuda, deeply) or self._missing.stop(elsewhere, True):
+            return False
+        return not (asks_the_machine and deeply and self._leads_to_a_device(on_cuda))
 
 
 def _results(code: Code) -> set[str]:
-    """The variables that it assigns, and "" if it is a value or returns one."""
-    gives = any(isinstance(node, ast.expr) or (isinstance(node, ast.Return) and node.value) for node in code)
+    """The variables that it assigns, and "" if it is a value or returns one. A constant is only a status."""
+    values = (node.value if isinstance(node, ast.Return) else node for node in code)
+    gives = any(isinstance(value, ast.expr) and not _is_constant(value) for value in values)
     return set(map(last_name, nodes_in(code, ast.Store))) | ({""} if gives else set())
+
+
+def _is_constant(value: ast.AST) -> bool:
+    return not any(isinstance(node, ast.Name) for node in ast.walk(value))
+
+
+def _does_work(code: Code) -> bool:
+    """Whether it does more than to say that there is no GPU, and leave."""
+    values = (node.value if isinstance(node, ast.Return | ast.Expr) else node for node in code)
+    return any(value and not _is_constant(value) and last_name(value) not in _ONLY_SPEAK for value in values)
 
 
 def _tensor_flags(tree: ast.AST) -> dict[str, list[tuple[ast.expr, bool]]]:

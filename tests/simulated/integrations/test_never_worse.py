@@ -25,6 +25,7 @@ MISSING = {
     "another module": "from functions import fused\n" + CHOICE.format("x.is_cuda", "fused(x)"),
     "a question before the import": "import torch\ntorch.cuda.is_available()\n" + GUARD + DIRECT,
     "an import in the branch": "def double(x):\n if x.is_cuda:\n  from . import _C\n  return _C.f(x)\n return x * 2",
+    "in place": GUARD + "def f(x): ext.f(x)\ndef double(x):\n if x.is_cuda: f(x)\n else: x.mul_(2)\n return x",
     "a flag": GUARD + "def double(x):\n fast = x.is_cuda\n return ext.forward(x) if fast else x * 2",
 }
 
@@ -58,9 +59,26 @@ def test_a_branch_that_can_run_is_taken(project, on_mps, source):  # noqa: F811
     assert sample.double(torch.ones(1, device="cuda")).item() == 3
 
 
-def test_a_missing_import_does_not_make_the_whole_program_be_skipped(project, on_mps):  # noqa: F811
-    with pytest.raises(NameError):
-        project.run(GUARD + "def main(): ext.start()\nif torch.cuda.is_available():\n main()\nelse:\n print('no GPU')")
+MAIN = "def main():\n ext.start()\n return torch.ones(1).cuda()\n"
+LEAVES = (
+    "def run(kernel_size=3):\n if not torch.cuda.is_available():\n  return {}\n import absent_plots\n return {}\nrun()"
+)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "if torch.cuda.is_available():\n main()\nelse:\n print('no GPU')",
+        "device = torch.ones(1).cuda().device\nif device.type == 'cuda':\n main()\nelse:\n print('no GPU')",
+        "if torch.ones(1).to(0).is_cuda:\n main()",
+        "def on_cpu(): return torch.ones(1)\nresult = main() if torch.cuda.is_available() else on_cpu()",
+        LEAVES.format(1, 0),
+        LEAVES.format("", "kernel_size"),
+    ],
+)
+def test_a_missing_import_does_not_make_the_whole_program_be_skipped(project, on_mps, source):  # noqa: F811
+    with pytest.raises((NameError, ModuleNotFoundError)):
+        project.run(GUARD + MAIN + source)
 
 
 def test_only_an_extension_is_skipped_without_an_alternative(project, on_mps):  # noqa: F811
@@ -109,6 +127,10 @@ def test_a_library_that_probes_for_mps_is_not_contradicted(project, target):  # 
         ("try:\n torch.zeros(1, device='mps')\n kind = 'mps'", True),
         ("try:\n torch.mps.synchronize()\n kind = 'mps'", True),
         ("try:\n torch.mps.empty_cache()", False),
+        ("try:\n torch.mps.empty_cache()\n cleared = True", False),
+        ("try:\n torch.mps.manual_seed(0)\n seed = 0", False),
+        ("import time\ntry:\n torch.mps.synchronize()\n start = time.time()", False),
+        ("try:\n torch.mps.synchronize()  # so that ready = True\n pass", False),
         ("first = torch.cuda.is_available()\ntry:\n torch.ones(1).to('mps')\n kind = 'mps'", False),
     ],
 )
@@ -178,7 +200,9 @@ def test_faiss_keeps_its_index_on_the_cpu(project, target):  # noqa: F811
         def get_num_gpus(): return 0
         class Index: ...
         class Kmeans: ...
-        IndexBinary = IndexIVFFlat = IndexIVFPQ = ParameterSpace = Kmeans
+        IndexBinary = IndexIVFPQ = ParameterSpace = Kmeans
+        class IndexIVFFlat(Index):
+            def __init__(self, *given): self.given = given
         class IndexFlat(Index):
             def __init__(self, d, metric): self.d, self.metric = d, metric
         """
@@ -197,6 +221,8 @@ def test_faiss_keeps_its_index_on_the_cpu(project, target):  # noqa: F811
     copy = faiss.index_cpu_to_all_gpus(index, co=options)
     assert copy is not index and (copy.d, copy.metric) == (8, faiss.METRIC_INNER_PRODUCT)
     assert ("faiss's float16 on the GPU", "float32", "differs") in rows()
+    inverted = faiss.GpuIndexIVFFlat(faiss.StandardGpuResources(), index, 8, 100, faiss.METRIC_INNER_PRODUCT)
+    assert inverted.given == (index, 8, 100, faiss.METRIC_INNER_PRODUCT)
     x, out = torch.full((1,), 3.0, device="cuda"), torch.zeros(1, device="cuda")
     first, second = index.search(x, out=out)
     assert first.is_cuda and second is out and (first.item(), out.item()) == (4, 6)
