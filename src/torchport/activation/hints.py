@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import re
 import traceback
 from collections.abc import Iterator
@@ -49,7 +50,7 @@ class _Step(NamedTuple):
 
 
 def hints_for(runtime: Runtime, error: BaseException | None, exiting: FrameType | None = None) -> list[str]:
-    """`exiting` is the frame that has called `sys.exit`, for an error that has no traceback yet."""
+    """`exiting` is the frame that has called `sys.exit` or raised SystemExit, for an error without a traceback."""
     hints: list[str] = []
     for _ in range(_MAX_CHAIN):
         if error is None or isinstance(error, KeyboardInterrupt):
@@ -75,15 +76,37 @@ def _told_no(runtime: Runtime, error: BaseException, steps: list[_Step]) -> list
         return []
     files, blamed = {step.frame.f_code.co_filename for step in steps}, _blamed_names(error, steps[-1])
     is_deliberate = _is_deliberate(error, steps[-1]) or isinstance(error, ImportError)
+    # A check that asks through a helper may name the package only in what it prints, or in a variable.
+    spelled = _spelled_by(blamed, steps[-1]) if is_deliberate else set()
+    message = f"{error} {_printed_before(steps[-1]) if isinstance(error, SystemExit) else ''}"
     found: dict[str, str] = {}
     for refusal in sorted(
         runtime.refusals.values(), key=lambda each: (each.file not in files, is_installed(each.file))
     ):
-        named = is_deliberate and mentions(str(error), refusal.package)
-        by_flag = refusal.package in blamed or any(_is_named_after(name, refusal.package) for name in blamed)
+        named = is_deliberate and mentions(message, refusal.package)
+        by_flag = refusal.package in blamed | spelled or any(_is_named_after(name, refusal.package) for name in blamed)
         if named or by_flag or blamed & _bound_at(refusal, steps[-1]):
             found.setdefault(refusal.package, _refusal_text(refusal))
     return list(found.values())
+
+
+def _spelled_by(variables: set[str], step: _Step) -> set[str]:
+    """The strings that these variables hold, and those that the calls which set them are given."""
+    scope, strings = {**step.frame.f_globals, **step.frame.f_locals}, set()
+    for value in (scope[name] for name in variables & scope.keys()):
+        strings |= {each for each in (value if type(value) in (list, tuple, set) else [value]) if type(each) is str}
+    for node in ast.walk(step.tree):
+        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Call) and variables & bound_in([node]):
+            strings |= {str(each.value) for each in node.value.args if isinstance(each, ast.Constant)}
+    return strings
+
+
+def _printed_before(step: _Step) -> str:
+    """The strings in the call just before the failing line, if both are under one condition."""
+    block = step.around[-2:][0]
+    pairs = itertools.pairwise(block.body if isinstance(block, ast.If) else ())
+    calls = (first for first, second in pairs if second is step.around[-1] and isinstance(first, ast.Expr))
+    return " ".join(str(node.value) for call in calls for node in ast.walk(call) if isinstance(node, ast.Constant))
 
 
 def _refusal_text(refusal: Refusal) -> str:

@@ -23,6 +23,9 @@ EXPLAINED = {
     ASK + "assert has('apex')": PROVIDE,
     ASK + "HAS_APEX = has('apex')\nif not HAS_APEX: raise ValueError": PROVIDE,
     ASK + "ok = has('apex')\nraise ImportError('Please install Apex')": PROVIDE,
+    ASK + "ok = has('apex')\nassert ok": PROVIDE,
+    ASK + "for name in ['os', 'apex']:\n assert has(name)": PROVIDE,
+    ASK + "lacking = [name for name in ['apex'] if not has(name)]\nassert not lacking": PROVIDE,
     "import importlib.metadata\nimportlib.metadata.version('apex')": PROVIDE,
     FLAG.replace("apex", "apex.nothing") + "assert OK": "because its stand-in lacks apex.nothing. Use torch",
     EXTENSION + "ops = {True: lambda: my_ext.f()}\nops[x.is_cuda]()": "^my_ext failed to import at \\S+:4, and sample",
@@ -38,6 +41,7 @@ ORDINARY = [
     "if torch.cuda.is_available():\n import pandsa",
     "if x.is_cuda:\n if x.sum() > 0:\n  raise ValueError('the loss has diverged')",
     "assert not x.is_cuda",
+    ASK + "fast, ok = has('apex'), has('pandsa')\nassert ok",
     "raise RuntimeError('CUDA out of memory. Expected all tensors to be on cuda:0')",
     FLAG + "y = apex.optimizers.FusedAdam() if OK else 1 / 0",
     FLAG + "if not OK:\n assert x.dim() == 2",
@@ -62,10 +66,17 @@ def test_hints_need_evidence(project):  # noqa: F811
                 assert hints == [], source
 
 
-def test_an_exit_is_explained_too(project, capsys):  # noqa: F811
+@pytest.mark.parametrize(
+    "check",
+    [
+        "if not has('apex'):\n sys.exit('cannot start')",
+        "def ready(): return has('apex')\nif not ready():\n print('Install Apex first')\n sys.exit(1)",
+    ],
+)
+def test_an_exit_is_explained_too(project, capsys, check):  # noqa: F811
     with torchport.enable("cpu", written_for="cuda", quiet=True):
-        with pytest.raises(SystemExit, match="cannot start"):
-            project.run(f"{START}{ASK}import sys\nif not has('apex'):\n sys.exit('cannot start')")
+        with pytest.raises(SystemExit):
+            project.run(f"{START}{ASK}import sys\n{check}")
         (hint,) = Runtime.active.events.as_json()["sections"]["hints"]
     assert re.search(PROVIDE, hint) and capsys.readouterr().err.endswith(f"{hint}\n")
 
@@ -76,8 +87,9 @@ def test_nothing_is_said_of_a_child_whose_failure_was_handled(capsys):
     assert not capsys.readouterr().err
 
 
-def test_they_are_the_last_lines_of_a_run(cli, tmp_path):
-    (tmp_path / "train.py").write_text(f"{START}{ASK}import sys\nsys.excepthook = print\nassert has('apex')")
+@pytest.mark.parametrize("check", ["assert has('apex')", "if not has('apex'):\n raise SystemExit('cannot start')"])
+def test_they_are_the_last_lines_of_a_run(cli, tmp_path, check):
+    (tmp_path / "train.py").write_text(f"{START}{ASK}import sys\nsys.excepthook = print\n{check}")
     done = cli("run", "--device", "cpu", "--report", "report.json", "train.py")
     hint = "train.py:3 asked for apex and was told that it is absent. Try --provide apex"
     assert done.returncode == 1 and done.stderr.endswith(f"lay on its path:\n  {hint}\n"), done.stderr
