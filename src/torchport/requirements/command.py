@@ -15,6 +15,7 @@ from torchport.requirements.index import Index
 from torchport.requirements.installer import Installer, Uv, find_installer, option_line
 from torchport.requirements.installing import Installation
 from torchport.requirements.machine import Machine, has_nvidia_gpu, machine_for
+from torchport.requirements.planning.overruled import overruled
 from torchport.requirements.planning.plan import Plan, plan_as_written, plan_without_cuda, without_cuda_indexes
 from torchport.requirements.planning.survey import Survey
 from torchport.requirements.sources.builder import Builder
@@ -70,11 +71,11 @@ def _plan(request: Request, machine: Machine, index: Index, reader: MetadataRead
         )
         return plan_as_written(request, machine)
     say(f"planning for {machine}, without CUDA")
+    survey = Survey(index, machine, reader)
     # `disable=None` draws the bar only on a terminal.
     with tqdm(desc="torchport install", unit=" packages", leave=False, disable=None) as bar:
-        plan = plan_without_cuda(
-            request, machine, Survey(index, machine, reader), lambda done: bar.update(done - bar.n)
-        )
+        plan = plan_without_cuda(request, machine, survey, lambda done: bar.update(done - bar.n))
+    plan.decisions += overruled(survey.latest, {step.wanted.name for step in plan.separate})
     for place, problem in index.unreachable.items():
         plan.decisions.append(Decision(Action.NOTE, place, "an index", f"it could not be read ({problem})."))
     return plan

@@ -4,6 +4,7 @@ This is not a resolver: it never backtracks, and its choices reach the installer
 requirements had to be changed.
 """
 
+import dataclasses
 import functools
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence, Set
@@ -33,6 +34,7 @@ Asks = dict[str, list[Ask]]
 class Survey:
     def __init__(self, index: Index, machine: Machine, reader: MetadataReader) -> None:
         self.releases = Releases(index, machine, reader)
+        self.latest: Mapping[str, Verdict] = {}
         self._machine = machine
         self._judge = Judge(machine, self.releases, reader)
         self._rewrite = functools.cache(Rewriter(index, machine, reader).rewrite)
@@ -49,6 +51,7 @@ class Survey:
                     break
         finally:
             pool.shutdown(cancel_futures=True)
+        self.latest = verdicts
         return verdicts
 
     def _round(
@@ -60,7 +63,7 @@ class Survey:
         binding = _ALWAYS_BINDING | lifted | {name for name, verdict in earlier.items() if verdict.stand_ins}
         limits = self._limits(asks, binding, earlier)
         verdicts = pool.map(lambda name: self._judge.judge(name, asks[name], binding, limits), asks)
-        return dict(zip(asks, verdicts, strict=True))
+        return dict(zip(asks, map(_with_all_extras, verdicts), strict=True))
 
     def _gather(self, roots: Sequence[Wanted], earlier: Mapping[str, Verdict]) -> Asks:
         """What the roots ask for, and what the releases chosen so far do."""
@@ -116,6 +119,14 @@ class Survey:
         if torches and torches[0].is_installed:
             return [{**limit, "torch": {torches[0].version}}, limit]
         return [limit]
+
+
+def _with_all_extras(verdict: Verdict) -> Verdict:
+    """A URL stands for every requirement of its name."""
+    if verdict.source is None:
+        return verdict
+    extras = frozenset(extra for ask in verdict.asks for extra in ask.wanted.extras)
+    return dataclasses.replace(verdict, source=dataclasses.replace(verdict.source, extras=extras))
 
 
 def _is_from_index(asks: Sequence[Ask]) -> bool:
