@@ -16,6 +16,9 @@ from torchport.compat.private_names import (
 )
 from torchport.core.ledger import Ledger
 
+# The kernels of the open groups, by op and dispatch key, each with whether it takes the key set. The newest is last.
+_ADDED: dict[tuple[str, str], list[tuple[Callable[..., Any], bool]]] = {}
+
 
 def registered(*keys: str) -> set[str]:
     """The ops, as "namespace::name.overload", with a kernel of their own for any of these dispatch keys."""
@@ -33,6 +36,18 @@ def missing_on(device: torch.device) -> set[str]:
     return registered("CPU") - registered(dispatch_key(device), *composites)
 
 
+def own_kernel(name: str, key: str) -> Callable[..., Any] | None:
+    """torchport's newest kernel for the op, as a function that takes the dispatch key set first.
+
+    A kernel in front of it must call this if a dispatch mode or a tensor subclass can reach them, as at autograd's
+    keys. There torch would call the newest Python kernel in place of the one asked for, without end.
+    """
+    if not (added := _ADDED.get((name, key))):
+        return None
+    kernel, with_keyset = added[-1]
+    return kernel if with_keyset else lambda _keys, /, *args, **kwargs: kernel(*args, **kwargs)
+
+
 class Kernels:
     """A group of kernels that is removed as one, by `close` or when the ledger is undone. It can be filled again.
 
@@ -41,6 +56,7 @@ class Kernels:
 
     def __init__(self, ledger: Ledger | None) -> None:
         self._libraries: dict[tuple[str, str], torch.library.Library] = {}
+        self._added: list[tuple[tuple[str, str], tuple[Callable[..., Any], bool]]] = []
         if ledger is not None:
             ledger.defer(self.close)
 
@@ -62,6 +78,8 @@ class Kernels:
 
     def add(self, name: str, key: str, kernel: Callable[..., Any], *, with_keyset: bool = False) -> None:
         register_kernel(self._library(name, "IMPL"), name, key, kernel, with_keyset)
+        _ADDED.setdefault((name, key), []).append((kernel, with_keyset))
+        self._added.append(((name, key), (kernel, with_keyset)))
 
     def put_in_front(self, name: str, key: str, make: Callable[[Any], Callable[..., Any]]) -> None:
         """Register `make(present)`. Both it and the present kernel take the dispatch key set first."""
@@ -73,5 +91,8 @@ class Kernels:
             self.add(name, key, kernel, with_keyset=with_keyset)
 
     def close(self) -> None:
+        while self._added:
+            place, entry = self._added.pop()
+            _ADDED[place].remove(entry)
         while self._libraries:
             _destroy(self._libraries.popitem()[1])

@@ -17,10 +17,12 @@ from torch.utils.checkpoint import checkpoint
 from torchport.compat.private_names import _DisableAutocast, _get_sdp_priority_order, is_functorch_wrapped_tensor
 from torchport.ops.random.source import Source
 from torchport.ops.split_attention import MAX_SCORES
+from torchport.ops.split_attention.shapes import has_more_scores
 
 aten = torch.ops.aten
 _HALVES = (torch.float16, torch.bfloat16)
 _ALIGNMENT = 4  # of a float32 head, from Ampere on
+_MAX_HELD = 2**31 - 1  # scores, or their mask, in one buffer. Past that mps is silently wrong
 
 
 def attend(
@@ -40,6 +42,8 @@ def attend(
     if p >= 1 or any(each.is_nested or each.dtype != query.dtype or each.dim() < 2 for each in operands):
         return NotImplemented
     if mask is not None and (is_causal or mask.dtype not in (torch.bool, torch.float32, query.dtype)):
+        return NotImplemented
+    if source.streams.real.type == "mps" and has_more_scores(query, key, _MAX_HELD):
         return NotImplemented
     backend = _backend_on_cuda(query, key, value, mask)
     if backend == SDPBackend.MATH:

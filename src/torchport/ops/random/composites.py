@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torchport.compat.kernel_order import beneath_foremost
-from torchport.compat.kernels import Kernels, dispatch_key
+from torchport.compat.kernels import Kernels, dispatch_key, own_kernel
 from torchport.compat.patching import Function
 from torchport.compat.private_attributes import never_compile
 from torchport.compat.private_names import DisableTorchFunction
@@ -34,9 +34,13 @@ def install(runtime: Runtime, source: Source) -> None:
     wanted += [(name, key, functools.partial(_recurrent, name)) for name in _RECURRENT for key in keys]
     with beneath_foremost():
         # All are looked up first, because a kernel for a device hides the composite from that device's autograd key.
-        present = [torch.library.get_kernel(name, "CPU" if key == _COMPOSITE else key) for name, key, _ in wanted]
+        present = [_present(name, key) for name, key, _ in wanted]
         for (name, key, make), kernel in zip(wanted, present, strict=True):
-            kernels.replace(name, key, make(source, kernel.call_boxed), with_keyset=True)
+            kernels.replace(name, key, make(source, kernel), with_keyset=True)
+
+
+def _present(name: str, key: str) -> Function:
+    return own_kernel(name, key) or torch.library.get_kernel(name, "CPU" if key == _COMPOSITE else key).call_boxed
 
 
 def _is_for_gpu(source: Source, tensor: Tensor) -> bool:

@@ -1,5 +1,6 @@
 """`--rng cuda`. h200.json and saved_on_cuda.pt were written on an H200 with torch 2.11."""
 
+import contextlib
 import copy
 import json
 import pickle
@@ -12,6 +13,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import torchport
 from torchport.core.errors import UsageError
@@ -206,6 +208,31 @@ def test_an_unmatched_draw_is_reported_and_follows_the_state(target, draw, row):
     torch.manual_seed(2)
     torch.testing.assert_close(gradient(lambda x: checkpoint(draw, x, use_reentrant=False)), first)
     assert not torch.equal(first, second) and any(each.startswith(row) for each in rows())
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_attention_and_lstms_run_under_a_mode_and_on_subclasses(target, dtype):
+    """`verify` and graph capture are dispatch modes, and a double on mps is a subclass."""
+    heads = torch.linspace(0, 1, 32, dtype=dtype).view(1, 1, 4, 8)
+    layers = torch.nn.LSTM(8, 8, proj_size=2, dtype=dtype)
+
+    def work(heads):
+        return F.scaled_dot_product_attention(heads, heads, heads).cpu(), layers(heads[0])[0].cpu()
+
+    expected, _ = work(heads), layers.cuda()
+    for context in (contextlib.nullcontext(), FlopCounterMode(display=False)):
+        with context:
+            torch.testing.assert_close(work(heads.cuda()), expected)
+
+
+@pytest.mark.parametrize("head_size", [8, 6])  # for CUDA's memory-efficient kernel, and for its plain one
+def test_attention_beyond_32_bit_indices_is_left_to_be_split(head_size, monkeypatch):
+    monkeypatch.setattr(attention, "_MAX_HELD", 16)
+    with switched_on("mps"):
+        for length, expected in ((4, []), (5, ["dropout inside fused attention"])):
+            F.scaled_dot_product_attention(*[torch.ones(1, 1, length, head_size, **CUDA)] * 3, dropout_p=0.5)
+            assert rows() == expected
 
 
 def test_a_stand_ins_weights_are_matched(target):
