@@ -7,6 +7,7 @@ import torch
 from broken_kernels import altered, kernel
 
 import torchport
+from torchport.core.runtime import Runtime
 from torchport.verification.checking import check
 from torchport.verification.healing import store
 from torchport.verification.healing.store import Cure
@@ -64,6 +65,21 @@ def test_a_random_op_on_the_cpu_follows_the_devices_seed(later_run):
             draws.append([torch.empty(8, device="mps").normal_().tolist() for _ in range(2)])
             assert torch.equal(before, torch.get_rng_state())
     assert draws[0] == draws[1] != draws[2] and draws[0][0] != draws[0][1]
+
+
+def test_a_random_op_on_the_cpu_keeps_cudas_numbers():
+    def draws():
+        with torchport.enable("mps", written_for="cuda", rng="cuda", quiet=True):
+            torch.manual_seed(1)
+            generators = None, torch.Generator("cuda").manual_seed(2), None
+            drawn = [torch.empty(8, device="cuda").normal_(generator=each).cpu() for each in generators]
+            return drawn, [row["what"] for row in Runtime.active.events.as_json()["substitutions"]]
+
+    expected, _ = draws()
+    remember("aten::normal_", "cpu")
+    cured, rows = draws()
+    torch.testing.assert_close(cured, expected)
+    assert any("normal_" in each for each in rows)
 
 
 @pytest.mark.parametrize("difference", [{"chip": "Apple M9"}, {"torch": "1.0"}, {"os": "macOS 1"}])

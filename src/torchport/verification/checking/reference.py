@@ -12,6 +12,7 @@ from torch import Tensor
 
 from torchport.compat.schemas import map_tensors
 from torchport.gpus.random import drawing_from
+from torchport.gpus.random.streams import CudaGenerator
 from torchport.host import HOST
 from torchport.verification.checking import families
 from torchport.verification.checking.calls import HALVES, Call
@@ -67,9 +68,10 @@ def run_on_host(call: Call, generator: torch.Generator | None = None) -> tuple[C
     stream: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
     if op.is_seeded:
         generator = generator or torch.Generator(HOST).manual_seed(0)
-        if call.is_random and "generator" in op.defaults:
+        takes_generator = call.is_random and "generator" in op.defaults
+        if takes_generator:
             call = call.replace(generator=generator)
-        else:
+        if not takes_generator or isinstance(generator, CudaGenerator):
             stream = drawing_from(generator)
     elif op.namespace != "aten":
         stream = _refusing_draws()
