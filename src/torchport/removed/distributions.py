@@ -133,6 +133,8 @@ def get_distribution(dist: str | Requirement | Distribution) -> Distribution:
     if isinstance(dist, Distribution):
         return dist
     requirement = Requirement.parse(dist) if isinstance(dist, str) else dist
+    if not isinstance(requirement, Requirement):  # Lightning 1.5 passes a module, and catches this
+        raise TypeError(f"expected a name, a Requirement or a Distribution, not {dist!r}")
     try:
         installed = Distribution(metadata.distribution(requirement.name))
     except metadata.PackageNotFoundError:

@@ -345,6 +345,8 @@ def test_installed_packages(installed, tmp_path):
             installed.require(wanted)
     with pytest.raises(installed.DistributionNotFound):
         installed.get_distribution("old-absent")
+    with pytest.raises(TypeError):
+        installed.get_distribution(math)
     assert [(each.name, each.load()) for each in installed.iter_entry_points("old.plugins")] == [("root", math.sqrt)]
     assert installed.resource_filename("old_demo", "data/words.txt") == str(tmp_path / "old_demo/data/words.txt")
     assert installed.resource_string("old_demo", "data/words.txt") == b"abc"
