@@ -1,11 +1,11 @@
-"""Names and arguments that torch, torchvision, numpy and setuptools have removed, brought back for older programs."""
+"""Names and arguments that Python, torch, torchvision, numpy and setuptools have removed, brought back."""
 
 from __future__ import annotations
 
 import functools
 from types import ModuleType
 
-from torchport.removed import attributes, local_rank, modules
+from torchport.removed import attributes, dataclass_defaults, local_rank, modules
 from torchport.removed.catalog import WITH_TORCH, WITHOUT_TORCH, Catalog
 from torchport.removed.records import Process, resolve
 
@@ -15,6 +15,7 @@ _PATCHES = (
     ("torch.serialization", ".checkpoints:install"),
     ("torch.optim.lr_scheduler", ".schedulers:install"),
     ("torch.utils.data.sampler", ".samplers:install"),
+    ("torchvision.io", ".video_names:install"),
 )
 
 
@@ -32,6 +33,7 @@ def install_without_torch(process: Process) -> None:
     """The part that a program may need before it imports torch."""
     _install_catalog(process, WITHOUT_TORCH)
     local_rank.install(process)
+    process.on_import("dataclasses", functools.partial(dataclass_defaults.install, process))
 
 
 def _install_catalog(process: Process, catalog: Catalog) -> None:

@@ -18,11 +18,11 @@ _NEVER_STAR_IMPORTED = {"long", "unicode"}  # code that also runs on Python 2 te
 def install(process: Process, names: Names) -> None:
     for owner, sources in names.items():
         module, _, class_name = owner.partition(":")
-        restore = functools.partial(_restore_in_class, class_name) if class_name else _restore_in_module
+        restore = functools.partial(_restore_in_class, class_name) if class_name else restore_in_module
         process.on_import(module, functools.partial(restore, process, sources))
 
 
-def _restore_in_module(process: Process, sources: dict[str, str], module: ModuleType) -> None:
+def restore_in_module(process: Process, sources: dict[str, str], module: ModuleType) -> None:
     sources = {name: source for name, source in sources.items() if name not in vars(module)}
     if not sources:
         return
