@@ -17,6 +17,7 @@ PACKAGES = (
         imports=("flash_attn",),
         pypi=("flash-attn",),
         listed_as=("flash-attention", "Dao-AILab/flash-attention", "HazyResearch/flash-attention"),
+        brings=("einops",),
         needs_cuda=True,
         stand_in={
             "flash_attn": (f"{_FLASH}.interface",),

@@ -8,6 +8,8 @@ _TRANSFORMERS_MEMORY = "torchport.integrations.transformers_memory"
 
 PACKAGES = (
     Package(imports=("kernels",), pypi=("kernels",), tried=("0.19",), sees_real_device=("kernels",)),
+    Package(imports=("peft",), pypi=("peft",), breaks_in_minor_releases=True),
+    Package(imports=("pyarrow",), pypi=("pyarrow",), needs_numpy_2_from="26"),  # datasets brings it
     Package(
         imports=("transformers",),
         pypi=("transformers",),

@@ -40,6 +40,7 @@ PACKAGES = (
         imports=("mamba_ssm", "selective_scan_cuda"),
         pypi=("mamba-ssm",),
         listed_as=("state-spaces/mamba",),
+        brings=("einops", "transformers"),
         tried=("1.2", "2.2", "2.3"),
         needs_cuda=True,
         stand_in={

@@ -31,6 +31,8 @@ class Package(NamedTuple):
     listed_as: tuple[str, ...] = ()
     # The requirements that its stand-in imports. They are installed in its place.
     stand_in_needs: tuple[str, ...] = ()
+    # Names of the real package's requirements that projects import without listing. They too are installed for it.
+    brings: tuple[str, ...] = ()
     # A pattern (fnmatch) for the names of its CUDA builds -> its makers' portable build, which is installed instead.
     cuda_builds: Mapping[str, str] = {}
     # What to do instead, if it has no stand-in and cannot be installed. The default is `advice`.
@@ -39,5 +41,9 @@ class Package(NamedTuple):
     oldest_portable: str = ""
     # Its import fails unless its requirements are met as written, so its own pin is lifted instead of one of those.
     checks_requirements: bool = False
+    # Its minor releases drop names that projects use, so an old project is held to the minor series of its time.
+    breaks_in_minor_releases: bool = False
+    # Its first release that does not load beside NumPy 1, where its metadata does not say so.
+    needs_numpy_2_from: str = ""
     # A release -> a requirement that it has, and that its metadata omits.
     unstated_requirements: Mapping[str, str] = {}

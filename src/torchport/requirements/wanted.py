@@ -1,5 +1,6 @@
 """One requirement, and all that the user asked for."""
 
+import datetime
 import os
 import re
 from dataclasses import dataclass, field
@@ -64,6 +65,7 @@ class Request:
     options: list[tuple[Option, str]] = field(default_factory=list)  # each with its origin
     variables: dict[str, str] = field(default_factory=dict)  # those that were expanded
     decisions: list[Decision] = field(default_factory=list)  # about lines that hold no requirement for pip
+    last_commit: datetime.date | None = None  # of the projects that were named, if git knows one
 
 
 def without_stray_stars(text: str) -> str:

@@ -20,6 +20,9 @@ def additions(verdicts: Mapping[str, Verdict], releases: Releases) -> Iterator[t
     """Each requirement to add, with its reason."""
     if bound := _numpy_bound(verdicts, releases):
         yield bound, "that wheel was built before NumPy 2, and would not load beside it."
+    numpy = verdicts["numpy"].release if "numpy" in verdicts else None
+    if bound or (numpy and numpy.version in _NUMPY_1):
+        yield from _bounds_for_numpy_1(verdicts, releases)
     for name, verdict in verdicts.items():
         record = known.record_of(name)
         for version, text in record.unstated_requirements.items() if record and verdict.release else ():
@@ -48,6 +51,20 @@ def _numpy_bound(verdicts: Mapping[str, Verdict], releases: Releases) -> Wanted 
     if old is None or not releases.any_usable(releases.matching("numpy", allowed)):
         return None
     return Wanted("numpy", "numpy<2", f"for {old.name} {old.version}", _NUMPY_1)
+
+
+def _bounds_for_numpy_1(verdicts: Mapping[str, Verdict], releases: Releases) -> Iterator[tuple[Wanted, str]]:
+    for name, verdict in verdicts.items():
+        record = known.record_of(name)
+        if not (record and record.needs_numpy_2_from and verdict.release):
+            continue
+        older = from_requirement(f"{name}<{record.needs_numpy_2_from}", "for NumPy 1")
+        is_possible = any(
+            all(each.version in ask.wanted.specifier for ask in verdict.asks)
+            for each in releases.matching(name, older.specifier)
+        )
+        if verdict.release.version not in older.specifier and is_possible:
+            yield older, "later releases need NumPy 2, and do not say so."
 
 
 def _predates_numpy_2(release: Release) -> bool:

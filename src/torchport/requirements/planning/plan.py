@@ -16,6 +16,7 @@ from torchport.requirements import known
 from torchport.requirements.decisions import Action, Decision
 from torchport.requirements.index import Release
 from torchport.requirements.machine import Machine
+from torchport.requirements.planning import period
 from torchport.requirements.planning.additions import additions
 from torchport.requirements.planning.survey import Survey
 from torchport.requirements.planning.usable import SUPPORTED_TORCH
@@ -78,6 +79,12 @@ def plan_without_cuda(request: Request, machine: Machine, survey: Survey, progre
     roots += [_OWN_TORCH, *_own_constraints(machine)]
     plan = Plan(options, decisions=[*request.decisions, *dropped])
     verdicts = survey.run(roots, progress)
+    if day := request.last_commit:
+        bounds, verdicts = period.hold_to_period(
+            verdicts, lambda bounds: survey.run([*roots, *bounds], progress), survey.releases, day
+        )
+        roots += bounds
+        plan.decisions += [period.explain(bounds, day)] if bounds else []
     if added := dict(additions(verdicts, survey.releases)):
         verdicts = survey.run([*roots, *added], progress)
         plan.decisions += [Decision(Action.ADDED, each.text, each.origin, reason) for each, reason in added.items()]

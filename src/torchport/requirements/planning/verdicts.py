@@ -45,7 +45,7 @@ class Judge:
         if source := source_among(asks):
             return self._from_source(asks, source)
         if known.is_cuda_only(name):
-            return _cuda_only(name, asks)
+            return _cuda_only(name, asks, self._releases)
         if refusal := self._without_release(name, asks):
             return refusal
         settled, allowed = pins.reconcile(asks, binding, self._releases)
@@ -68,7 +68,7 @@ class Judge:
         else:
             problem = f"the index has no such {'release' if self._releases.published(name) else 'package'}."
         if record and known.working_stand_ins(record):
-            return _stand_in(record, asks, problem)
+            return _stand_in(record, asks, problem, self._releases)
         if name != "torch" and (matching or unmet.from_elsewhere):
             if not matching and self._releases.published(name):
                 problem = "the index has no such release, so its package of that name may be a stranger's."
@@ -125,7 +125,7 @@ def _build_remark(metadata: Metadata) -> str:
     return "it is built from source, which may need a compiler." if metadata.is_compiled else ""
 
 
-def _cuda_only(name: str, asks: Sequence[Ask]) -> Verdict:
+def _cuda_only(name: str, asks: Sequence[Ask], releases: Releases) -> Verdict:
     record = known.record_of(name)
     if record is None and known.is_nvidia_library(name):
         reason = "it is NVIDIA's own library or tool, which only a CUDA build uses."
@@ -133,11 +133,11 @@ def _cuda_only(name: str, asks: Sequence[Ask]) -> Verdict:
     if record is None:
         return _impossible(asks, f"by its name, it is a CUDA build. {_WITHOUT_IT}")
     if record.stand_in:
-        return _stand_in(record, asks, "it needs CUDA.")
+        return _stand_in(record, asks, "it needs CUDA.", releases)
     return _impossible(asks, f"it needs an NVIDIA GPU. {record.alternative or record.advice or _WITHOUT_IT}")
 
 
-def _stand_in(record: Package, asks: Sequence[Ask], problem: str) -> Verdict:
+def _stand_in(record: Package, asks: Sequence[Ask], problem: str, releases: Releases) -> Verdict:
     # An extra such as mamba-ssm[causal-conv1d] names another package.
     extras = (known.record_of(extra) for ask in asks for extra in sorted(ask.wanted.extras))
     records = [record, *(each for each in extras if each and each.needs_cuda)]
@@ -153,6 +153,10 @@ def _stand_in(record: Package, asks: Sequence[Ask], problem: str) -> Verdict:
         dataclasses.replace(wanted, origin=f"required by the stand-in for {record.imports[0]}")
         for wanted in parse_requires(needs, asks[0].wanted.name, "")
     )
+    # The project may do without these, so an index that lacks one must not fail the installation.
+    brought = [name for each in records for name in each.brings if releases.any_usable(releases.published(name))]
+    reason += f" It would have brought {', '.join(brought)}, so the plan has that too." * bool(brought)
+    requires += tuple(parse_requires(brought, asks[0].wanted.name, ""))
     metadata = Metadata(asks[0].wanted.name, "", requires)
     decisions = _each(asks, Action.LEFT_OUT, reason)
     return Verdict(tuple(asks), metadata, is_left_out=True, stand_ins=names, decisions=decisions)

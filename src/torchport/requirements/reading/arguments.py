@@ -8,6 +8,7 @@ from pathlib import Path
 from torchport.core.errors import UsageError
 from torchport.requirements.decisions import Action, Decision
 from torchport.requirements.reading.conda_files import read_conda_file, read_conda_spec
+from torchport.requirements.reading.history import last_commit
 from torchport.requirements.reading.lines import is_project_folder, parse_requirement
 from torchport.requirements.reading.pip_files import read_pip_file
 from torchport.requirements.reading.text import read_text
@@ -28,7 +29,13 @@ def read_request(files: Sequence[str], targets: Sequence[str], editable: Sequenc
         _read_target(request, target, editable=False)
     for target in editable:
         _read_target(request, target, editable=True)
+    named = [Path(name).parent for name in files] + [_without_extras(each) for each in (*targets, *editable)]
+    request.last_commit = max(filter(None, map(last_commit, filter(Path.is_dir, named))), default=None)
     return request
+
+
+def _without_extras(target: str) -> Path:
+    return Path(re.sub(r"\[.*\]$", "", target))
 
 
 def _read_file(request: Request, path: Path) -> None:
@@ -46,7 +53,7 @@ def _read_file(request: Request, path: Path) -> None:
 
 
 def _read_target(request: Request, target: str, editable: bool) -> None:
-    path = Path(re.sub(r"\[.*\]$", "", target))
+    path = _without_extras(target)
     if path.suffix.lower() in (".txt", ".in", ".yml", ".yaml") and path.is_file():
         raise UsageError(f"{target} is a file of requirements. Pass it with -r: torchport install -r {target}")
     # A bare word is a folder if it holds a project: the package of that name on the index may be a stranger's.
