@@ -18,3 +18,9 @@ def test_a_contradiction_about_a_package_that_is_installed_alone(plan, packages)
     packages.wheel("outer", "1.0", "inner>=2")
     assert "note on inner>=2 (required by outer 1.0): it is not met" in plan("inner==1.0\nouter").said
     assert "not met" not in plan("inner\nouter").said
+
+
+def test_pytorchs_index_does_not_admit_a_look_alike_on_a_machine_with_cuda(plan, monkeypatch):
+    monkeypatch.setattr("torchport.requirements.command.has_nvidia_gpu", lambda: True)
+    assert "apex" not in plan("--pre\n--extra-index-url file:///absent/whl/cu118\napex", platform=()).lines
+    assert "apex" in plan("--find-links file:///absent/own\napex", platform=()).lines

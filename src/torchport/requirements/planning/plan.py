@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import importlib.metadata
 import operator
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -60,9 +61,14 @@ def without_cuda_indexes(options: Iterable[tuple[Option, str]]) -> tuple[list[Op
 def plan_as_written(request: Request, machine: Machine) -> Plan:
     """For a machine with CUDA. Only a name that would fetch a stranger's package is left out."""
     plan = Plan([option for option, _ in request.options], decisions=list(request.decisions))
+    # PyTorch's index, which most projects name, has none of these.
+    may_have_makers_index = any(
+        flag in ("--index-url", "--extra-index-url", "--find-links") and not re.search(r"/whl(/|$)", value)
+        for flag, value in plan.options
+    )
     for wanted in filter(machine.wants, request.wanted):
         record = None if wanted.location else known.record_of(wanted.name)
-        if record and not record.pypi and not plan.options:
+        if record and not record.pypi and not may_have_makers_index:
             reason = "its makers do not publish it on PyPI. Install it as they describe."
             plan.decisions.append(Decision(Action.CANNOT_WORK, wanted.text, wanted.origin, reason))
         else:
