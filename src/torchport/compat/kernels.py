@@ -83,7 +83,8 @@ class Kernels:
 
     def put_in_front(self, name: str, key: str, make: Callable[[Any], Callable[..., Any]]) -> None:
         """Register `make(present)`. Both it and the present kernel take the dispatch key set first."""
-        self.replace(name, key, make(torch.library.get_kernel(name, key).call_boxed), with_keyset=True)
+        own = own_kernel(name, key) if key.startswith(("Autocast", "Autograd")) else None  # modes reach these
+        self.replace(name, key, make(own or torch.library.get_kernel(name, key).call_boxed), with_keyset=True)
 
     def replace(self, name: str, key: str, kernel: Callable[..., Any], *, with_keyset: bool = False) -> None:
         with warnings.catch_warnings():  # the user replaced no kernel, so torch's warning is not for them

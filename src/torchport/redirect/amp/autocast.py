@@ -64,7 +64,13 @@ def install(redirect: Redirect) -> None:
     with redirect.runtime.feature(
         "casting the inputs of custom_fwd", required_by=("torch.amp:custom_fwd", "torch.amp.autocast_mode:custom_fwd")
     ):
-        wrap(ledger, *place("_cast"), casting)
+        wrap(ledger, *place("autocast_mode._cast"), casting)
+    with redirect.runtime.feature(
+        "casting the inputs of custom ops",
+        required_by=("torch.library:register_autocast", "torch.library:CustomOpDef.register_autocast"),
+    ):
+        for name in ("custom_ops._cast", "library._cast"):
+            wrap(ledger, *place(name), casting)
 
 
 class _Mirror:

@@ -103,7 +103,7 @@ class _SharedAutocast:
         with self._installing, self._redirect.runtime.feature("autocast on one side only", required=True):
             if not self._has_kernels:
                 kernels = Kernels(self._redirect.ledger)
-                for name in registered(_KEY):
+                for name in (each for each in registered(_KEY) if each.startswith("aten::")):
                     kernels.put_in_front(name, _KEY, functools.partial(self._by_location, name, find_op(name)))
             self._has_kernels = True
 

@@ -9,7 +9,7 @@ import torch
 from torchport.compat.devices import device_count
 from torchport.compat.kernels import Kernels
 from torchport.compat.patching import Function, wrap
-from torchport.compat.private_names import _dispatch_has_kernel_for_dispatch_key
+from torchport.compat.private_names import _dispatch_has_kernel_for_dispatch_key, current
 from torchport.compat.schemas import Op, find_op
 from torchport.redirect.context import Redirect
 
@@ -38,25 +38,29 @@ def _allocate_on_the_real_device(redirect: Redirect) -> None:
 
 
 def _also_for_real_device(redirect: Redirect, register: Function) -> Function:
-    """A custom op's Python kernel for CUDA serves the real device, unless the op has or gets one for that."""
-    real_key = redirect.real.upper()
-    borrowed: dict[str, Kernels] = {}
+    """A custom op's Python kernels for CUDA serve the real device, unless the op has or gets its own for that."""
+    real_keys = {f"{stage}CUDA": stage + redirect.real.upper() for stage in ("", "Autograd", "Autocast")}
+    borrowed: dict[tuple[str, str], Kernels] = {}
 
     def impl(
         self: torch.library.Library, op_name: str | Op, fn: Function, dispatch_key: str = "", **options: Any
     ) -> None:
         name = op_name if isinstance(op_name, str) else op_name.name()
         name, key = name if "::" in name else f"{self.ns}::{name}", dispatch_key or self.dispatch_key
-        if key in (real_key, "CUDA") and name in borrowed:
-            borrowed.pop(name).close()
+        real_key = real_keys.get(key, key)
+        if (name, real_key) in borrowed:
+            borrowed.pop((name, real_key)).close()
         register(self, op_name, fn, dispatch_key, **options)
         if (
-            key == "CUDA"
+            key in real_keys
             and not name.startswith("aten::")
             and not _dispatch_has_kernel_for_dispatch_key(name, real_key)
         ):
-            borrowed[name] = Kernels(None)
-            borrowed[name].add(name, real_key, fn, with_keyset=options.get("with_keyset", False))
+            with_keyset = options.get("with_keyset", False)
+            if key == "AutocastCUDA":
+                fn = _under_cuda_autocast(name, real_key, fn, with_keyset)
+            borrowed[name, real_key] = Kernels(None)
+            borrowed[name, real_key].add(name, real_key, fn, with_keyset=with_keyset)
 
     def give_back() -> None:
         while borrowed:
@@ -64,3 +68,14 @@ def _also_for_real_device(redirect: Redirect, register: Function) -> Function:
 
     redirect.ledger.defer(give_back)
     return impl
+
+
+def _under_cuda_autocast(name: str, real_key: str, cast_and_call: Function, with_keyset: bool) -> Function:
+    """The kernel switches CUDA's autocast off before it calls the op again, so the real device's must be off too."""
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        applies, keys = torch.is_autocast_enabled("cuda"), current("DispatchKeySet")
+        with current("_ExcludeDispatchKeyGuard")(keys(getattr(current("DispatchKey"), real_key))):
+            return cast_and_call(*args, **kwargs) if applies else find_op(name)(*args[with_keyset:], **kwargs)
+
+    return kernel

@@ -50,6 +50,8 @@ def _answer_for_cuda(runtime: Runtime, present: bool) -> None:
         version=lambda: invented_version("cuDNN", CUDNN_VERSION) if present else None,
     )
     _answer_version(runtime, present)
+    if present:
+        _answer_initialized(runtime)
 
 
 def _answer_for_mps(runtime: Runtime, present: bool) -> None:
@@ -76,3 +78,20 @@ def _answer_version(runtime: Runtime, present: bool) -> None:
 
     torch.version.__class__ = Version
     runtime.ledger.defer(lambda: setattr(torch.version, "__class__", ModuleType))
+
+
+def _answer_initialized(runtime: Runtime) -> None:
+    """Reversible layers save the GPU's random state only if this flag is set, and otherwise get wrong gradients."""
+    sees_real_device = runtime.sees_real_device
+
+    class Cuda(ModuleType):
+        @property
+        def _initialized(self) -> bool:
+            return vars(self)["_initialized"] if sees_real_device(sys._getframe(1)) else gpu_count() > 0
+
+        @_initialized.setter
+        def _initialized(self, value: bool) -> None:
+            vars(self)["_initialized"] = value
+
+    torch.cuda.__class__ = Cuda
+    runtime.ledger.defer(lambda: setattr(torch.cuda, "__class__", ModuleType))
