@@ -57,6 +57,7 @@ WITHOUT_TORCH = Catalog(
             **moved(".distributions", "DistributionNotFound ResolutionError VersionConflict"),
             **moved(".resources", "resource_exists resource_filename resource_isdir resource_listdir"),
             **moved(".resources", "resource_stream resource_string"),
+            **moved(".namespaces", "declare_namespace"),
         },
     },
 )
