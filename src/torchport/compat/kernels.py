@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from torchport.compat.private_attributes import register_kernel
+from torchport.compat.private_attributes import forget_dispatch, register_kernel
 from torchport.compat.private_names import (
     _destroy,
     _dispatch_get_registrations_for_dispatch_key,
@@ -78,6 +78,7 @@ class Kernels:
 
     def add(self, name: str, key: str, kernel: Callable[..., Any], *, with_keyset: bool = False) -> None:
         register_kernel(self._library(name, "IMPL"), name, key, kernel, with_keyset)
+        forget_dispatch(name)
         _ADDED.setdefault((name, key), []).append((kernel, with_keyset))
         self._added.append(((name, key), (kernel, with_keyset)))
 
@@ -92,8 +93,9 @@ class Kernels:
             self.add(name, key, kernel, with_keyset=with_keyset)
 
     def close(self) -> None:
+        while self._libraries:
+            _destroy(self._libraries.popitem()[1])
         while self._added:
             place, entry = self._added.pop()
             _ADDED[place].remove(entry)
-        while self._libraries:
-            _destroy(self._libraries.popitem()[1])
+            forget_dispatch(place[0])

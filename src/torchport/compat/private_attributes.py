@@ -63,6 +63,17 @@ def register_kernel(library: Any, name: str, key: str, kernel: Any, with_keyset:
     library.m.impl(name, key, kernel, with_keyset)
 
 
+def forget_dispatch(name: str) -> None:
+    """The compiler's dispatcher remembers which of an op's kernels to call, also once they have changed."""
+    namespace, _, rest = name.partition("::")
+    packet, _, overload = rest.partition(".")
+    op: Any = torch.ops
+    for part in (namespace, packet, overload or "default"):  # an op that was never looked up remembers nothing
+        if (op := vars(op).get(part)) is None:
+            return
+    getattr(op, "_dispatch_cache", {}).clear()
+
+
 def torch_default_device() -> Any:
     """The device of this thread's `torch.set_default_device` or `with torch.device(...)`, if there is one."""
     if not private_names._len_torch_function_stack():

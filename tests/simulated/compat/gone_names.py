@@ -195,7 +195,8 @@ def take_away(owner, name, is_private, owners):
         except TypeError:
             return False
     elif is_private:
-        owner.__class__ = type("module", (type(owner),), {name: HiddenInModule(name, getattr(owner, name), False)})
+        hiding = type("module", (type(owner),), {name: HiddenInModule(name, getattr(owner, name), False)})
+        ModuleType.__setattr__(owner, "__class__", hiding)  # torch's config modules refuse an ordinary assignment
     else:
         value = getattr(owner, name)
         for module in owners.values():

@@ -14,7 +14,7 @@ import torch
 
 from torchport.compat.kernels import Kernels, registered
 from torchport.compat.patching import Function, wrap
-from torchport.compat.private_names import DispatchKey, DispatchKeySet, _ExcludeDispatchKeyGuard
+from torchport.compat.private_names import current
 from torchport.compat.schemas import Op, find_op, tensors_in
 from torchport.gpus.locations import ON_HOST
 from torchport.redirect.context import Redirect
@@ -79,7 +79,6 @@ class _SharedAutocast:
         self._redirect, self.host = redirect, _HostFlags()
         self._set_enabled, self._set_dtype = torch.set_autocast_enabled, torch.set_autocast_dtype
         self._has_kernels, self._installing = False, threading.Lock()
-        self._keys = DispatchKeySet(getattr(DispatchKey, _KEY))
 
     def flags_for_host(self) -> Flags:
         return self.host.flags if self.is_on_for_gpu() else _flags("cpu")
@@ -108,7 +107,8 @@ class _SharedAutocast:
             self._has_kernels = True
 
     def _by_location(self, name: str, op: Op, autocast: Function) -> Function:
-        locations = self._redirect.locations
+        locations, excluding = self._redirect.locations, current("_ExcludeDispatchKeyGuard")
+        keys = current("DispatchKeySet")(getattr(current("DispatchKey"), _KEY))
 
         def kernel(keyset: object, *args: Any, **kwargs: Any) -> Any:
             found = {locations.location_of(tensor) for tensor in tensors_in(args)}
@@ -120,7 +120,7 @@ class _SharedAutocast:
                 return self._in_host_dtype(functools.partial(autocast, keyset, *args, **kwargs))
             if applies:
                 return autocast(keyset, *args, **kwargs)
-            with _ExcludeDispatchKeyGuard(self._keys):
+            with excluding(keys):
                 result = op(*args, **kwargs)
             return locations.mark(result, ON_HOST) if found == {ON_HOST} else result
 

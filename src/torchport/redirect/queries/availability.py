@@ -82,9 +82,9 @@ def _answer_version(runtime: Runtime, present: bool) -> None:
 
 def _answer_initialized(runtime: Runtime) -> None:
     """Reversible layers save the GPU's random state only if this flag is set, and otherwise get wrong gradients."""
-    sees_real_device = runtime.sees_real_device
+    sees_real_device, before = runtime.sees_real_device, type(torch.cuda)
 
-    class Cuda(ModuleType):
+    class Cuda(before):  # type: ignore[valid-type, misc]
         @property
         def _initialized(self) -> bool:
             return vars(self)["_initialized"] if sees_real_device(sys._getframe(1)) else gpu_count() > 0
@@ -94,4 +94,4 @@ def _answer_initialized(runtime: Runtime) -> None:
             vars(self)["_initialized"] = value
 
     torch.cuda.__class__ = Cuda
-    runtime.ledger.defer(lambda: setattr(torch.cuda, "__class__", ModuleType))
+    runtime.ledger.defer(lambda: setattr(torch.cuda, "__class__", before))
