@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+
 from torchport.compat import private_names
 from torchport.core.errors import MissingInternalError
 
