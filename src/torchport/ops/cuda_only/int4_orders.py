@@ -27,7 +27,8 @@ class Orders:
         self._events = runtime.events
         self._known: dict[int, str] = {}
         self._loaded_from: set[str] = set()  # the devices that this process's checkpoints were saved on
-        wrap(runtime.ledger, *place("_maybe_decode_ascii"), self._noting_devices)
+        with runtime.feature("noting where checkpoints were saved"):  # without it, an assumed order is still reported
+            wrap(runtime.ledger, *place("_maybe_decode_ascii"), self._noting_devices)
 
     def note_packed_here(self, packed: Tensor) -> None:
         self._known[_fingerprint(packed)] = NVIDIA
