@@ -2,12 +2,14 @@
 
 import dataclasses
 import datetime
+import importlib.metadata
 import subprocess
 
 import pytest
 from plain.requirements.packages import MAC, write
 
 from torchport.requirements.index import Index
+from torchport.requirements.machine import Machine
 
 TORCH = "torch>=2.9"
 
@@ -34,7 +36,10 @@ def release(packages, monkeypatch):
 def clone(tmp_path, monkeypatch):
     """A project whose last commit was in 2023."""
     monkeypatch.setenv("GIT_COMMITTER_DATE", "2023-06-01T12:00:00Z")
-    folder = write(tmp_path / "clone", {"requirements.txt": ""})
+    return commit(write(tmp_path / "clone", {"requirements.txt": ""}))
+
+
+def commit(folder):
     for command in ("init -q", "add .", "-c user.name=A -c user.email=a@a.invalid commit -q --no-gpg-sign -m Start"):
         subprocess.run(["git", *command.split()], cwd=folder, check=True)
     return folder
@@ -113,3 +118,80 @@ def test_numpy_1_holds_back_a_package_that_silently_needs_numpy_2(plan, packages
     for name, version in (("numpy", "1.26.4"), ("numpy", "2.1.0"), ("pyarrow", "25.0.1"), ("pyarrow", "26.0.1")):
         packages.wheel(name, version, tag=MAC)
     assert expected in plan(text).lines
+
+
+def test_an_untracked_file_does_not_take_the_date_of_the_repository_around_it(plan, clone, release):
+    assert plan("library", file="clone/mine.txt").lines == ["library", TORCH]
+
+
+@pytest.mark.parametrize("code", ["train.py", "package/train.py"])
+def test_a_folder_of_requirements_is_as_new_as_the_code_above_it(plan, clone, release, monkeypatch, code):
+    commit(write(clone, {"requirements/base.txt": "library"}))
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2026-06-01T12:00:00Z")
+    commit(write(clone, {code: ""}))
+    assert plan(None, "-r", "clone/requirements/base.txt").lines == ["library", TORCH]
+
+
+def test_a_project_in_a_monorepo_keeps_its_own_date(plan, clone, release, monkeypatch):
+    commit(write(clone, {"old/requirements.txt": "library", "old/code/train.py": ""}))
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2026-06-01T12:00:00Z")
+    commit(write(clone, {"new/train.py": ""}))
+    assert "library<2" in plan(None, "clone/old").lines
+
+
+@pytest.mark.parametrize("need", ["withdrawn", "sympy>=99", "middle"])
+def test_the_bound_gives_way_if_the_older_release_cannot_be_resolved(plan_old, release, need):
+    release(2022, "tool", "1.0", need)
+    release(2026, "tool", "2.0")
+    release(2022, "middle", "1.0", "other<1")
+    for version in ("0.5", "1.0"):
+        release(2022, "other", version)
+    assert plan_old("tool\nlibrary\nother>=1").lines == ["tool", "library<2", "other>=1", TORCH]
+
+
+@pytest.fixture
+def installed(monkeypatch, tmp_path):
+    """Pretend that the Mac has these releases."""
+    present = {}
+
+    def install(name, version):
+        files = {"METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"}
+        present[name] = importlib.metadata.PathDistribution(write(tmp_path / f"{name}-{version}.dist-info", files))
+
+    make = Machine.__init__
+
+    def with_packages(self, *args, **kwargs):
+        make(self, *args, **kwargs)
+        object.__setattr__(self, "installed", present)
+
+    monkeypatch.setattr(Machine, "__init__", with_packages)
+    return install
+
+
+@pytest.mark.parametrize("need", ["torch<2.10", "torchvision<0.25"])
+def test_the_bound_gives_way_to_the_installed_torch(plan_old, release, installed, need):
+    installed("torch", "2.12.0")
+    release(2022, "tool", "1.0", need)
+    release(2026, "tool", "2.0")
+    assert plan_old("tool\nlibrary").lines == ["tool", "library<2", "torch==2.12.0"]
+
+
+def test_an_installed_package_that_a_bound_displaces_is_named(plan_old, release, installed):
+    installed("library", "2.0")
+    release(2022, "tool", "1.0", "library<2")
+    release(2026, "tool", "2.0", "library")
+    assert "replace the installed library 2.0" in " ".join(plan_old("tool").said.split())
+
+
+def test_mamba_ssm_brings_what_its_models_import(plan, packages):
+    for name in ("einops", "transformers"):
+        packages.wheel(name, "1.0")
+    assert sorted(plan("mamba-ssm").lines) == ["einops", TORCH, "transformers"]
+
+
+@pytest.mark.parametrize(("version", "bound"), [("0.1.8", "0.1.10"), ("0.1.11", "0.1.12")])
+def test_a_pinned_tilelang_gets_a_tvm_ffi_that_it_loads_with(plan, packages, version, bound):
+    packages.wheel("tilelang", version, "apache-tvm-ffi", tag=MAC)
+    for each in ("0.1.9", "0.1.12"):
+        packages.wheel("apache-tvm-ffi", each, tag=MAC)
+    assert f"apache-tvm-ffi<{bound}" in plan(f"tilelang=={version}").lines

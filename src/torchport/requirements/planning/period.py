@@ -26,17 +26,26 @@ def hold_to_period(
     while bounds:
         bounded = survey_with(bounds)
         kept = [bound for bound in bounds if bound.name in bounded and _holds(bound, bounded, verdicts, releases)]
+        if kept == bounds and (harmed := _harmed(bounded, verdicts)):
+            causes = _causes(harmed, bounded, verdicts)
+            kept = [bound for bound in bounds if bound.name not in causes]
+            if kept == bounds:  # a bound can also do harm by holding back a package that needs it
+                kept = [bound for bound in bounds if not causes & _askers(bounded[bound.name])]
+            kept = [] if kept == bounds else kept
         if kept == bounds:
             return bounds, bounded
         bounds = kept
     return [], verdicts
 
 
-def explain(bounds: Sequence[Wanted], day: datetime.date) -> Decision:
+def explain(bounds: Sequence[Wanted], day: datetime.date, bounded: Verdicts, earlier: Verdicts) -> Decision:
     reason = (
         f"later series came out after the project's last commit ({day}), and may have changed what it uses."
         " To get the newest of one, add its name to the command."
     )
+    displaced = (earlier[name].release for name in bounded if _is_displaced(name, bounded, earlier))
+    if titles := ", ".join(f"{release.name} {release.version}" for release in displaced if release):
+        reason += f" The older releases make the installer replace the installed {titles}."
     return Decision(Action.ADDED, ", ".join(sorted(bound.text for bound in bounds)), _ORIGIN, reason)
 
 
@@ -97,3 +106,41 @@ def _is_met(wanted: Wanted, verdict: Verdict, earlier: Verdict | None) -> bool:
     if verdict.release is None:
         return earlier is not None or not verdict.is_left_out
     return wanted.specifier.contains(verdict.release.version, prereleases=True)
+
+
+def _harmed(bounded: Verdicts, earlier: Verdicts) -> set[str]:
+    """What the bounds make unresolvable, at any depth, and an installed torch that they displace."""
+    names = {name for name, verdict in bounded.items() if _is_stuck(verdict)}
+    names -= {name for name, verdict in earlier.items() if _is_stuck(verdict)}
+    return names | {"torch"} if _is_displaced("torch", bounded, earlier) else names
+
+
+def _is_stuck(verdict: Verdict) -> bool:
+    if verdict.release is None:
+        return not (verdict.is_left_out or verdict.source)
+    return not all(ask.wanted.specifier.contains(verdict.release.version, prereleases=True) for ask in verdict.asks)
+
+
+def _is_displaced(name: str, bounded: Verdicts, earlier: Verdicts) -> bool:
+    before, after = earlier[name].release if name in earlier else None, bounded[name].release
+    return before is not None and after is not None and before.is_installed and not after.is_installed
+
+
+def _causes(harmed: set[str], bounded: Verdicts, earlier: Verdicts) -> set[str]:
+    """The harmed packages, and those that lead to them through a requirement that the bounds brought in."""
+    causes, waiting = set(), list(harmed)
+    while waiting:
+        if (name := waiting.pop()) in causes or name not in bounded:
+            continue
+        causes.add(name)
+        before = earlier.get(name, Verdict(()))
+        known_asks = {(ask.wanted.parent, ask.wanted.specifier) for ask in before.asks}
+        for wanted in (ask.wanted for ask in bounded[name].asks):
+            is_met = before.release is not None and wanted.specifier.contains(before.release.version, prereleases=True)
+            if not is_met and (wanted.parent, wanted.specifier) not in known_asks:
+                waiting.append(wanted.parent)
+    return causes
+
+
+def _askers(verdict: Verdict) -> set[str]:
+    return {ask.wanted.parent for ask in verdict.asks}

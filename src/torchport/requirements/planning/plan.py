@@ -86,11 +86,12 @@ def plan_without_cuda(request: Request, machine: Machine, survey: Survey, progre
     plan = Plan(options, decisions=[*request.decisions, *dropped])
     verdicts = survey.run(roots, progress)
     if day := request.last_commit:
-        bounds, verdicts = period.hold_to_period(
+        bounds, bounded = period.hold_to_period(
             verdicts, lambda bounds: survey.run([*roots, *bounds], progress), survey.releases, day
         )
         roots += bounds
-        plan.decisions += [period.explain(bounds, day)] if bounds else []
+        plan.decisions += [period.explain(bounds, day, bounded, verdicts)] if bounds else []
+        verdicts = bounded
     if added := dict(additions(verdicts, survey.releases)):
         verdicts = survey.run([*roots, *added], progress)
         plan.decisions += [Decision(Action.ADDED, each.text, each.origin, reason) for each, reason in added.items()]

@@ -15,6 +15,7 @@ from torchport.requirements.reading.text import read_text
 from torchport.requirements.toml_files import read_toml
 from torchport.requirements.wanted import COMMAND_LINE, Request
 
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _USUAL_FILES = ("requirements.txt", "environment.yml", "environment.yaml")
 
 
@@ -29,8 +30,10 @@ def read_request(files: Sequence[str], targets: Sequence[str], editable: Sequenc
         _read_target(request, target, editable=False)
     for target in editable:
         _read_target(request, target, editable=True)
-    named = [Path(name).parent for name in files] + [_without_extras(each) for each in (*targets, *editable)]
-    request.last_commit = max(filter(None, map(last_commit, filter(Path.is_dir, named))), default=None)
+    folders = filter(Path.is_dir, map(_without_extras, (*targets, *editable)))
+    days = [last_commit(folder, (*_PROJECT_FILES, *_USUAL_FILES)) for folder in folders]
+    days += [last_commit(path.parent, [path.name]) for path in map(Path, files)]
+    request.last_commit = max(filter(None, days), default=None)
     return request
 
 
@@ -39,7 +42,7 @@ def _without_extras(target: str) -> Path:
 
 
 def _read_file(request: Request, path: Path) -> None:
-    if path.is_dir() or path.name in ("pyproject.toml", "setup.py", "setup.cfg"):
+    if path.is_dir() or path.name in _PROJECT_FILES:
         folder = path if path.is_dir() else path.parent
         raise UsageError(f"{path} is not a requirements file. Pass the project's folder: torchport install {folder}")
     if path.suffix.lower() in (".yml", ".yaml"):
@@ -87,5 +90,5 @@ def _is_package(folder: Path) -> bool:
 
 
 def _mentions(folder: Path, name: str) -> bool:
-    files = (folder / file for file in ("pyproject.toml", "setup.py", "setup.cfg"))
+    files = (folder / file for file in _PROJECT_FILES)
     return any(name in read_text(file, COMMAND_LINE) for file in files if file.is_file())
