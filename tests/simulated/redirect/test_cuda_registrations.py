@@ -1,5 +1,6 @@
 """What a program registers for CUDA's autocast and autograd, and its test of whether CUDA has started."""
 
+import pickle
 import uuid
 
 import pytest
@@ -75,3 +76,14 @@ def test_a_reversible_layer_replays_its_dropout(target):
     first = F.dropout(x, 0.5)
     set_device_states(*states)
     assert torch.equal(first, F.dropout(x, 0.5))
+
+
+def test_compiled_code_reads_the_flag_too(target):
+    torch.compiler.reset()
+    step = torch.compile(lambda x: x + 1 if torch.cuda._initialized else x, backend="eager", fullgraph=True)
+    assert [step(torch.ones(1, device="cuda")).item() for _ in range(2)] == [2, 2]
+
+
+@pytest.mark.parametrize("module", [torch.cuda, torch.version])
+def test_a_module_with_a_class_of_ours_can_be_sent_with_a_function(target, module):
+    assert pickle.loads(pickle.dumps(module)) is module  # cloudpickle leaves such a class to pickle

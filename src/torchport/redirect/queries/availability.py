@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
 from types import ModuleType
 from typing import Any
@@ -17,6 +18,13 @@ from torchport.gpus.visible import gpu_count
 from torchport.redirect.context import Redirect
 
 CUDNN_VERSION = 91000
+
+
+class _PickledByName(ModuleType):
+    """cloudpickle sends the modules that a function uses, and knows only those whose class is exactly a module's."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return importlib.import_module, (self.__name__,)
 
 
 def install(redirect: Redirect) -> None:
@@ -63,7 +71,7 @@ def _answer_version(runtime: Runtime, present: bool) -> None:
     sees_real_device = runtime.sees_real_device
     assigned: dict[str, Any] = {}
 
-    class Version(ModuleType):
+    class Version(_PickledByName):
         @property
         def cuda(self) -> Any:
             if sees_real_device(sys._getframe(1)):
@@ -84,10 +92,13 @@ def _answer_initialized(runtime: Runtime) -> None:
     """Reversible layers save the GPU's random state only if this flag is set, and otherwise get wrong gradients."""
     sees_real_device, before = runtime.sees_real_device, type(torch.cuda)
 
-    class Cuda(before):  # type: ignore[valid-type, misc]
+    class Cuda(_PickledByName):
         @property
         def _initialized(self) -> bool:
-            return vars(self)["_initialized"] if sees_real_device(sys._getframe(1)) else gpu_count() > 0
+            caller = sys._getframe(1)
+            # The compiler reads it only for the program, and its guard must find what was traced.
+            is_compiler = str(caller.f_globals.get("__name__")).startswith("torch._dynamo.")
+            return vars(self)["_initialized"] if not is_compiler and sees_real_device(caller) else gpu_count() > 0
 
         @_initialized.setter
         def _initialized(self, value: bool) -> None:
