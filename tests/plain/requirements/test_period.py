@@ -149,6 +149,15 @@ def test_the_bound_gives_way_if_the_older_release_cannot_be_resolved(plan_old, r
     assert plan_old("tool\nlibrary\nother>=1").lines == ["tool", "library<2", "other>=1", TORCH]
 
 
+def test_the_bound_stays_if_the_installer_can_take_an_earlier_dependency(plan_old, release):
+    release(2022, "tool", "1.0", "other<1", "middle")
+    release(2026, "tool", "2.0")
+    for version in ("0.5", "1.0"):
+        release(2022, "other", version)
+        release(2022, "middle", version, f"other>={version}")
+    assert "tool<2" in plan_old("tool").lines
+
+
 @pytest.fixture
 def installed(monkeypatch, tmp_path):
     """Pretend that the Mac has these releases."""

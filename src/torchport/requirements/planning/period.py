@@ -7,7 +7,7 @@ from packaging.specifiers import SpecifierSet
 
 from torchport.requirements import known
 from torchport.requirements.decisions import Action, Decision
-from torchport.requirements.planning.pins import Ask
+from torchport.requirements.planning.pins import MAX_RELEASES_TRIED, Ask, allowed_releases
 from torchport.requirements.planning.usable import Releases
 from torchport.requirements.planning.verdicts import Verdict
 from torchport.requirements.wanted import COMMAND_LINE, Wanted
@@ -26,7 +26,7 @@ def hold_to_period(
     while bounds:
         bounded = survey_with(bounds)
         kept = [bound for bound in bounds if bound.name in bounded and _holds(bound, bounded, verdicts, releases)]
-        if kept == bounds and (harmed := _harmed(bounded, verdicts)):
+        if kept == bounds and (harmed := _harmed(bounded, verdicts, releases)):
             causes = _causes(harmed, bounded, verdicts)
             kept = [bound for bound in bounds if bound.name not in causes]
             if kept == bounds:  # a bound can also do harm by holding back a package that needs it
@@ -108,17 +108,32 @@ def _is_met(wanted: Wanted, verdict: Verdict, earlier: Verdict | None) -> bool:
     return wanted.specifier.contains(verdict.release.version, prereleases=True)
 
 
-def _harmed(bounded: Verdicts, earlier: Verdicts) -> set[str]:
+def _harmed(bounded: Verdicts, earlier: Verdicts, releases: Releases) -> set[str]:
     """What the bounds make unresolvable, at any depth, and an installed torch that they displace."""
-    names = {name for name, verdict in bounded.items() if _is_stuck(verdict)}
-    names -= {name for name, verdict in earlier.items() if _is_stuck(verdict)}
+    names = {name for name in bounded if _is_stuck(name, bounded, releases)}
+    names = {name for name in names if not (name in earlier and _is_stuck(name, earlier, releases))}
     return names | {"torch"} if _is_displaced("torch", bounded, earlier) else names
 
 
-def _is_stuck(verdict: Verdict) -> bool:
-    if verdict.release is None:
-        return not (verdict.is_left_out or verdict.source)
-    return not all(ask.wanted.specifier.contains(verdict.release.version, prereleases=True) for ask in verdict.asks)
+def _is_stuck(name: str, verdicts: Verdicts, releases: Releases) -> bool:
+    """Whether a requirement is unmet, and the installer cannot avoid it with another release of what asks."""
+    verdict = verdicts[name]
+
+    def is_met(wanted: Wanted) -> bool:
+        if verdict.release is None:
+            return releases.can_meet(wanted)
+        return wanted.specifier.contains(verdict.release.version, prereleases=True)
+
+    def can_avoid(parent: str) -> bool:
+        if parent not in verdicts or verdicts[parent].release is None:
+            return False
+        others = allowed_releases(verdicts[parent].asks, parent, releases)[:MAX_RELEASES_TRIED]
+        usable = (each for each in others if not releases.obstacle(each))
+        return any(all(is_met(need) for need in releases.requires(each) if need.name == name) for each in usable)
+
+    if verdict.is_left_out or verdict.source:
+        return False
+    return any(not is_met(ask.wanted) and not can_avoid(ask.wanted.parent) for ask in verdict.asks)
 
 
 def _is_displaced(name: str, bounded: Verdicts, earlier: Verdicts) -> bool:
