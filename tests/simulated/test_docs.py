@@ -44,7 +44,8 @@ def test_readme_first_screen(cli):
     assert failed.returncode == 1 and failed.stderr.splitlines()[-1] in readme
     accuracy, place = re.fullmatch(r"accuracy (\S+) on (\S+)\n", ran.stdout).groups()
     assert float(accuracy) > 0.95 and place == "cuda:0"
-    assert all(line.replace(f"{ROOT}/", "") in readme for line in ran.stderr.splitlines()), ran.stderr
+    said = [line for line in ran.stderr.splitlines() if not (is_real_mac() and "this is a real Mac" in line)]
+    assert said and all(line.replace(f"{ROOT}/", "") in readme for line in said), ran.stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
