@@ -54,10 +54,11 @@ def enable(
     truthful: Sequence[str] | None = None,
     provide: Sequence[str] | None = None,
     rng: str | None = None,
+    gpus: int | None = None,
 ) -> Enabled:
     """Do for this process and its children what `torchport run` does. The arguments are that command's options."""
     given = dict(device=device, written_for=written_for, float64=float64, heal=heal, truthful=truthful, provide=provide)
-    given["rng"] = rng
+    given["rng"], given["gpus"] = rng, gpus
     settings = load_settings(**given, report=report, quiet=quiet)
     settings = settings._replace(provide=check_provided(settings.provide))
     if settings.device == "sim":

@@ -34,6 +34,9 @@ def program_parser(command: str, description: str) -> Parser:
     for name, (metavar, text) in _LISTS.items():
         parser.add_argument(f"--{name}", metavar=metavar, action="extend", type=_names, help=f"{text}; repeatable")
     parser.add_argument(
+        "--gpus", metavar="N", help="show N GPUs, all on the real device (default: 1, or one for each torchrun rank)"
+    )
+    parser.add_argument(
         "--rng",
         metavar="native|cuda[:MODEL]",
         help="the numbers that a seed gives: the device's own, or an NVIDIA GPU's (default: native; cuda is an H100)",
@@ -45,7 +48,7 @@ def program_parser(command: str, description: str) -> Parser:
 
 
 def launch(options: argparse.Namespace, program: list[str], verify: str) -> int:
-    given = {name: getattr(options, name) for name in (*_HELP, *_LISTS, "rng", "heal", "report", "quiet")}
+    given = {name: getattr(options, name) for name in (*_HELP, *_LISTS, "gpus", "rng", "heal", "report", "quiet")}
     settings = load_settings(**given)._replace(verify=verify)
     settings = settings._replace(provide=check_provided(settings.provide))
     command = resolve_program(program)

@@ -10,6 +10,7 @@ from torchport.core.errors import UsageError
 from torchport.core.gpu_models import RNG_CHOICES, resident_threads
 
 MAX_PYPROJECT_BYTES = 2**20
+MAX_GPUS = 64
 CHOICES = {
     "device": ("auto", "mps", "cuda", "xpu", "cpu", "sim"),
     "written_for": ("auto", "cuda", "mps"),
@@ -41,6 +42,7 @@ class Settings(NamedTuple):
     # The import names of the stand-ins that every probe finds.
     provide: tuple[str, ...] = ()
     rng: str = "native"  # or "cuda", or "cuda:MODEL"
+    gpus: int | None = None  # None is one, or under torchrun one for each rank
 
 
 _USER_SETTINGS = tuple(name for name in Settings._fields if name != "verify")
@@ -71,6 +73,10 @@ def _checked(name: str, value: Any, source: str) -> Any:
         if str(value).lower() == "native" or resident_threads(str(value).lower()):
             return str(value).lower()
         expected = RNG_CHOICES
+    elif name == "gpus":
+        if str(value).strip() in map(str, range(1, MAX_GPUS + 1)):
+            return int(str(value))
+        expected = f"a whole number from 1 to {MAX_GPUS}"
     elif name == "report":
         if isinstance(value, str | os.PathLike):
             return os.fspath(value)
