@@ -63,6 +63,11 @@ class Substitution:
             usage["seconds"] += seconds
         self.hit()
 
+    def hit_kernel(self, seconds: float) -> None:
+        """Count a launch of one of the program's own kernels, which took that long."""
+        self.seconds += seconds
+        self.hit()
+
     def as_json(self) -> Row:
         row: Any = {name: getattr(self, name) for name in Row.__annotations__}
         row["lines"] = [usage.copy() for usage in list(self.lines.values())]

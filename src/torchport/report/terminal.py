@@ -33,9 +33,8 @@ def summary(report: dict[str, Any], quiet: bool) -> str:
         return "\n".join(checks)
     substitutions = report["substitutions"]
     count = {0: "no substitutions", 1: "1 substitution"}.get(len(substitutions), f"{len(substitutions)} substitutions")
-    return "\n".join(
-        [f"ran on {report['device']} with {count}", *_rows(substitutions), *_trips(substitutions), *checks]
-    )
+    times = [*_trips(substitutions), *_kernels(substitutions)]
+    return "\n".join([f"ran on {report['device']} with {count}", *_rows(substitutions), *times, *checks])
 
 
 def by_importance(substitutions: list[Row]) -> list[Row]:
@@ -63,6 +62,13 @@ def _trips(substitutions: list[Row]) -> list[str]:
         for line, what in trips[:MAX_ROUND_TRIPS]
     ]
     return ["CPU round trips, slowest first:", *rows] if rows else []
+
+
+def _kernels(substitutions: list[Row]) -> list[str]:
+    kernels = [each for each in substitutions if each["seconds"] > 0 and not each["lines"]]
+    kernels.sort(key=lambda each: -each["seconds"])
+    rows = [f"  {each['seconds']:8.3f} s{each['count']:>7}x  {each['what']}" for each in kernels[:MAX_ROWS]]
+    return ["Kernels, slowest first:", *rows] if rows else []
 
 
 def _place(item: Usage) -> str:
