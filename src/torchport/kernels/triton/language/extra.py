@@ -1,0 +1,5 @@
+"""`triton.language.extra`."""
+
+from torchport.kernels.triton.language import cuda, libdevice
+
+__all__ = ["cuda", "libdevice"]
