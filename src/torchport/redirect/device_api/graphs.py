@@ -40,7 +40,7 @@ def install(redirect: Redirect) -> None:
             redirect.events.substitution(
                 "CUDA graph replay", "the captured ops, run one by one", "slower", "cuda-graph"
             ).hit()
-            self._capture.replay()
+            self._capture.steps.replay()
 
         def reset(self) -> None:
             self._capture = None
@@ -69,12 +69,6 @@ def install(redirect: Redirect) -> None:
         def __exit__(self, *error: object) -> None:
             self.cuda_graph.capture_end()
 
-    def make_graphed_callables(callables: Any, sample_args: Any, *args: Any, **kwargs: Any) -> Any:
-        redirect.events.substitution(
-            "torch.cuda.make_graphed_callables", "the callables themselves", "slower", "cuda-graph"
-        ).hit()
-        return callables
-
     owners = [torch.cuda.graphs, torch.cuda]
     replace(
         redirect.ledger,
@@ -82,6 +76,5 @@ def install(redirect: Redirect) -> None:
         CUDAGraph=CUDAGraph,
         graph=graph,
         graph_pool_handle=lambda: (0, next(pools)),
-        make_graphed_callables=make_graphed_callables,
         is_current_stream_capturing=lambda: getattr(thread, "capturing", False),
     )

@@ -8,9 +8,11 @@ from typing import Any
 
 import torch
 
+from torchport.compat import cuda_bindings
 from torchport.compat.patching import replace
-from torchport.compat.private_names import place
+from torchport.compat.private_names import _C, place
 from torchport.redirect.context import Redirect
+from torchport.redirect.device_api import out_of_memory
 
 _KINDS = ("allocated_bytes", "active_bytes", "requested_bytes", "reserved_bytes")
 # CUDA's allocator counts these too. They are zero here, and present so that logging code finds them.
@@ -22,6 +24,10 @@ def install(redirect: Redirect) -> None:
     if not redirect.emulates_cuda:
         return
     memory = _Memory(redirect)
+    with redirect.runtime.feature("CUDA's out-of-memory error from any op"):
+        out_of_memory.install(redirect)
+    for name in cuda_bindings.HOUSEKEEPING:
+        redirect.ledger.set(_C, name, lambda *settings: None)
 
     def skip_history(*args: Any, **kwargs: Any) -> None:
         redirect.events.substitution(

@@ -7,16 +7,21 @@ from __future__ import annotations
 
 import itertools
 import sys
-import threading
 import time
 from typing import Any
 
 import torch
 
+from torchport.compat import cuda_bindings
 from torchport.compat.patching import replace
+from torchport.compat.private_names import _C
 from torchport.compat.proxy import proxy_class
 from torchport.core.errors import not_portable
 from torchport.redirect.context import Redirect
+from torchport.redirect.device_api.stream_history import CurrentStream
+
+_CYCLES_A_SECOND = 1.41e9  # an A100's clock
+_DEVICE_TYPES = {"cuda": 1, "mps": 13}  # c10::DeviceType
 
 
 def install(redirect: Redirect) -> None:
@@ -53,6 +58,7 @@ def install(redirect: Redirect) -> None:
         context = proxy_class(torch.cuda.StreamContext, StreamContext, StreamContext, module="torch.cuda")
         replace(redirect.ledger, [torch.cuda.streams], Stream=stream_class)
         replace(redirect.ledger, [torch.cuda, torch.cuda.streams], Event=event_class, StreamContext=context)
+        redirect.ledger.set(_C, cuda_bindings.SLEEP, lambda cycles: time.sleep(cycles / _CYCLES_A_SECOND))
     if not redirect.emulates_cuda and not redirect.runtime.translates:
         return
     # Memory is reused in queue order, so no other stream can still be reading it.
@@ -105,9 +111,11 @@ def _event_class(redirect: Redirect) -> Any:
 
 
 def _stream_class(redirect: Redirect, event_class: Any) -> Any:
-    names, thread, numbers = redirect.names, threading.local(), itertools.count(1)
+    names, current, numbers = redirect.names, CurrentStream(), itertools.count(1)
 
     class Stream:
+        device_type = _DEVICE_TYPES[redirect.written_for]
+
         def __init__(self, device: Any = None, priority: int = 0, *, stream_id: int | None = None, **_: Any) -> None:
             self.device_index = names.index_of(device, redirect.written_for)
             self.device = torch.device(redirect.written_for, self.device_index)
@@ -124,23 +132,23 @@ def _stream_class(redirect: Redirect, event_class: Any) -> Any:
 
         @classmethod
         def current(cls, device: Any = None) -> Stream:
-            return getattr(thread, "current", None) or cls.default(device)
+            return current.get() or cls.default(device)
 
         @staticmethod
         def make_current(stream: Stream | None) -> None:
-            thread.current = stream or getattr(thread, "current", None)
+            if stream is not None:
+                current.set(stream)
 
         @staticmethod
         def priority_range() -> tuple[int, int]:
             return 0, -3
 
         def __enter__(self) -> Stream:
-            vars(thread).setdefault("outer", []).append(getattr(thread, "current", None))
-            thread.current = self
+            current.push(self)
             return self
 
         def __exit__(self, *error: object) -> None:
-            thread.current = thread.outer.pop()
+            current.pop()
 
         def wait_event(self, event: Any) -> None:
             """The one queue keeps this order already."""

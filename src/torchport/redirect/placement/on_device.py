@@ -19,6 +19,7 @@ from torchport.redirect.placement.factories import find_factories
 
 _NOTHING = object()
 _DTYPE = torch.dtype
+_DOUBLES = (torch.float64, torch.complex128, float, complex)
 _PYTHON_DATA = frozenset((list, tuple, int, float, bool))
 # The factories that convert a tensor that they are given, and its position.
 _DATA_AT = {"tensor": 0, "as_tensor": 0, "asarray": 0, "new_tensor": 1, "sparse_coo_tensor": 1} | {
@@ -48,6 +49,7 @@ def install(redirect: Redirect) -> None:
 
 def _placing_factory(redirect: Redirect, original: Function) -> Function:
     names, recover, placed = redirect.names, redirect.runtime.recover, redirect.placements
+    watchers = redirect.runtime.dtype_watchers
     cannot_pin, data_at = not redirect.backend.can_pin, _DATA_AT.get(original.__name__, 0)
     staging = redirect.staging if original.__name__ in _DATA_AT else None
     is_method = staging is not None and original.__name__ == "new_tensor"  # it converts even without options
@@ -65,6 +67,8 @@ def _placing_factory(redirect: Redirect, original: Function) -> Function:
                     return pinned.make_pinned(redirect, original, args, kwargs)
                 if staging is not None and not (len(args) > data_at and type(args[data_at]) in _PYTHON_DATA):
                     args = staging.for_factory(args, kwargs, data_at, is_method)
+                if real is None and kwargs.get("dtype") in _DOUBLES:
+                    return _watched(watchers, original(*args, **kwargs))
             return original(*args, **kwargs)
         except Exception as error:
             if (result := recover(error, original, args, kwargs)) is NotImplemented:
@@ -72,6 +76,12 @@ def _placing_factory(redirect: Redirect, original: Function) -> Function:
             return result
 
     return factory
+
+
+def _watched(watchers: dict[torch.dtype, Any], made: Any) -> Any:
+    if type(made) is torch.Tensor and made.dtype in watchers:
+        watchers[made.dtype](made)
+    return made
 
 
 def _placing_to(redirect: Redirect, original: Function) -> Function:
@@ -91,10 +101,13 @@ def _placing_to(redirect: Redirect, original: Function) -> Function:
                     where = real
                     if first is _NOTHING:
                         kwargs["device"] = real
-                args = rest if first is _NOTHING else (where, *rest)
+                source, args = self, rest if first is _NOTHING else (where, *rest)
+                pins = real is None and (kwargs or rest) and pinned.is_non_blocking(args, kwargs)
                 if staging is not None and (type(where) is not _DTYPE if where is not None else "tensor" in kwargs):
                     self, args = staging.for_to(self, where, args, kwargs)
                 moved = original(self, *args, **kwargs)
+                if pins:
+                    pinned.pin_download(redirect, source, moved)
             else:  # the common call, with nothing to build
                 if (real := names[first]) is not None:
                     if placed.count:

@@ -79,6 +79,20 @@ def make_pinned(redirect: Redirect, factory: Function, args: Any, kwargs: dict[s
     return _mark(redirect, factory(*args, **{**kwargs, "pin_memory": False}))
 
 
+def is_non_blocking(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Of a call of `Tensor.to`, whose first flag this is."""
+    return bool(kwargs.get("non_blocking", next((each for each in args if type(each) is bool), False)))
+
+
+def pin_download(redirect: Redirect, source: torch.Tensor, moved: Any) -> None:
+    """On CUDA, a download that does not block arrives in pinned memory."""
+    if redirect.backend.can_pin or redirect.written_for != "cuda" or torch.compiler.is_compiling():
+        return
+    is_on_host = type(moved) is torch.Tensor and redirect.locations.location_of(moved) == ON_HOST
+    if is_on_host and moved is not source and redirect.locations.is_on_gpu(source):
+        _mark(redirect, moved)
+
+
 def _mark(redirect: Redirect, tensor: torch.Tensor) -> torch.Tensor:
     redirect.events.substitution("pinned memory", "ordinary host memory", "same", "pinned-memory").hit()
     if (storage := storage_of(tensor)) is not None:
