@@ -60,6 +60,20 @@ def make_shell(cls: type, device: Any) -> Any:
     return private_names._make_wrapper_subclass(cls, (0,), dtype=torch.float32, device=device)
 
 
+def can_swap_memory() -> bool:
+    """Older releases have no way to give a storage other memory."""
+    return hasattr(torch.UntypedStorage, "_swap_data_ptr_")
+
+
+def swap_memory(storage: Any, other: Any) -> None:
+    storage._swap_data_ptr_(other)
+
+
+def op_handlers(dtensor_class: Any) -> dict[Any, Any]:
+    """The ops that DTensor passes to a function of (op, args, kwargs), instead of splitting them by a rule."""
+    return dtensor_class._op_dispatcher._custom_op_handlers
+
+
 def register_kernel(library: Any, name: str, key: str, kernel: Any, with_keyset: bool) -> None:
     """`Library.impl` without its bookkeeping, which can forbid the program to register its own kernel for the op."""
     library.m.impl(name, key, kernel, with_keyset)

@@ -17,5 +17,14 @@ MODE_KEEPERS = (
     "torch.fx",
     "torch.utils._python_dispatch",
 )
+# The parts of torch.distributed that take different paths for a GPU's tensors and for the host's.
+SHARDING = tuple(
+    f"torch.distributed.{name}"
+    for name in """
+        _composable _shard _state_dict_utils algorithms checkpoint device_mesh fsdp optim pipelining tensor
+    """.split()  # noqa: SIM905
+)
+# For a CUDA tensor, the first calls a random op that only CUDA has, and the second mixes in the real device's module.
+SHARDING_ON_THE_REAL_DEVICE = ("torch.distributed.tensor._dispatch", "torch.distributed.checkpoint.filesystem")
 # The module of the functions that remain only to raise "is now removed".
 STUB_MODULE = "torch._linalg_utils"

@@ -18,6 +18,7 @@ class ModuleSet(dict[object, bool]):
 
     def __init__(self, names: Iterable[str]) -> None:
         self._names = set(names)
+        self._excluded: set[str] = set()
 
     def add(self, name: str) -> None:
         self._names.add(name)
@@ -25,6 +26,11 @@ class ModuleSet(dict[object, bool]):
 
     def discard(self, name: str) -> None:
         self._names.discard(name)
+        self.clear()
+
+    def exclude(self, name: str) -> None:
+        """Take a submodule out. A name that was added for it, or for one inside it, still counts."""
+        self._excluded.add(name)
         self.clear()
 
     def __iter__(self) -> Iterator[str]:
@@ -35,7 +41,9 @@ class ModuleSet(dict[object, bool]):
 
     def __missing__(self, name: object) -> bool:
         parts = str(name).split(".")
-        self[name] = any(".".join(parts[:end]) in self._names for end in range(1, len(parts) + 1))
+        inside_out = (".".join(parts[:end]) for end in range(len(parts), 0, -1))
+        nearest = next((each for each in inside_out if each in self._names or each in self._excluded), None)
+        self[name] = nearest in self._names
         return self[name]
 
 

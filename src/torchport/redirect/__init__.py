@@ -37,6 +37,7 @@ _FEATURES = {
     "device_api.backend_flags": Feature("attention and optimizer switches"),
     "device_api.profiling": Feature("the profiler and NVTX"),
     "distributed.process_groups": Feature("nccl over gloo"),
+    "distributed.sharding": Feature("FSDP, DTensor and device meshes"),
     "distributed.host_name": Feature("loopback for a host name that does not resolve"),
     "distributed.data_parallel": Feature("DataParallel"),
     "distributed.ddp": Feature("DistributedDataParallel and SyncBatchNorm"),

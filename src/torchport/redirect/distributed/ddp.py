@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import sys
 from typing import Any
@@ -57,6 +58,19 @@ def _cover_distributed_data_parallel(redirect: Redirect) -> None:
     wrap(redirect.ledger, ddp, "__init__", starting)
     wrap(redirect.ledger, ddp, "forward", uploading)
     redirect.ledger.set(*place("DistributedDataParallel._passing_sync_batchnorm_handle"), lambda self, module: None)
+    wrap(redirect.ledger, *place("DistributedDataParallel._check_comm_hook"), _allowing_bfloat16)
+
+
+def _allowing_bfloat16(check: Function) -> Function:
+    """torch knows its bfloat16 hooks by their names, and refuses them without NCCL. gloo reduces bfloat16 too."""
+
+    def check_hook(self: Any, hook: Any) -> None:
+        if getattr(hook, "__name__", "").startswith("bf16_compress"):
+            hook = functools.update_wrapper(functools.partial(hook), hook)
+            hook.__name__ = "compress"
+        check(self, hook)
+
+    return check_hook
 
 
 def _synchronizing(forward: Function) -> Function:

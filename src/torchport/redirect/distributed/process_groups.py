@@ -10,12 +10,9 @@ import torch
 import torch.distributed as dist
 
 from torchport.compat.patching import Function, per_caller, replace, wrap
-from torchport.compat.private_names import _get_backend, _register_backend
+from torchport.compat.private_names import _get_backend, _register_backend, current
 from torchport.gpus.properties import invented_version
 from torchport.redirect.context import Redirect
-
-# Sharding looks these up in the device's module, and torch.mps lacks them.
-_STREAM_FUNCTIONS = ("current_device", "set_device", "is_initialized", "Stream", "Event", "stream", "current_stream")
 
 
 def install(redirect: Redirect) -> None:
@@ -23,19 +20,16 @@ def install(redirect: Redirect) -> None:
         return
     owners = [dist.distributed_c10d, dist]
     asked_for: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
-    get_backend, has_kernels = dist.get_backend, False
+    get_backend, default_device, has_kernels = dist.get_backend, current("_get_pg_default_device"), False
 
     def over_gloo(create: Function) -> Function:
         def create_group(*args: Any, **kwargs: Any) -> Any:
             nonlocal has_kernels
             call = inspect.signature(create).bind(*args, **kwargs)
             backend = _replace_nccl(redirect, call.arguments, inherits=create.__name__ == "new_group")
-            if not redirect.backend.is_host and not has_kernels:
-                from torchport.redirect.distributed import collectives
-
+            if not has_kernels:
                 has_kernels = True
-                with redirect.runtime.feature("collectives on device tensors"):
-                    collectives.install(redirect.runtime)
+                _cover_collectives(redirect)
             group = create(*call.args, **call.kwargs)
             made = dist.group.WORLD if group is None else group
             if isinstance(made, dist.ProcessGroup):
@@ -59,12 +53,17 @@ def install(redirect: Redirect) -> None:
         backend = get_backend(group)
         return asked_for.get(group or dist.group.WORLD, backend)
 
+    def device_for_program(group: Any = None) -> torch.device:
+        return torch.device("cuda") if backend_for_program(group) in ("nccl", "cuda:nccl") else default_device(group)
+
     for name, make in (("init_process_group", over_gloo), ("new_group", over_gloo), ("barrier", without_devices)):
         wrap(redirect.ledger, owners[0], name, make)
-        redirect.ledger.set(dist, name, getattr(owners[0], name))
-    _cover_device_meshes(redirect)
-    per_caller(redirect.runtime, owners, get_backend=backend_for_program)
+        for importer in (dist, dist.device_mesh):
+            if hasattr(importer, name):
+                redirect.ledger.set(importer, name, getattr(owners[0], name))
+    per_caller(redirect.runtime, [*owners, dist.device_mesh], get_backend=backend_for_program)
     if redirect.written_for == "cuda":
+        per_caller(redirect.runtime, owners[:1], _get_pg_default_device=device_for_program)
         per_caller(redirect.runtime, owners, is_nccl_available=lambda: True)
         replace(
             redirect.ledger,
@@ -74,18 +73,15 @@ def install(redirect: Redirect) -> None:
         )
 
 
-def _cover_device_meshes(redirect: Redirect) -> None:
-    def on_real_device(initialize: Function) -> Function:
-        def start(self: Any, device_type: str, *args: Any, **kwargs: Any) -> None:
-            if device_type in redirect.names.emulated:
-                device_type = redirect.real
-                for name in () if redirect.backend.has_streams else _STREAM_FUNCTIONS:
-                    redirect.ledger.set(redirect.backend.module, name, getattr(torch.cuda, name))
-            initialize(self, device_type, *args, **kwargs)
+def _cover_collectives(redirect: Redirect) -> None:
+    from torchport.redirect.distributed import collectives, nccl_rules, work
 
-        return start
-
-    wrap(redirect.ledger, dist.device_mesh.DeviceMesh, "__init__", on_real_device)
+    with redirect.runtime.feature("NCCL's collectives on gloo", required=True):
+        work.install(redirect.ledger)
+        nccl_rules.install(redirect.ledger)
+    if not redirect.backend.is_host:
+        with redirect.runtime.feature("collectives on device tensors"):
+            collectives.install(redirect.runtime)
 
 
 def _inherited(arguments: dict[str, Any], asked_for: Any) -> str | None:

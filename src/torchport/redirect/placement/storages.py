@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from torchport.backends.mps.errors import retry_on
 from torchport.compat.patching import Function, replace, wrap
 from torchport.redirect.context import Redirect
+from torchport.redirect.placement import storage_resize
 
 
 def install(redirect: Redirect) -> None:
@@ -44,8 +44,8 @@ def install(redirect: Redirect) -> None:
     if not redirect.backend.deepcopy_keeps_views:
         wrap(ledger, torch.Tensor, "__deepcopy__", _keeping_views)
     if not redirect.backend.can_resize_storages:
-        resizing = retry_on("storage-resize", lambda _, args, kwargs: _resize(redirect, *args, **kwargs))
-        wrap(ledger, Storage, "resize_", resizing)
+        with redirect.runtime.feature("resizing storages"):
+            storage_resize.install(redirect)
     for name in ("UntypedStorage", "TypedStorage"):
         with redirect.runtime.feature(f"showing torch.{name} on the written-for device"):
             _answer_device(redirect, getattr(torch, name))
@@ -69,16 +69,6 @@ def _keeping_views(deepcopy: Function) -> Function:
         return copy
 
     return copy_with_storage
-
-
-def _resize(redirect: Redirect, storage: torch.UntypedStorage, size: int) -> torch.UntypedStorage:
-    """Sharded training frees and refills storages in place. On mps only a tensor can grow one, and none can shrink."""
-    if size < storage.nbytes():
-        redirect.events.substitution(
-            "shrinking a storage", "it keeps its size and memory", "differs", "storage-resize"
-        ).hit()
-    torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage).resize_(size)
-    return storage
 
 
 def upload(redirect: Redirect, storage: torch.UntypedStorage) -> torch.UntypedStorage:

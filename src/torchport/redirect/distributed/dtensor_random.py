@@ -1,0 +1,65 @@
+"""Random ops on a DTensor: shards get different numbers, replicas the same, and all ranks' streams stay in step.
+
+torch does that by moving the offset in CUDA's random state, which other generators lack. Here every rank draws one
+seed for each shard from the shared stream, and runs the op with its own shard's seed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.distributed.tensor import Partial, Replicate
+
+from torchport.compat.private_attributes import is_infrastructure
+from torchport.compat.private_names import _get_current_dispatch_mode_stack, place
+from torchport.gpus.random import MERSENNE_WORDS, drawing_from, generator_of_words
+from torchport.redirect.context import Redirect
+
+
+def install(redirect: Redirect) -> None:
+    traced = redirect.events.substitution(
+        "a compiled random op on a DTensor", "the rank's own stream, so shards may repeat", "differs", "shard-random"
+    )
+
+    @contextlib.contextmanager
+    def region(tracker: Any, spec: Any, generator: torch.Generator | None = None) -> Iterator[None]:
+        if not tracker.distribute_region_enabled:
+            yield
+        elif torch.compiler.is_compiling() or any(map(is_infrastructure, _get_current_dispatch_mode_stack())):
+            traced.hit()
+            yield
+        else:
+            with _seeded_for_shard(redirect, spec, generator):
+                yield
+
+    redirect.ledger.set(*place("OffsetBasedRNGTracker._distribute_region"), region)
+
+
+@contextlib.contextmanager
+def _seeded_for_shard(redirect: Redirect, spec: Any, source: torch.Generator | None) -> Iterator[None]:
+    default = redirect.backend.generator()
+    # In quarters, because some devices make their integers from float32.
+    quarters = torch.randint(2**16, (4,), generator=source or default, device=redirect.names.real).tolist()
+    numbers = random.Random(str((quarters, _shard_of(spec))))
+    before = default.get_state()
+    try:
+        if redirect.backend.is_host:  # its generator reads only 32 bits of a seed
+            shard = generator_of_words(torch.tensor(numbers.getstate()[1][:MERSENNE_WORDS], device="cpu"))
+            default.set_state(shard.get_state())
+            with drawing_from(shard):  # for an op that is not known to be the GPU's
+                yield
+        else:
+            default.manual_seed(numbers.getrandbits(63))
+            yield
+    finally:
+        default.set_state(before)
+
+
+def _shard_of(spec: Any) -> list[int]:
+    """This rank's position along each axis of the mesh that splits the tensor."""
+    positions = zip(spec.mesh.get_coordinate() or (), spec.placements, strict=False)
+    return [position for position, placement in positions if not isinstance(placement, Replicate | Partial)]
