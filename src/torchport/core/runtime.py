@@ -11,6 +11,7 @@ from torchport.core.callers import ModuleSet
 from torchport.core.errors import MissingInternalError, TorchportError
 from torchport.core.events import Events
 from torchport.core.features import Feature, describe_failure, stop_where_required
+from torchport.core.held_memory import HeldMemory
 from torchport.core.imports import on_import
 from torchport.core.ledger import Ledger
 from torchport.core.settings import Settings
@@ -40,6 +41,7 @@ class Runtime:
         self.written_for = written_for  # "cuda" or "mps"
         self.ledger = Ledger(on_absent=self._report_absent)
         self.events = Events()
+        self.held_on_host = HeldMemory()
         self.recoverers: list[Recoverer] = []
         # Each is shown the plain tensors of its dtype that `.to` returns. A wrapper of its own would slow every call.
         self.dtype_watchers: dict[torch.dtype, Callable[[torch.Tensor], None]] = {}

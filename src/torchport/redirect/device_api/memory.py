@@ -69,6 +69,7 @@ def _mib(size: int) -> str:
 class _Memory:
     def __init__(self, redirect: Redirect) -> None:
         self._redirect, self._backend = redirect, redirect.backend
+        self._held = redirect.runtime.held_on_host
         self._highest_seen = (0, 0)
         self.fraction = 1.0
 
@@ -83,8 +84,8 @@ class _Memory:
             self._redirect.events.substitution(
                 "CUDA memory statistics", f"those of {self._redirect.real}", "same", "memory-statistics"
             ).hit()
-        allocated = self._backend.allocated()
-        reserved = max(self._backend.reserved(), allocated)
+        allocated = self._backend.allocated() + self._held.now
+        reserved = max(self._backend.reserved() + self._held.now, allocated)
         self._highest_seen = max(self._highest_seen[0], allocated), max(self._highest_seen[1], reserved)
         return allocated, reserved
 
@@ -95,10 +96,12 @@ class _Memory:
                 "CUDA peak memory", "the most seen at any memory query", "differs", "memory-statistics"
             ).hit()
             return self._highest_seen
-        return max(counted[0], self._highest_seen[0]), max(counted[1], self._highest_seen[1])
+        held = self._held.peak  # the two peaks may have been at different times, so their sum is a bound
+        return max(counted[0] + held, self._highest_seen[0]), max(counted[1] + held, self._highest_seen[1])
 
     def reset_peak(self, device: Any = None) -> None:
         self._backend.reset_peaks()
+        self._held.peak = self._held.now
         self._highest_seen = (0, 0)
         self.now(device)
 

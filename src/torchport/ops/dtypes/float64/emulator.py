@@ -19,7 +19,7 @@ from torchport.compat.private_names import DisableTorchFunction, _EnableTorchFun
 from torchport.compat.schemas import Op, tensors_in
 from torchport.core.runtime import Runtime
 from torchport.host import HOST
-from torchport.ops.dtypes.float64 import assignment, native_callers, saving
+from torchport.ops.dtypes.float64 import assignment, native_callers, saving, subclasses
 from torchport.ops.dtypes.float64.dispatch import Dispatcher
 from torchport.ops.dtypes.float64.host_call import HostCalls
 from torchport.ops.dtypes.float64.special_cases import SpecialCases
@@ -40,13 +40,12 @@ class Float64Emulator:
     def __init__(self, runtime: Runtime) -> None:
         policy = runtime.settings.float64
         self.device, self.written_for = torch.device(runtime.device.type, 0), runtime.written_for
+        self.held = runtime.held_on_host
         if policy == "demote":
             record = runtime.events.substitution("float64", "float32 on the device", "differs", "float64-demoted")
         else:
             record = runtime.events.substitution("float64", "full precision on the CPU", "slower", "float64")
-        host_calls = HostCalls(
-            self.device, lambda host: backed_by(host, self), self.graph_mark, record if policy == "exact" else None
-        )
+        host_calls = HostCalls(self.device, self.make_backed, self.graph_mark, record if policy == "exact" else None)
         self._dispatcher = Dispatcher(self.device, policy, record, host_calls)
         self._special_cases = SpecialCases(runtime, self.device, record)
         self._mark: Callable[[], _GraphMark | None] = lambda: None
@@ -54,7 +53,11 @@ class Float64Emulator:
         if policy == "exact":
             assignment.install(runtime)
             saving.install(runtime)
+            subclasses.install(runtime)
             native_callers.install(runtime, self.call_and_mark)
+
+    def make_backed(self, host: torch.Tensor) -> HostBacked:
+        return backed_by(host, self)
 
     def dispatch(self, op: Op, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._dispatcher.dispatch(op, types, args, kwargs)

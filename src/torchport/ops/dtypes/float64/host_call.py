@@ -11,6 +11,7 @@ from torchport.compat.schemas import Op, Signature, signature_of, tensors_in
 from torchport.core.events import Substitution
 from torchport.host import HOST, RoundTrip
 from torchport.host.run import call_cpu_kernel
+from torchport.ops.dtypes import mirrors
 from torchport.ops.dtypes.float64.doubles import SINGLE_OF
 from torchport.ops.dtypes.float64.tensor import HostBacked, follow_host
 
@@ -61,7 +62,9 @@ class HostCalls:
         if target is not None and not leaves_device:
             on_host["device"] = HOST
         kernel = aten.zeros.default if op is aten._efficientzerotensor.default else op
-        result = call_cpu_kernel(kernel, on_host, len(args), self._device)
+        backed = (each.torchport_host for each in trip.arguments if isinstance(each, HostBacked))
+        with mirrors.in_step(host for host in backed if host.layout == torch.strided):
+            result = call_cpu_kernel(kernel, on_host, len(args), self._device)
         for written in tensors_in([named.get(name) for name in signature.written]):
             if isinstance(written, HostBacked):
                 follow_host(written)

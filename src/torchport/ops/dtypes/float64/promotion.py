@@ -20,7 +20,8 @@ _PLAIN = (torch.Tensor, torch.nn.Parameter)  # not a double on the device, nor a
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _OPERATORS = (*(prefix + name for name in _ARITHMETIC for prefix in ("", "r", "i")), *_COMPARISONS)
-_COMBINING = ("add", "sub", "mul", "div", "pow", "maximum", "minimum", "where")
+_ALIASES = ("subtract", "multiply", "divide", "true_divide")
+_COMBINING = ("add", "sub", "mul", "div", "pow", "maximum", "minimum", "where", *_ALIASES, *_COMPARISONS)
 # These promote too, but ATen does not tag them as pointwise.
 _UNTAGGED = frozenset(
     ("arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh")

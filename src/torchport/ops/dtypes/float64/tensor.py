@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import inspect
 from typing import Any, Protocol
 
 import torch
@@ -21,6 +22,8 @@ from torchport.compat.private_names import (
 )
 from torchport.compat.schemas import Op
 from torchport.core.errors import not_portable
+from torchport.core.held_memory import HeldMemory
+from torchport.ops.dtypes import mirrors
 from torchport.ops.dtypes.float64.printing import describe
 
 OWN_ATTRIBUTES = ("torchport_host", "torchport_emulator", "torchport_graph")
@@ -34,8 +37,10 @@ class Emulator(Protocol):
 
     device: torch.device
     written_for: str
+    held: HeldMemory
 
     def call(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+    def call_and_mark(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
     def call_with_doubles(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
     def dispatch(self, op: Op, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
 
@@ -51,11 +56,14 @@ class HostBacked(torch.Tensor):
     torchport_emulator: Emulator
     torchport_graph: object
 
-    def __new__(cls, data: torch.Tensor, requires_grad: bool | None = None) -> Any:
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         """Libraries rebuild a parameter as `type(parameter)(data, requires_grad=...)`."""
-        if requires_grad is None and not issubclass(cls, torch.nn.Parameter):
-            return data
-        return torch.nn.Parameter(data, requires_grad is not False)
+        if (plain := _plain_class(cls)) is not torch.Tensor:
+            made = plain.__new__(plain, *args, **kwargs)
+            if not isinstance(made, cls):  # otherwise Python does this
+                made.__init__(*args, **kwargs)
+            return made
+        return args[0] if len(args) + len(kwargs) == 1 else torch.nn.Parameter(*args, **kwargs)
 
     @classmethod
     @never_compile
@@ -64,14 +72,14 @@ class HostBacked(torch.Tensor):
         if any(map(_goes_first, types)):
             return NotImplemented
         # `torch.tensor` excludes these keys, and the device's kernels would then read memory that is not there.
-        with (
-            DisableTorchFunctionSubclass(),
-            _SetExcludeDispatchKeyGuard(_PYTHON_KEY, False),
-            _SetExcludeDispatchKeyGuard(_SNAPSHOT_KEY, False),
-        ):
-            if getattr(function, "__name__", None) in _ACCESSORS or (emulator := _emulator_in(args, kwargs)) is None:
-                return function(*args, **kwargs)
-            return emulator.call_with_doubles(function, args, kwargs)
+        with _SetExcludeDispatchKeyGuard(_PYTHON_KEY, False), _SetExcludeDispatchKeyGuard(_SNAPSHOT_KEY, False):
+            if (own := _own_classes(types)) and (emulator := _emulator_in(args, kwargs)) is not None:
+                return _call_overrides(emulator, own, function, args, kwargs)
+            with DisableTorchFunctionSubclass():
+                is_accessor = getattr(function, "__name__", None) in _ACCESSORS
+                if is_accessor or (emulator := _emulator_in(args, kwargs)) is None:
+                    return function(*args, **kwargs)
+                return emulator.call_with_doubles(function, args, kwargs)
 
     @classmethod
     @never_compile
@@ -82,12 +90,13 @@ class HostBacked(torch.Tensor):
         return emulator.dispatch(op, types, args, kwargs or {})
 
     def as_subclass(self, cls: type) -> Any:
-        alias = torch.ops.aten.alias(self)
+        with DisableTorchFunctionSubclass():
+            alias = self.torchport_emulator.call_and_mark(torch.ops.aten.alias, (self,), {})
         alias.__class__ = backed_class(cls)
         return alias
 
     def tolist(self) -> Any:
-        return self.torchport_host.tolist()
+        return _current(self).tolist()
 
     def numpy(self, *, force: bool = False) -> Any:
         if force:
@@ -107,7 +116,7 @@ class HostBacked(torch.Tensor):
         return format(self.item(), spec) if self.dim() == 0 else object.__format__(self, spec)
 
     def __repr__(self) -> str:  # type: ignore[override]
-        return describe(self, self.torchport_host, self.torchport_emulator.written_for)
+        return describe(self, _current(self), self.torchport_emulator.written_for)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return _as_plain(self).__reduce_ex__(protocol)
@@ -118,7 +127,7 @@ class HostBacked(torch.Tensor):
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
         if not self.is_leaf:
             return super().__deepcopy__(memo)  # the usual error
-        copied = memo[id(self)] = self._like(copy.deepcopy(self.torchport_host, memo), {})
+        copied = memo[id(self)] = self._like(copy.deepcopy(_current(self), memo), {})
         vars(copied).update(copy.deepcopy(user_attributes(self), memo))
         if not isinstance(self, torch.nn.Parameter):
             copied.grad = copy.deepcopy(self.grad, memo)
@@ -140,7 +149,8 @@ def backed_by(host: torch.Tensor, emulator: Emulator) -> HostBacked:
         )
     geometry: dict[str, Any] = {}
     if host.layout == torch.strided:
-        nbytes = host.untyped_storage().nbytes()
+        emulator.held.add(storage := host.untyped_storage())
+        nbytes = storage.nbytes()
         geometry = {"strides": host.stride(), "storage_offset": host.storage_offset(), "storage_size": nbytes}
     tensor = _make_wrapper_subclass(
         HostBacked, host.shape, dtype=host.dtype, layout=host.layout, device=emulator.device, **geometry
@@ -164,15 +174,24 @@ def follow_host(tensor: HostBacked) -> None:
             TensorBase.data.__set__(tensor, backed_by(host, tensor.torchport_emulator))
 
 
+def _current(tensor: HostBacked) -> torch.Tensor:
+    """The host tensor, for reading it outside an op."""
+    if (host := tensor.torchport_host).layout == torch.strided:
+        mirrors.refresh([host])
+    return host
+
+
 def _as_plain(tensor: HostBacked) -> torch.Tensor:
     """A host tensor on the same memory, which a file will list under the device."""
-    plain = tensor.torchport_host.detach()
+    plain = _current(tensor).detach()
     for part in (torch.ops.aten._indices(plain), torch.ops.aten._values(plain)) if plain.is_sparse else (plain,):
         setattr(part.untyped_storage(), ON_DEVICE, True)
     if isinstance(tensor, torch.nn.Parameter):
         plain = torch.nn.Parameter(plain, tensor.requires_grad)
-    elif tensor.requires_grad:
-        plain.requires_grad_()
+    else:
+        plain = plain.as_subclass(_plain_class(type(tensor))) if type(tensor) is not HostBacked else plain
+        with DisableTorchFunctionSubclass():
+            plain.requires_grad_(tensor.requires_grad)
     vars(plain).update({name: value for name, value in user_attributes(tensor).items() if name != PARAMETER_MARK})
     return plain
 
@@ -190,6 +209,24 @@ def backed_class(plain: Any) -> type:
     if getattr(plain, "cls_to_become", None) is not None:  # a lazy module's parameter or buffer
         namespace["cls_to_become"] = backed_class(plain.cls_to_become)
     return type(plain.__name__, (HostBacked, plain), namespace)
+
+
+def _plain_class(kind: Any) -> Any:
+    return torch.Tensor if kind is HostBacked else getattr(kind, "torchport_plain_class", kind)
+
+
+def _own_classes(types: Any) -> list[Any]:
+    """The program's classes whose `__torch_function__` would be called, were these tensors not doubles."""
+    plain = dict.fromkeys(_plain_class(kind) for kind in types if kind is not HostBacked)
+    return [kind for kind in plain if kind is not torch.Tensor and inspect.ismethod(kind.__torch_function__)]
+
+
+def _call_overrides(emulator: Emulator, own: list[Any], function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    for kind in own:
+        result = emulator.call_and_mark(kind.__torch_function__, (function, tuple(own), args, kwargs), {})
+        if result is not NotImplemented:
+            return result
+    return NotImplemented
 
 
 def is_familiar(kind: type) -> bool:

@@ -14,6 +14,7 @@ from torchport.backends.mps.errors import is_error, retry_on
 from torchport.compat.patching import Function, wrap
 from torchport.compat.private_names import place
 from torchport.core.runtime import Runtime
+from torchport.ops.dtypes.float64 import reinterpreting, scripted
 from torchport.ops.dtypes.float64.compiling import cover_compiler
 from torchport.ops.dtypes.float64.doubles import SINGLE_OF
 from torchport.ops.dtypes.float64.loading import Loading
@@ -48,12 +49,19 @@ class Float64Triggers:
                 wrap(ledger, owner, name, retry_on("float64", self._retry))
         # torch.norm ends here. It cannot be wrapped itself, because TorchScript compiles its source.
         wrap(ledger, *place("_VF.norm"), retry_on("float64", self._retry))
-        for name in ("tensor", "as_tensor"):
-            wrap(ledger, torch, name, self._noticing_scalars)
+        for owner, name in ((torch, "tensor"), (torch, "as_tensor"), (torch, "from_numpy"), (torch.Tensor, "double")):
+            wrap(ledger, owner, name, self._noticing_host_doubles)
+        for dtype in SINGLE_OF:
+            ledger.set_item(self.runtime.dtype_watchers, dtype, self._notice_double)
         for name in ("set_default_dtype", "set_default_tensor_type"):
             wrap(ledger, torch, name, self._noticing_default)
         Loading(self.runtime, self._retry).install()
-        cover_compiler(self.runtime, lambda *call: self._start().call_and_mark(*call))
+        cover_compiler(self.runtime, self._call_with_mode)
+        with self.runtime.feature("float64 made inside TorchScript"):
+            scripted.install(self.runtime, self._call_with_mode)
+        if self.runtime.settings.float64 == "exact":
+            with self.runtime.feature("viewing a tensor's bytes as float64"):
+                reinterpreting.install(self.runtime, lambda host: self._start().make_backed(host))
         self._notice_default()
 
     def _start(self) -> Float64Emulator:
@@ -72,18 +80,21 @@ class Float64Triggers:
     def _retry(self, call: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._start().retry(call, args, kwargs)
 
-    def _noticing_scalars(self, original: Function) -> Function:
+    def _call_with_mode(self, call: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self._start().call_and_mark(call, args, kwargs)
+
+    def _notice_double(self, made: torch.Tensor) -> None:
+        """Any double on the host can become a 0-d operand of a device op, by indexing or a reduction."""
+        if "operators" not in self._watched and made.is_cpu and not torch.compiler.is_compiling():
+            self._watch("operators")
+
+    def _noticing_host_doubles(self, original: Function) -> Function:
         plain = torch.Tensor
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             made = original(*args, **kwargs)
-            if (
-                type(made) is plain
-                and made.dtype in SINGLE_OF
-                and (not made.ndim or made.requires_grad)
-                and made.is_cpu
-            ):
-                self._watch("operators")
+            if type(made) is plain and made.dtype in SINGLE_OF:
+                self._notice_double(made)
             return made
 
         return wrapper

@@ -13,24 +13,24 @@ import torch
 from torch import Tensor
 
 from torchport.compat.patching import Function
-from torchport.compat.private_attributes import make_shell, version_of
+from torchport.compat.private_attributes import make_shell
 from torchport.compat.private_names import DisableTorchFunctionSubclass
 from torchport.compat.schemas import map_tensors, tensors_in
 from torchport.core.errors import not_portable
 from torchport.core.runtime import Runtime
 from torchport.host import HOST, RoundTrip
+from torchport.ops.dtypes import mirrors
 from torchport.ops.dtypes.host_layouts import COMPRESSED_LAYOUTS
 
 _ABOUT_THE_DEVICE = {"device", "get_device", "is_cpu", "is_cuda", "is_mps"}
+_ABOUT_THE_SHAPE = {"shape", "size", "dim", "ndim", "numel", "dtype", "layout", "requires_grad", "is_sparse", "_nnz"}
 _IN_PLACE_OPERATORS = {"__setitem__", *(f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "pow"))}
-_CONSTRUCTORS = {f"sparse_{layout}_tensor" for layout in ("csr", "csc", "bsr", "bsc", "compressed")}
+_BY_ROWS, _BY_COLUMNS = ("crow_indices", "col_indices"), ("ccol_indices", "row_indices")
 
 
 class HostLayoutTensor(Tensor):
     host: Tensor
     runtime: Runtime
-    # On CUDA a sparse tensor shares the memory of the values that it was built from. This one follows them instead.
-    source: tuple[Tensor, int] | None = None
 
     @staticmethod
     def __new__(cls, host: Tensor, runtime: Runtime) -> HostLayoutTensor:
@@ -46,9 +46,7 @@ class HostLayoutTensor(Tensor):
                 self.requires_grad_().register_hook(lambda _: _refuse("a custom autograd Function's backward"))
 
     def current(self) -> Tensor:
-        if self.source is not None and (version := version_of(self.source[0])) != self.source[1]:
-            self.host.detach().values().data.copy_(self.source[0].detach().to(HOST))
-            self.source = self.source[0], version
+        mirrors.refresh(_parts(self.host))
         return self.host
 
     def become(self, plain: Tensor) -> None:
@@ -80,7 +78,7 @@ class HostLayoutTensor(Tensor):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> HostLayoutTensor:
         copy = HostLayoutTensor(self.current().detach().clone().requires_grad_(self.host.requires_grad), self.runtime)
-        vars(copy).update({name: value for name, value in vars(self).items() if name not in ("host", "source")})
+        vars(copy).update({name: value for name, value in vars(self).items() if name != "host"})
         return copy
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -155,13 +153,16 @@ def _on_host_instead(name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any,
 def call_on_host(runtime: Runtime, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
     name = _name_of(function)
     args, kwargs, stays = _on_host_instead(name, args, kwargs)
-    trip = RoundTrip(lambda tensor: tensor.current() if isinstance(tensor, HostLayoutTensor) else tensor.to(HOST))
-    result = function(*trip.down(args), **trip.down(kwargs))
+    trip = RoundTrip(lambda tensor: tensor.host if isinstance(tensor, HostLayoutTensor) else tensor.to(HOST))
+    host_args, host_kwargs = trip.down((args, kwargs))
+    shells = [each for each in trip.arguments if isinstance(each, HostLayoutTensor)]
+    parts = [] if name in _ABOUT_THE_SHAPE else [part for shell in shells for part in _parts(shell.host)]
+    with mirrors.in_step(parts):
+        result = function(*host_args, **host_kwargs)
 
     in_place = name in _IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__"))
     written = list(tensors_in([args[0] if in_place and args else None, kwargs.get("out")]))
     trip.write_back([each for each in written if not isinstance(each, HostLayoutTensor)])
-    shells = [each for each in trip.arguments if isinstance(each, HostLayoutTensor)]
     for shell in shells:
         shell.refuse_lost_gradients()
 
@@ -170,19 +171,39 @@ def call_on_host(runtime: Runtime, function: Function, args: Any, kwargs: dict[s
             return tensor.clone() if any(tensor is shell.host for shell in shells) else tensor
         if any(tensor is given for given in trip.arguments):  # a move to the device must copy
             tensor = tensor.clone()
-        is_view = name == "values" or any(_shares_memory(tensor, shell.host) for shell in shells)
+        if (
+            name in (*_BY_ROWS, *_BY_COLUMNS, "values")
+            and (shared := mirrors.share(tensor, runtime.device)) is not None
+        ):
+            return shared
+        is_view = any(_shares_memory(tensor, part) for part in parts)
         return HostLayoutTensor(tensor, runtime) if is_view else _lift(runtime, tensor)
 
     lifted = trip.up(result, lift, same=[written, shells if stays else ()])
-    if name in _CONSTRUCTORS and len(args) > 2 and isinstance(args[2], Tensor) and not args[2].is_cpu:
-        lifted.source = None if args[2].is_inference() else (args[2], version_of(args[2]))
+    _link_to_arguments(trip, lifted)
     if any(not isinstance(each, HostLayoutTensor) for each in tensors_in([args, lifted])):
         what = f"{name} (on a kind of tensor that {runtime.device.type} cannot hold)"
         trip.record(runtime.events.substitution(what, "a round trip to the CPU", "slower", "round-trip"))
     return lifted
 
 
-def _shares_memory(first: Tensor, second: Tensor) -> bool:
-    if first.layout != torch.strided or second.layout != torch.strided:
-        return False
-    return first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr()
+def _link_to_arguments(trip: RoundTrip, result: Any) -> None:
+    """On CUDA a sparse tensor shares the memory of the values and indices that it was built from."""
+    parts = [part for each in tensors_in(result) if isinstance(each, HostLayoutTensor) for part in _parts(each.host)]
+    for given in trip.arguments:
+        is_dense = not isinstance(given, HostLayoutTensor) and not given.is_cpu
+        if is_dense and any(_shares_memory(trip.down(given), part) for part in parts):
+            mirrors.link(trip.down(given), given)
+
+
+def _parts(host: Tensor) -> list[Tensor]:
+    """The tensors that have its memory."""
+    if host.layout not in COMPRESSED_LAYOUTS:
+        return [host] if host.layout == torch.strided else []
+    names = _BY_ROWS if host.layout in (torch.sparse_csr, torch.sparse_bsr) else _BY_COLUMNS
+    with torch.no_grad(), torch.inference_mode(host.is_inference()):
+        return [getattr(host.detach(), name)() for name in (*names, "values")]
+
+
+def _shares_memory(tensor: Tensor, part: Tensor) -> bool:
+    return tensor.layout == torch.strided and tensor.untyped_storage() is part.untyped_storage()

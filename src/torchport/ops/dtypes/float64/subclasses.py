@@ -1,0 +1,43 @@
+"""Making a double an instance of the program's own tensor class. `as_subclass` is a method of the double itself."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from torchport.compat.patching import Function
+from torchport.compat.private_attributes import never_compile
+from torchport.compat.private_names import DisableTorchFunction
+from torchport.core.runtime import Runtime
+from torchport.ops.dtypes.float64.tensor import HostBacked, backed_class
+
+_MAKE_SUBCLASS = "_make_subclass"  # private by name, but it is how subclasses are documented to be made
+
+
+def install(runtime: Runtime) -> None:
+    runtime.ledger.set(torch.Tensor, "__new__", staticmethod(_constructing(torch.Tensor.__new__)))
+    runtime.ledger.set(torch.Tensor, _MAKE_SUBCLASS, staticmethod(_detaching(getattr(torch.Tensor, _MAKE_SUBCLASS))))
+
+
+def _constructing(original: Function) -> Function:
+    @never_compile
+    def __new__(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and isinstance(args[0], HostBacked):
+            return args[0].as_subclass(cls)
+        return original(cls, *args, **kwargs)
+
+    return __new__
+
+
+def _detaching(original: Function) -> Function:
+    @never_compile
+    def make_subclass(cls: type, data: Any, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(data, HostBacked):
+            return original(cls, data, *args, **kwargs)
+        with DisableTorchFunction():
+            made = data.detach()
+            made.__class__ = backed_class(cls)
+            return made.requires_grad_(args[0] if args else kwargs.get("require_grad", False))
+
+    return make_subclass
