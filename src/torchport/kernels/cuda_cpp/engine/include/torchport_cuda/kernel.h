@@ -1,0 +1,137 @@
+// Launching. `kernel<<<grid, block>>>(arguments)` is rewritten to `Configuration(grid, block), kernel(arguments)`, and
+// a kernel's body to a closure that it hands to `launch`. So C++ itself resolves templates, overloads and defaults.
+#pragma once
+#include <torchport_cuda/errors.h>
+#include <torchport_cuda/support.h>
+#include <torchport_cuda/vectors.h>
+
+#include <exception>
+
+typedef struct CUstream_st* cudaStream_t;
+
+inline constinit thread_local uint3 threadIdx{}, blockIdx{};
+inline constinit thread_local dim3 blockDim, gridDim;
+constexpr int warpSize = 32;
+
+namespace torchport_cuda {
+
+inline Atomics atomics = Atomics::locked;  // the runtime sets it for each launch
+
+class Configuration {
+ public:
+  Configuration(dim3 grid, dim3 block, size_t shared_bytes = 0, cudaStream_t = nullptr, Site site = Site::here())
+      : grid(grid), block(block), shared_bytes_(shared_bytes), site_(site), outer_(pending_) {
+    if (current_block) refuse("a launch from a kernel", site);
+    pending_ = this;
+  }
+
+  ~Configuration() noexcept(false) {
+    if (pending_ != this) return;
+    pending_ = outer_;
+    if (!std::uncaught_exceptions()) refuse("a kernel whose `__global__` is hidden in another file's macro", site_);
+  }
+
+  static const Configuration& take(Site kernel) {
+    if (!pending_) refuse("a call of a kernel without a launch configuration", kernel);
+    return *std::exchange(pending_, pending_->outer_);
+  }
+
+  bool is_valid() const {
+    const bool block_fits = block.x <= 1024 && block.y <= 1024 && block.z <= 64 && block.x * block.y * block.z <= 1024;
+    const bool grid_fits = grid.x < 1u << 31 && grid.y <= 65535 && grid.z <= 65535;
+    const bool is_empty = !(block.x && block.y && block.z && grid.x && grid.y && grid.z);
+    return block_fits && grid_fits && !is_empty && shared_bytes_ <= kMostSharedBytes;
+  }
+
+  const dim3 grid, block;
+
+ private:
+  static inline constinit thread_local Configuration* pending_ = nullptr;
+  size_t shared_bytes_;
+  Site site_;
+  Configuration* outer_;  // a launch's arguments may launch kernels themselves
+};
+
+inline Builtins builtins() {
+  return {&current_block, (Index*)&threadIdx, (Index*)&blockIdx, (Index*)&blockDim, (Index*)&gridDim};
+}
+
+// Runs threads one after another on this stack, for as long as the next one has not started yet.
+template <class Body>
+void run_threads(Block& block) {
+  const Launch& launch = *block.launch;
+  const uint3 block_index{block.index.x, block.index.y, block.index.z};
+  const dim3 block_size(launch.block.x, launch.block.y, launch.block.z),
+      grid(launch.grid.x, launch.grid.y, launch.grid.z);
+  const Body& body = *static_cast<const Body*>(launch.arguments);
+  Thread* thread = block.running;
+  do {
+    Body with_own_arguments = body;
+    with_own_arguments(uint3{thread->index.x, thread->index.y, thread->index.z}, block_index, block_size, grid);
+    thread->context.stack = thread->stack_top;
+    thread->context.code = block.fiber_entry;
+    thread = successor(block, *thread);
+    *block.thread_index = thread->index;
+  } while (thread->context.code == block.fiber_entry);
+  Context finished;
+  switch_context(&finished, &thread->context);
+}
+
+template <class Body>
+void launch(const char* name, Site site, const Body& body) {
+  const Configuration& configuration = Configuration::take(site);
+  if (!configuration.is_valid()) {
+    last_error = cudaErrorInvalidConfiguration;
+    return;
+  }
+  const dim3 grid = configuration.grid, block = configuration.block;
+  const Launch request{name,    site,        {grid.x, grid.y, grid.z}, {block.x, block.y, block.z},
+                       &body,   sizeof body, run_threads<Body>,        builtins,
+                       &atomics};
+  if (const char* failure = engine().launch(request)) throw Error(failure);
+}
+
+// For launching by name. `parameters` has a letter for each kind, and its size: "p8 i4 ".
+struct ExportedKernel {
+  const char *name, *parameters;
+  const char* (*launch)(const unsigned* sizes, void** arguments);
+};
+
+template <class T>
+constexpr char kind_of() {
+  if (std::is_pointer_v<T>) return 'p';
+  if (std::is_same_v<T, bool>) return 'b';
+  if (std::is_integral_v<T>) return std::is_signed_v<T> ? 'i' : 'u';
+  return std::is_floating_point_v<T> ? 'f' : 'o';
+}
+
+template <class... Parameters>
+std::string describe_parameters(void (*)(Parameters...)) {
+  return (std::string() + ... + (kind_of<Parameters>() + std::to_string(sizeof(Parameters)) + ' '));
+}
+
+template <auto kernel>
+ExportedKernel export_kernel(const char* name) {
+  static const std::string parameters = describe_parameters(kernel);
+  return {name, parameters.c_str(), [](const unsigned* sizes, void** arguments) -> const char* {
+            static thread_local std::string failure;
+            try {
+              Configuration configuration({sizes[0], sizes[1], sizes[2]}, {sizes[3], sizes[4], sizes[5]}, sizes[6]);
+              call_unpacked(kernel, arguments);
+              return configuration.is_valid() ? nullptr : cudaGetErrorString(cudaGetLastError());
+            } catch (const std::exception& error) {
+              return (failure = error.what()).c_str();
+            }
+          }};
+}
+
+}  // namespace torchport_cuda
+
+// As parameters, the indices stay in registers. A body that has lambdas or classes of its own must use the variables.
+#define TORCHPORT_CUDA_KERNEL_WITH(...) \
+  { ::torchport_cuda::launch(__func__, ::torchport_cuda::Site{__FILE__, __LINE__}, [=](__VA_ARGS__) mutable -> void
+#define TORCHPORT_CUDA_KERNEL \
+  TORCHPORT_CUDA_KERNEL_WITH(const uint3 threadIdx, const uint3 blockIdx, const dim3 blockDim, const dim3 gridDim)
+#define TORCHPORT_CUDA_KERNEL_WITH_SCOPES TORCHPORT_CUDA_KERNEL_WITH(uint3, uint3, dim3, dim3)
+#define TORCHPORT_CUDA_KERNEL_END ); \
+  }

@@ -1,0 +1,144 @@
+// Barriers and warp operations.
+#pragma once
+#include <torchport_cuda/atomics.h>
+
+TORCHPORT_CUDA_INLINE void __syncthreads() { torchport_cuda::barrier(); }
+inline int __syncthreads_count(int vote) { return torchport_cuda::barrier(vote); }
+inline int __syncthreads_or(int vote) { return torchport_cuda::barrier(vote) != 0; }
+inline int __syncthreads_and(int vote) { return torchport_cuda::barrier(!vote) == 0; }
+inline void __syncwarp(unsigned mask = ~0u) { torchport_cuda::exchange(torchport_cuda::this_block(), mask, 0); }
+inline unsigned __activemask(int line = __builtin_LINE()) { return torchport_cuda::converge(line); }
+inline void __nanosleep(unsigned, torchport_cuda::Site site = torchport_cuda::Site::here()) {
+  torchport_cuda::spin(site);
+}
+
+namespace torchport_cuda {
+
+// The value of lane `source(own lane)`. CUDA leaves that of an absent lane undefined; GPUs give zero.
+template <class T, class Source>
+TORCHPORT_CUDA_INLINE T shuffle(unsigned mask, T value, Source source) {
+  if constexpr (sizeof(T) <= 8) {
+    Block& block = this_block();
+    exchange(block, mask, to_bits(value));
+    return from_bits<T>(block.received[source(block.running->rank % kLanes) % kLanes]);
+  } else {
+    uint64_t words[(sizeof(T) + 7) / 8] = {};
+    memcpy(words, (const void*)&value, sizeof value);
+    for (uint64_t& word : words) word = shuffle(mask, word, source);
+    memcpy((void*)&value, words, sizeof value);
+    return value;
+  }
+}
+
+// Every lane gets the reduction of all, combined as a tree of neighbours.
+template <class T, class Combine>
+TORCHPORT_CUDA_INLINE T reduce_lanes(unsigned mask, T value, Combine combine) {
+  warp_collective(mask, value, [&](WarpValues<T> values) {
+    T* lanes[kLanes];
+    unsigned count = 0;
+    for (unsigned lane = 0; lane < kLanes; lane++)
+      if (values.has(lane)) lanes[count++] = &values[lane];
+    for (unsigned gap = 1; gap < count; gap *= 2)
+      for (unsigned i = 0; i + gap < count; i += 2 * gap) *lanes[i] = combine(*lanes[i], *lanes[i + gap]);
+    for (unsigned i = 1; i < count; i++) *lanes[i] = *lanes[0];
+  });
+  return value;
+}
+
+// Every lane gets the combination of its value with those of the lanes below it.
+template <class T, class Combine>
+T scan_lanes(unsigned mask, T value, Combine combine) {
+  warp_collective(mask, value, [&](WarpValues<T> values) {
+    const T* below = nullptr;
+    for (unsigned lane = 0; lane < kLanes; lane++) {
+      if (!values.has(lane)) continue;
+      if (below) values[lane] = combine(*below, values[lane]);
+      below = &values[lane];
+    }
+  });
+  return value;
+}
+
+// The mask of the caller's part of a warp that is split into parts of `width` lanes.
+inline unsigned mask_of_part(unsigned width) {
+  return width >= kLanes ? kAllLanes : ((1u << width) - 1) << lane() / width * width;
+}
+
+}  // namespace torchport_cuda
+
+template <class T>
+TORCHPORT_CUDA_INLINE T __shfl_sync(unsigned mask, T value, int source, int width = 32) {
+  return torchport_cuda::shuffle(mask, value, [=](unsigned lane) { return (lane & -width) | (source & (width - 1)); });
+}
+
+template <class T>
+TORCHPORT_CUDA_INLINE T __shfl_up_sync(unsigned mask, T value, unsigned gap, int width = 32) {
+  gap %= 32;
+  return torchport_cuda::shuffle(mask, value,
+                                 [=](unsigned lane) { return (lane & (width - 1)) >= gap ? lane - gap : lane; });
+}
+
+template <class T>
+TORCHPORT_CUDA_INLINE T __shfl_down_sync(unsigned mask, T value, unsigned gap, int width = 32) {
+  gap %= 32;
+  return torchport_cuda::shuffle(mask, value,
+                                 [=](unsigned lane) { return (lane & (width - 1)) + gap < width ? lane + gap : lane; });
+}
+
+template <class T>
+TORCHPORT_CUDA_INLINE T __shfl_xor_sync(unsigned mask, T value, int flipped, int width = 32) {
+  flipped &= 31;
+  return torchport_cuda::shuffle(
+      mask, value, [=](unsigned lane) { return (lane ^ flipped) <= (lane | (width - 1)) ? lane ^ flipped : lane; });
+}
+
+inline unsigned __ballot_sync(unsigned mask, int vote) {
+  torchport_cuda::Block& block = torchport_cuda::this_block();
+  torchport_cuda::exchange(block, mask, vote ? block.running->lane_bit : 0);
+  if (std::exchange(block.first_of_warp, false))
+    for (unsigned lane = 1; lane < 32; lane++) block.received[0] |= block.received[lane];
+  return block.received[0];
+}
+
+inline int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
+inline int __all_sync(unsigned mask, int vote) { return __ballot_sync(mask, !vote) == 0; }
+
+template <class T>
+unsigned __match_any_sync(unsigned mask, T value) {
+  torchport_cuda::Block& block = torchport_cuda::this_block();
+  const uint64_t bits = torchport_cuda::to_bits(value);
+  torchport_cuda::exchange(block, mask, bits);
+  unsigned same = 0;
+  for (unsigned lane = 0; lane < 32; lane++) same |= unsigned(block.received[lane] == bits) << lane;
+  return same & block.present;
+}
+
+template <class T>
+unsigned __match_all_sync(unsigned mask, T value, int* all_match) {
+  const unsigned same = __match_any_sync(mask, value);
+  *all_match = same == torchport_cuda::this_block().present;
+  return *all_match ? mask : 0;
+}
+
+#define TORCHPORT_CUDA_REDUCE(name, T, result)                                         \
+  inline T __reduce_##name##_sync(unsigned mask, T value) {                            \
+    return torchport_cuda::reduce_lanes(mask, value, [](T a, T b) { return result; }); \
+  }
+TORCHPORT_CUDA_REDUCE(add, int, a + b)
+TORCHPORT_CUDA_REDUCE(add, unsigned, a + b)
+TORCHPORT_CUDA_REDUCE(min, int, a < b ? a : b)
+TORCHPORT_CUDA_REDUCE(min, unsigned, a < b ? a : b)
+TORCHPORT_CUDA_REDUCE(max, int, a > b ? a : b)
+TORCHPORT_CUDA_REDUCE(max, unsigned, a > b ? a : b)
+TORCHPORT_CUDA_REDUCE(and, unsigned, a& b)
+TORCHPORT_CUDA_REDUCE(or, unsigned, a | b)
+TORCHPORT_CUDA_REDUCE(xor, unsigned, a ^ b)
+
+// The forms from before CUDA 9 act on the lanes that are active.
+#define __shfl(...) __shfl_sync(__activemask(), __VA_ARGS__)
+#define __shfl_up(...) __shfl_up_sync(__activemask(), __VA_ARGS__)
+#define __shfl_down(...) __shfl_down_sync(__activemask(), __VA_ARGS__)
+#define __shfl_xor(...) __shfl_xor_sync(__activemask(), __VA_ARGS__)
+inline unsigned __ballot(int vote, int line = __builtin_LINE()) { return __ballot_sync(__activemask(line), vote); }
+inline int __any(int vote, int line = __builtin_LINE()) { return __any_sync(__activemask(line), vote); }
+inline int __all(int vote, int line = __builtin_LINE()) { return __all_sync(__activemask(line), vote); }

@@ -1,0 +1,102 @@
+// Warp operations and cooperative groups.
+#include <cooperative_groups.h>
+#include <cooperative_groups/reduce.h>
+#include <cooperative_groups/scan.h>
+
+#include "expect.h"
+
+namespace cg = cooperative_groups;
+constexpr unsigned ALL = 0xffffffff;
+
+CASE(shuffles) {
+  EXPECT_IN_BLOCK(64, __shfl_sync(ALL, t, 37), t / 32 * 32 + 5);
+  EXPECT_IN_BLOCK(64, __shfl_sync(ALL, t + 0.5, t - 1, 8), t / 8 * 8 + (t + 7) % 8 + 0.5);
+  EXPECT_IN_BLOCK(64, __shfl_up_sync(ALL, t, 3, 16), t % 16 < 3 ? t : t - 3);
+  EXPECT_IN_BLOCK(64, __shfl_down_sync(ALL, 1ll << 40 | t, 5), 1ll << 40 | (t % 32 > 26 ? t : t + 5));
+  EXPECT_IN_BLOCK(64, __shfl_xor_sync(ALL, t, 8, 8), t & 8 ? t - 8 : t);
+  EXPECT_IN_BLOCK(32, t % 2 ? __shfl_sync(0xaaaaaaaa, t, 3) : __shfl_xor_sync(0x55555555, t, 2), t % 2 ? 3 : t ^ 2);
+  // CUDA leaves this undefined, and reductions in blocks that end within a warp count on it.
+  EXPECT_IN_BLOCK(40, __shfl_down_sync(ALL, t + 1, 4), t >= 36 ? 0 : t % 32 > 27 ? t + 1 : t + 5);
+}
+
+CASE(votes) {
+  EXPECT_IN_BLOCK(40, __ballot_sync(ALL, t % 4 == 0), t < 32 ? 0x11111111 : 0x11);
+  EXPECT_IN_BLOCK(64, __any_sync(ALL, t == 40) + 2 * __all_sync(ALL, t != 40), t < 32 ? 2 : 1);
+  EXPECT_IN_BLOCK(32, __match_any_sync(ALL, t / 4), 15u << t / 4 * 4);
+  EXPECT_IN_BLOCK(32, __reduce_add_sync(ALL, t) + __reduce_max_sync(ALL, -t) + __reduce_or_sync(ALL, 1024u * t), 496 + 31 * 1024);
+}
+
+__device__ unsigned active_by_branch(int t) {
+  if (t % 4 == 0) return __activemask();
+  return ~__activemask();
+}
+
+CASE(active_lanes) { EXPECT_IN_BLOCK(32, active_by_branch(t), 0x11111111); }
+
+template <int Width>
+__device__ float sum_by_xor(float value) {
+  for (int gap = Width / 2; gap > 0; gap >>= 1) value += __shfl_xor_sync(ALL, value, gap, Width);
+  return value;
+}
+
+__device__ float max_by_down(float value) {
+#pragma unroll
+  for (int gap = warpSize / 2; gap > 0; gap /= 2) {
+    value = fmaxf(value, __shfl_down_sync(ALL, value, gap));
+  }
+  return value;
+}
+
+__device__ int sum_by_down(int value, int first_gap) {
+  for (int gap = first_gap; gap; gap >>= 1) value = value + __shfl_down_sync(ALL, value, gap);
+  return value;
+}
+
+CASE(reductions_by_shuffling) {
+  EXPECT_IN_BLOCK(64, sum_by_xor<32>(t), t < 32 ? 496 : 1520);
+  EXPECT_IN_BLOCK(64, sum_by_xor<4>(t), t / 4 * 16 + 6);
+  EXPECT_IN_BLOCK(64, max_by_down(-t), -t);
+  EXPECT_IN_BLOCK(32, sum_by_down(t, 1), t < 31 ? 2 * t + 1 : 62);
+  EXPECT_IN_BLOCK(40, sum_by_down(1, 16), t < 32 ? 32 : 40 - t);
+  EXPECT_IN_BLOCK(32, sum_by_down(t, 0), t);
+}
+
+__device__ int sum_in_step(int t) {
+  __shared__ int parts[64];
+  parts[t] = t;
+  __syncthreads();
+  if (t < 32) {
+    volatile int* part = parts;
+    int sum = part[t];
+    for (int gap = 32; gap; gap /= 2) {
+      sum += part[t + gap];
+      part[t] = sum;
+    }
+  }
+  __syncthreads();
+  return parts[0];
+}
+
+CASE(lanes_in_step_through_a_volatile_pointer) { EXPECT_IN_BLOCK(64, sum_in_step(t), 2016); }
+
+template <int Size>
+__device__ cg::thread_block_tile<Size> tile() {
+  return cg::tiled_partition<Size>(cg::this_thread_block());
+}
+
+__device__ int rank_among_odd(int t) {
+  const auto odd = cg::binary_partition(tile<32>(), t % 2 == 1);
+  return odd.thread_rank() + 100 * odd.shfl(t, 2) + 10000 * odd.size();
+}
+
+CASE(groups) {
+  EXPECT_IN_BLOCK(64, tile<8>().thread_rank() + 10 * tile<8>().meta_group_rank() + 100 * tile<8>().meta_group_size(), t % 8 + t / 8 * 10 + 800);
+  EXPECT_IN_BLOCK(64, cg::reduce(tile<16>(), t, cg::plus<int>()), t / 16 * 256 + 120);
+  EXPECT_IN_BLOCK(64, cg::reduce(tile<32>(), float(t), cg::greater<float>()), t | 31);
+  EXPECT_IN_BLOCK(64, cg::inclusive_scan(tile<4>(), 2) + 10 * cg::exclusive_scan(tile<4>(), 1), t % 4 * 12 + 2);
+  EXPECT_IN_BLOCK(64, tile<8>().ballot(t % 8 == 1) + 10 * tile<8>().shfl_down(t, 1), 2 + 10 * (t % 8 == 7 ? t : t + 1));
+  EXPECT_IN_BLOCK(32, tile<4>().shfl(make_float3(0, 0, t), 1).z, t / 4 * 4 + 1);
+  EXPECT_IN_BLOCK(32, rank_among_odd(t), t / 2 + 100 * (4 + t % 2) + 160000);
+  EXPECT_IN_BLOCK(32, cg::labeled_partition(tile<32>(), t % 3).size(), t % 3 == 2 ? 10 : 11);
+  EXPECT_IN_BLOCK(40, cg::this_grid().thread_rank() + cg::this_thread_block().size(), t + 40);
+}
