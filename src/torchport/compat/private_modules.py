@@ -24,7 +24,7 @@ SHARDING = tuple(
         _composable _shard _state_dict_utils algorithms checkpoint device_mesh fsdp optim pipelining tensor
     """.split()  # noqa: SIM905
 )
-# For a CUDA tensor, the first calls a random op that only CUDA has, and the second mixes in the real device's module.
+# For a CUDA tensor, the first calls a random op that needs CUDA, and the second mixes in the real device's module.
 SHARDING_ON_THE_REAL_DEVICE = ("torch.distributed.tensor._dispatch", "torch.distributed.checkpoint.filesystem")
 # The module of the functions that remain only to raise "is now removed".
 STUB_MODULE = "torch._linalg_utils"

@@ -80,7 +80,10 @@ NAMES = {
     "torch.cuda.nvtx": "_nvtx",
     "torch.distributed": "ProcessGroup._get_backend ProcessGroup._register_backend",
     "torch.distributed.distributed_c10d": "_NCCL_AVAILABLE _get_pg_default_device",
-    "torch.distributed.tensor._random": "OffsetBasedRNGTracker._distribute_region",
+    "torch.distributed.tensor._dispatch": "run_dtensor_rng_op",
+    "torch.distributed.tensor._random": """
+        OffsetBasedRNGTracker._compute_rng_offsets OffsetBasedRNGTracker._distribute_region
+    """,
     "torch.jit._builtins": "_get_builtin_table",
     "torch.jit._recursive": "create_script_module_impl",
     "torch.jit._serialization": "load",

@@ -1,7 +1,7 @@
 """Random ops on a DTensor: shards get different numbers, replicas the same, and all ranks' streams stay in step.
 
-torch does that by moving the offset in CUDA's random state, which other generators lack. Here every rank draws one
-seed for each shard from the shared stream, and runs the op with its own shard's seed.
+torch does that by moving the offset in CUDA's random state, which other generators lack. Here every rank draws the
+same number from its stream, and runs the op with a seed made from that number and its shard's position.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from torch.distributed.tensor import Partial, Replicate
 
 from torchport.compat.private_attributes import is_infrastructure
 from torchport.compat.private_names import _get_current_dispatch_mode_stack, place
+from torchport.core.errors import MissingInternalError
 from torchport.gpus.random import MERSENNE_WORDS, drawing_from, generator_of_words
 from torchport.redirect.context import Redirect
 
@@ -25,32 +26,39 @@ def install(redirect: Redirect) -> None:
         "a compiled random op on a DTensor", "the rank's own stream, so shards may repeat", "differs", "shard-random"
     )
 
-    @contextlib.contextmanager
-    def region(tracker: Any, spec: Any, generator: torch.Generator | None = None) -> Iterator[None]:
-        if not tracker.distribute_region_enabled:
-            yield
-        elif torch.compiler.is_compiling() or any(map(is_infrastructure, _get_current_dispatch_mode_stack())):
+    def for_shard(shard: list[int], generator: torch.Generator | None) -> contextlib.AbstractContextManager[None]:
+        if torch.compiler.is_compiling() or any(map(is_infrastructure, _get_current_dispatch_mode_stack())):
             traced.hit()
-            yield
-        else:
-            with _seeded_for_shard(redirect, spec, generator):
-                yield
+            return contextlib.nullcontext()
+        return _seeded_for_shard(redirect, shard, generator)
 
-    redirect.ledger.set(*place("OffsetBasedRNGTracker._distribute_region"), region)
+    def region(tracker: Any, spec: Any, generator: torch.Generator | None = None) -> Any:
+        return for_shard(_shard_of(spec), generator) if tracker.distribute_region_enabled else contextlib.nullcontext()
+
+    def run(shard: list[int], _: None, op: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with for_shard(shard, None):
+            return op(*args, **kwargs)
+
+    ledger = redirect.ledger
+    ledger.set(*place("_distribute_region"), region)
+    with contextlib.suppress(MissingInternalError):  # newer releases pass two offsets to an op instead, also for mps
+        offsets, runner = place("_compute_rng_offsets"), place("run_dtensor_rng_op")
+        ledger.set(*offsets, lambda tracker, spec: (_shard_of(spec), None))
+        ledger.set(*runner, run)
 
 
 @contextlib.contextmanager
-def _seeded_for_shard(redirect: Redirect, spec: Any, source: torch.Generator | None) -> Iterator[None]:
+def _seeded_for_shard(redirect: Redirect, shard: list[int], source: torch.Generator | None) -> Iterator[None]:
     default = redirect.backend.generator()
     # In quarters, because some devices make their integers from float32.
     quarters = torch.randint(2**16, (4,), generator=source or default, device=redirect.names.real).tolist()
-    numbers = random.Random(str((quarters, _shard_of(spec))))
+    numbers = random.Random(str((quarters, shard)))
     before = default.get_state()
     try:
         if redirect.backend.is_host:  # its generator reads only 32 bits of a seed
-            shard = generator_of_words(torch.tensor(numbers.getstate()[1][:MERSENNE_WORDS], device="cpu"))
-            default.set_state(shard.get_state())
-            with drawing_from(shard):  # for an op that is not known to be the GPU's
+            own = generator_of_words(torch.tensor(numbers.getstate()[1][:MERSENNE_WORDS], device="cpu"))
+            default.set_state(own.get_state())
+            with drawing_from(own):  # for an op that is not known to be the GPU's
                 yield
         else:
             default.manual_seed(numbers.getrandbits(63))
