@@ -9,6 +9,7 @@ from torchport.catalog import (
     libraries,
     nvidia_only,
     training,
+    triton,
     vision,
 )
 
@@ -23,6 +24,7 @@ PACKAGES = tuple(
         libraries,
         nvidia_only,
         training,
+        triton,
         vision,
     )
     for package in group.PACKAGES

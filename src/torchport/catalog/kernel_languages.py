@@ -6,14 +6,6 @@ _REWRITE = "Rewrite that part with torch or NumPy, or make it optional."
 
 PACKAGES = (
     Package(
-        imports=("triton",),
-        pypi=("triton",),
-        needs_cuda=True,
-        stand_in={"triton": ()},
-        other_names="torchport.kernels.triton.definitions:attribute",
-        patches={"triton.runtime.jit": "torchport.kernels.triton.installed:refuse_launches"},
-    ),
-    Package(
         imports=("cupy", "cupyx"),
         pypi=("cupy", "cupy-cuda11x", "cupy-cuda12x"),
         needs_cuda=True,

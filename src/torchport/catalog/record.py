@@ -16,6 +16,8 @@ class Package(NamedTuple):
     stand_in: Mapping[str, tuple[str, ...]] = {}
     # A "module:function" that is passed (module, name) for any name or submodule that `stand_in` does not list.
     other_names: str = ""
+    # Its stand-in is slower than a program's own fallback, and torch would take it for the real package.
+    is_last_resort: bool = False
     # The next step for a name that the stand-in lacks. Without a stand-in, the import itself stops with this.
     advice: str = ""
     # One of its modules -> a "module:function" that is passed (runtime, that module) once it is imported.

@@ -136,10 +136,19 @@ class FallbackFinder:
         return name in self._modules and sys.modules.get(name) is self._modules[name]
 
     def _hide(self) -> None:
-        if threading.current_thread() is threading.main_thread():  # workers may be importing side by side
+        if threading.current_thread() is threading.main_thread() or not self._is_imported_elsewhere():
             for name in filter(self.is_supplied, list(self._modules)):
                 if not self.stays(name):
-                    del sys.modules[name]
+                    sys.modules.pop(name, None)
+
+    def _is_imported_elsewhere(self) -> bool:
+        """Workers may be importing side by side. Then the last one to finish hides the modules."""
+        from traceback import walk_stack
+
+        others = [frame for thread, frame in sys._current_frames().items() if thread != threading.get_ident()]
+        importing = (frame for top in others for frame, _ in walk_stack(top) if frame.f_code.co_name == "_find_and_load")
+        tops = {name.partition(".")[0] for name in list(self._modules)}
+        return any(frame.f_locals["name"].partition(".")[0] in tops for frame in importing)
 
     def _uninstall(self) -> None:
         for name, module in self._modules.items():

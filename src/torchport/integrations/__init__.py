@@ -48,4 +48,4 @@ def _real_device_lines(runtime: Runtime, module_globals: dict[str, Any]) -> froz
     from torchport.integrations import mps_probes
     from torchport.kernels.policy import real_device_lines
 
-    return mps_probes.probing_lines(runtime, module_globals) or real_device_lines(runtime.events, module_globals)
+    return mps_probes.probing_lines(runtime, module_globals) or real_device_lines(runtime, module_globals)

@@ -1,4 +1,4 @@
-"""Finding, in any library, the lines that ask for CUDA only in order to choose a kernel that cannot run.
+"""Finding, in any library, the lines that ask for CUDA only in order to choose a kernel that is slow or cannot run.
 
 That is a Triton or CuPy kernel, or one in an extension that failed to import. Those lines see the real device, so the
 portable branch beside them runs. The rest of the module still sees CUDA: its `assert x.is_cuda` holds, and a branch
@@ -10,10 +10,10 @@ from __future__ import annotations
 
 import ast
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
-from torchport.core.events import Events
+from torchport.core.runtime import Runtime
 from torchport.kernels.missing import MissingExtensions
 from torchport.kernels.questions import (
     Branch,
@@ -26,17 +26,17 @@ from torchport.kernels.questions import (
     operands_of,
     value_on_cuda,
 )
-from torchport.kernels.references import NOT_READ, Import, Source, Sources
+from torchport.kernels.references import NOT_READ, RUNNABLE, Import, Source, Sources
 
 _MAX_NAME_PARTS = 32  # `from a.b import a` in a itself makes a name longer each time that it is followed
 _ONLY_SPEAK = ("print", "debug", "info", "warn", "warning", "error", "critical", "skip", "exit", "quit")
 
 
-def real_device_lines(events: Events, module_globals: dict[str, Any]) -> frozenset[int]:
+def real_device_lines(runtime: Runtime, module_globals: dict[str, Any]) -> frozenset[int]:
     name, file = str(module_globals.get("__name__")), module_globals.get("__file__")
     if not isinstance(file, str) or name.partition(".")[0] in NOT_READ:
         return frozenset()
-    lines = kernel_questions(file)
+    events, lines = runtime.events, kernel_questions(file, runtime.settings.provide)
     if lines:
         what = f"the Triton or CuPy branches of {name}"
         events.substitution(what, "the portable branches beside them", "slower", "kernel-branch").hit()
@@ -46,10 +46,13 @@ def real_device_lines(events: Events, module_globals: dict[str, Any]) -> frozens
     return lines | more
 
 
-def kernel_questions(file: str) -> frozenset[int]:
-    """The numbers of the lines on which the answer "CUDA" leads to a kernel, and another answer to other code."""
+def kernel_questions(file: str, wanted: Collection[str] = ()) -> frozenset[int]:
+    """The numbers of the lines on which the answer "CUDA" leads to a kernel, and another answer to other code.
+
+    The user has asked to run the kernels of the `wanted` packages.
+    """
     sources = Sources()
-    return _lines(_Module(sources, source).questions() if (source := sources[file]) else ())
+    return _lines(_Module(sources, source, wanted).questions() if (source := sources[file]) else ())
 
 
 def extension_questions(file: str, module_globals: dict[str, Any]) -> frozenset[int]:
@@ -63,8 +66,8 @@ def _lines(questions: Iterable[ast.expr]) -> frozenset[int]:
 
 
 class _Module:
-    def __init__(self, sources: Sources, source: Source) -> None:
-        self._sources, self._source = sources, source
+    def __init__(self, sources: Sources, source: Source, wanted: Collection[str] = ()) -> None:
+        self._sources, self._source, self._wanted = sources, source, set(wanted)
         self._branches = list(branches_in(source.tree))
         placing = (branch for branch in self._branches if names_a_device([*branch.if_true, *branch.if_false]))
         self._device_flags = {last_name(operand) for branch in placing for operand, _ in operands_of(branch.test)} - {
@@ -99,7 +102,21 @@ class _Module:
         # A helper that is handed a CUDA tensor may allocate beside it. Without such a tensor, it picks the device.
         if asks_the_machine and self._leads_to_a_device(on_cuda):
             return False
-        return self._uses_a_kernel([branch.test, *on_cuda]) and not self._uses_a_kernel(elsewhere)
+        packages = self._kernel_packages([branch.test, *on_cuda]) - self._wanted
+        if not packages or self._kernel_packages(elsewhere):
+            return False
+        # A kernel that can run is never merely skipped.
+        return not packages.issubset(RUNNABLE) or _does_work(elsewhere) or self._falls_back(on_cuda, branch.after)
+
+    def _falls_back(self, on_cuda: Code, after: Code) -> bool:
+        """Whether the code after a branch does its job: the branch may return, or leaves a variable None."""
+        if not after or isinstance(after[-1], ast.Raise) or self._kernel_packages(after):
+            return False
+        if any(isinstance(node, ast.Return) for each in on_cuda for node in ast.walk(each)):
+            return _does_work(after)
+        unset = {f"{name} is None" for name in _results(on_cuda)}
+        tests = (each for each in after if isinstance(each, ast.If) and not isinstance(each.body[-1], ast.Raise))
+        return any(ast.unparse(each.test) in unset for each in tests)
 
     def _picks_a_device(self, on_cuda: Code, elsewhere: Code, asks_the_machine: bool) -> bool:
         assigned = set(map(last_name, nodes_in([*on_cuda, *elsewhere], ast.Store)))
@@ -113,8 +130,8 @@ class _Module:
     def _leads_to_a_device(self, code: Code) -> bool:
         return names_a_device([each for each in self._reached(code) if isinstance(each, ast.AST)])
 
-    def _uses_a_kernel(self, code: Code) -> bool:
-        return any(isinstance(each, Import) and each.is_a_kernel() for each in self._reached(code))
+    def _kernel_packages(self, code: Code) -> set[str]:
+        return {each.names[0] for each in self._reached(code) if isinstance(each, Import) and each.is_a_kernel()}
 
     def _reached(self, code: Code) -> Iterator[ast.AST | Import]:
         """The definitions and imports that `code` leads to. A definition that asks for CUDA itself is left out."""

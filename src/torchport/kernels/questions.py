@@ -17,6 +17,7 @@ class Branch(NamedTuple):
     test: ast.expr
     if_true: Code
     if_false: Code
+    after: Code = ()  # the rest of its block
 
 
 def branches_in(tree: ast.AST) -> Iterator[Branch]:
@@ -28,7 +29,8 @@ def branches_in(tree: ast.AST) -> Iterator[Branch]:
             for index, each in enumerate(block):
                 if isinstance(each, ast.If):
                     returns = isinstance(each.body[-1], ast.Return | ast.Continue)
-                    yield Branch(each.test, each.body, each.orelse or (block[index + 1 :] if returns else []))
+                    after = block[index + 1 :]
+                    yield Branch(each.test, each.body, each.orelse or (after if returns else []), after)
 
 
 def names_a_device(code: Code, may_allocate: bool = False) -> bool:

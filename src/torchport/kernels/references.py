@@ -12,6 +12,7 @@ from importlib.machinery import PathFinder
 from typing import NamedTuple
 
 KERNEL_PACKAGES = ("triton", "cupy", "cupyx")
+RUNNABLE = ("triton",)  # torchport runs their kernels, but more slowly than a branch of torch ops
 MAX_SOURCE_BYTES = 2**21  # a larger module is not read
 # They choose kernels in other ways, and their largest modules name Triton and would slow down every start.
 NOT_READ = ("accelerate", "torch", "transformers")

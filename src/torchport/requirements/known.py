@@ -74,8 +74,8 @@ def is_cuda_index(url: str) -> bool:
 
 
 def working_stand_ins(record: Package) -> tuple[str, ...]:
-    """The import names of its stand-in, unless that only lets the import succeed, as Triton's does."""
-    return tuple(name for name in record.imports if name in record.stand_in and any(record.stand_in.values()))
+    """The import names of its stand-in, unless a program's own fallback is better, as it is than Triton's."""
+    return tuple(name for name in record.imports if name in record.stand_in and not record.is_last_resort)
 
 
 def is_cuda_only(name: str) -> bool:

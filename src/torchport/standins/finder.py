@@ -25,8 +25,7 @@ class StandInFinder(FallbackFinder):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__()
         self._runtime, self._provided = runtime, runtime.settings.provide
-        # The stand-in for Triton only defines kernels, so code that can do without it is better off without.
-        self._remembered = {name for name in remembered() if name in ANSWERED_IMPORTS and _computes(name)}
+        self._remembered = {name for name in remembered() if name in ANSWERED_IMPORTS and not _is_last_resort(name)}
         self._decided: dict[tuple[str, str, int], bool] = {}  # by package, file and line
         self._granted: set[tuple[str, str]] = set()  # a file that has been told yes is not told no by its metadata
 
@@ -39,9 +38,13 @@ class StandInFinder(FallbackFinder):
 
         top, package = record_of(name)
         guard = importer if package_of(importer) == "torch" else guard_of(importer, IMPORT_ERRORS)
-        if guard is not None and not self._grants(top, guard, importer):
+        if guard is not None and not self._holds(top, importer) and not self._grants(top, guard, importer):
             note = "torchport does not supply it to an import that has a fallback"
             raise ModuleNotFoundError(f"No module named {top!r} ({note})", name=top)
+        if package.is_last_resort:
+            self._granted.add((top, importer.f_code.co_filename))
+            if name not in package.stand_in and guard is importer:
+                raise UncoveredImportError(*uncovered(name).args)
         if not package.stand_in:
             raise UncoveredImportError(*not_portable(f"{top} runs only on an NVIDIA GPU", package.advice).args)
         if name not in package.stand_in and not package.other_names:
@@ -50,11 +53,11 @@ class StandInFinder(FallbackFinder):
 
     def shows(self, name: str, asker: FrameType) -> bool:
         top, package = record_of(name)
-        return (name in package.stand_in or bool(package.other_names)) and self._grants(top, asker, asker)
+        return name in package.stand_in and (self._holds(top, asker) or self._grants(top, asker, asker))
 
     def stays(self, name: str) -> bool:
         top = record_of(name)[0]
-        return top in self._provided and _computes(top)  # torch would compile for a Triton that it found
+        return top in self._provided and not _is_last_resort(top)  # torch would find it there
 
     def contents(self, module: str) -> dict[str, object]:
         return {"__path__": [], **names_of(module)}
@@ -78,6 +81,10 @@ class StandInFinder(FallbackFinder):
             if shown:
                 yield StandInDistribution(top)
 
+    def _holds(self, top: str, frame: FrameType) -> bool:
+        """Whether the file has been given a last resort already. Its guards then only tell releases apart."""
+        return _is_last_resort(top) and (top, frame.f_code.co_filename) in self._granted
+
     def _grants(self, top: str, guard: FrameType, importer: FrameType) -> bool:
         """Whether code that could be told no is told yes. `guard` is the frame that asks, or catches the error."""
         if not record_of(top)[1].stand_in or package_of(guard) in ("torch", "torchport"):
@@ -90,17 +97,15 @@ class StandInFinder(FallbackFinder):
         return self._decided[key]
 
     def _does_better_with(self, top: str, guard: FrameType, importer: FrameType) -> bool:
-        lacking = ""
-        if _computes(top):
-            from torchport.standins.guards.needs import assess
+        from torchport.standins.guards.needs import assess
 
-            # A library that finds the package imports more of it than can be seen from its probe.
-            requested = top in self._remembered and not is_installed(guard.f_code.co_filename)
-            assessment = assess(top, guard, importer, requested)
-            if assessment.wanted:
-                lacking = next((name for name in sorted(assessment.names) if not covers(name)), "")
-                if not lacking:
-                    return True
+        # A library that finds the package imports more of it than can be seen from its probe.
+        requested = top in self._remembered and not is_installed(guard.f_code.co_filename)
+        assessment, lacking = assess(top, guard, importer, requested, _is_last_resort(top)), ""
+        if assessment.wanted:
+            lacking = next((name for name in sorted(assessment.names) if not covers(name)), "")
+            if not lacking:
+                return True
         self._refuse(top, guard, lacking)
         return False
 
@@ -110,6 +115,5 @@ class StandInFinder(FallbackFinder):
             self._runtime.refusals.setdefault((top, file), Refusal(top, file, asker.f_lineno, lacking))
 
 
-def _computes(top: str) -> bool:
-    """Whether the package has a stand-in that does its work."""
-    return bool(record_of(top)[1].stand_in) and top != "triton"
+def _is_last_resort(top: str) -> bool:
+    return record_of(top)[1].is_last_resort

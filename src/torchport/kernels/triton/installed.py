@@ -1,33 +1,97 @@
-"""Triton 2.1 to 3.x, where it is installed: a launch stops at the user's line, not in a search for a driver."""
+"""What changes once a program imports `triton`. An installed Triton 3 keeps its definitions, and launches here."""
 
 from __future__ import annotations
 
-from types import ModuleType
-from typing import Any, NoReturn
+import functools
+import sys
+from types import FrameType, ModuleType
+from typing import Any
+
+import torch
 
 from torchport.compat.patching import Function, replace, wrap
+from torchport.core.callers import package_of
 from torchport.core.runtime import Runtime
-from torchport.kernels.triton.definitions import launch_error
+from torchport.gpus.properties import DeviceProperties
+from torchport.kernels.triton.back_ends import native_driver
+from torchport.kernels.triton.calls import run_kernel
+from torchport.kernels.triton.eagerly import run_eagerly
+from torchport.kernels.triton.package import driver, timing
+from torchport.kernels.triton.sources import source_of, with_source
+from torchport.kernels.triton.tuning import run_tuned
+
+_CORES = "multi_processor_count"
 
 
-def refuse_launches(runtime: Runtime, jit: ModuleType) -> None:
-    # Intel's GPUs have a Triton of their own, and TRITON_INTERPRET=1 runs kernels through another class.
-    if runtime.device.type == "xpu" or not isinstance(vars(jit).get("JITFunction"), type):
-        return
+def run_kernels_here(runtime: Runtime, triton: ModuleType) -> None:
+    if (native := native_driver(runtime)) is not None:
+        runtime.truthful.add(native.__module__.partition(".")[0])  # it checks that its tensors are on the device
+        runtime.events.substitution("Triton's CUDA back end", native.__module__, "same", "steered-library").hit()
+    elif _CORES not in vars(DeviceProperties):  # the stand-in is imported again by each module that uses it
+        runtime.ledger.set(DeviceProperties, _CORES, property(_cores, _set_cores))
+        wrap(runtime.ledger, torch, "compile", functools.partial(_allowing_breaks, runtime))
+        if "triton.runtime.autotuner" in sys.modules and "__file__" in vars(triton):
+            _redirect_launches(runtime)
+            _answer_for_the_driver(runtime)
 
-    def run(kernel: Any, *args: Any, **kwargs: Any) -> NoReturn:
-        raise launch_error(kernel)
 
-    def make(original: Function) -> Function:
-        def launcher(kernel: Any, grid: object) -> object:
-            inner = kernel
-            while not isinstance(inner, jit.JITFunction) and hasattr(inner, "fn"):  # through autotuners and heuristics
-                inner = inner.fn
-            if isinstance(inner, jit.JITFunction):
-                raise launch_error(inner)
-            return original(kernel, grid)
+def _cores(properties: DeviceProperties) -> int:
+    if torch.compiler.is_dynamo_compiling() or _uses_triton(sys._getframe(1)):
+        return driver.multiprocessors()
+    return vars(properties)[_CORES]
 
-        return launcher
 
-    wrap(runtime.ledger, jit.KernelInterface, "__getitem__", make)
-    replace(runtime.ledger, [jit.JITFunction], run=run)
+def _set_cores(properties: DeviceProperties, count: int) -> None:
+    vars(properties)[_CORES] = count
+
+
+def _uses_triton(frame: FrameType) -> bool:
+    return isinstance(frame.f_globals.get("triton"), ModuleType) and package_of(frame) != "torch"
+
+
+def _allowing_breaks(runtime: Runtime, compile: Function) -> Function:
+    """On CUDA a launch is part of the graph. Here it breaks the graph, which `fullgraph` would refuse."""
+
+    def compile_with_breaks(*args: Any, **options: Any) -> Any:
+        caller = sys._getframe(1)
+        if options.get("fullgraph") and (package_of(caller) != "torch" or caller.f_code.co_name in ("compile", "fn")):
+            what = "torch.compile(fullgraph=True) in a program with Triton kernels"
+            runtime.events.substitution(what, "graphs that may break", "slower", "triton-graph-break").hit()
+            options["fullgraph"] = False
+        return compile(*args, **options)
+
+    return compile_with_breaks
+
+
+def _redirect_launches(runtime: Runtime) -> None:
+    """TRITON_INTERPRET=1 makes kernels of another class, which keeps its own `run`."""
+    jit, autotuner = (sys.modules[f"triton.runtime.{name}"] for name in ("jit", "autotuner"))
+
+    def run(kernel: Any, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
+        if vars(kernel).get("_torchport_source") is not kernel.src:  # the program may have edited it
+            kernel._torchport_source = kernel.src
+            if kernel.src != source_of(kernel.fn):
+                kernel.fn = with_source(kernel.fn, kernel.src)
+        return run_kernel(kernel, args, kwargs, grid, warmup)
+
+    def launcher(kernel: Any, grid: Any) -> Function:
+        return functools.partial(run_eagerly, kernel, grid)
+
+    runtime.ledger.set(jit.JITFunction, "run", run)
+    runtime.ledger.set(jit.KernelInterface, "__getitem__", launcher)
+    runtime.ledger.set(autotuner.Autotuner, "run", run_tuned)
+    timers = {name: getattr(timing, name) for name in timing.__all__}
+    replace(runtime.ledger, [sys.modules["triton.testing"]], **timers)
+
+
+def _answer_for_the_driver(runtime: Runtime) -> None:
+    """torch still finds that there is no driver, and so generates no Triton code."""
+    drivers = sys.modules["triton.runtime.driver"].driver
+    original = vars(type(drivers)).get("active")  # an attribute of the object before 3.4
+
+    def active(self: Any) -> Any:
+        if package_of(sys._getframe(1)) != "torch":
+            return driver.active
+        return original.fget(self) if original else vars(self)["active"]
+
+    runtime.ledger.set(type(drivers), "active", property(active))

@@ -26,13 +26,14 @@ class _Pair(NamedTuple):
     absent: Trace
 
 
-def assess(package: str, guard: FrameType, importer: FrameType, requested: bool) -> Assessment:
+def assess(package: str, guard: FrameType, importer: FrameType, requested: bool, last_resort: bool) -> Assessment:
     """`guard` is the frame that probes for the package, or that would catch the error of `importer`.
 
-    A package that the project has `requested` is wanted even if the program can do without it.
+    A package that the project has `requested` is wanted even if the program can do without it. A `last_resort`
+    is not wanted if the program has a fallback, even though some other line would fail.
     """
     try:
-        return _assess(package, guard, importer, requested)
+        return _assess(package, guard, importer, requested, last_resort)
     except RecursionError:  # generated code
         return Assessment()
 
@@ -44,7 +45,7 @@ def mentions(text: str, package: str) -> bool:
     return name in plain or name.replace("attn", "attention") in plain
 
 
-def _assess(package: str, guard: FrameType, importer: FrameType, requested: bool) -> Assessment:
+def _assess(package: str, guard: FrameType, importer: FrameType, requested: bool, last_resort: bool) -> Assessment:
     # A library's helper, whose callers cannot be followed, is not worth parsing.
     if not requested and "find_spec" in guard.f_code.co_names and not _spells(guard, package):
         return Assessment()
@@ -66,6 +67,8 @@ def _assess(package: str, guard: FrameType, importer: FrameType, requested: bool
     seeds = [{member: trace.members.get(member, UNKNOWN) for member in members} for trace in home]
     others = files_that_mention(words if world.guard else {package}, guard)
     pairs = [home, *(_both(other, worlds[0], worlds[1], *seeds) for other in others)]
+    if last_resort and any(pair.absent.reached.results - pair.present.reached.results for pair in pairs):
+        return Assessment()
     names = {name for pair in pairs for name in _gained(pair, world)}
     if importer.f_globals is not guard.f_globals and (inner := tree_of(importer)):
         names |= {name for name, _ in Trace(inner, World(package, True, None), {}).reached.names}

@@ -34,6 +34,7 @@ class Reached:
     stops: dict[ast.stmt, tuple[ast.stmt, ...]] = field(default_factory=dict)  # with the open conditions around each
     conditions: set[ast.stmt] = field(default_factory=set)
     mentions: set[tuple[str, Scope]] = field(default_factory=set)
+    results: set[ast.expr] = field(default_factory=set)  # what it returns, assigns or chooses, except constants
 
 
 class Trace:
@@ -92,6 +93,8 @@ class Trace:
         if isinstance(node, ast.Raise) or (isinstance(node, ast.Expr) and _called(node.value) in _EXITS):
             self._stop(node)
             return False
+        if isinstance(node, ast.Return | ast.Assign | ast.AugAssign) and not self._in_guard(node):
+            self._note_result(node.value)
         if isinstance(node, ast.Return):
             self._assigned[f"{self._scope[-1]}()"].append(node.value and self._value(node.value, names))
             return False
@@ -105,6 +108,13 @@ class Trace:
         else:
             return self._other(node, names)
         return True
+
+    def _in_guard(self, node: ast.stmt) -> bool:
+        guard = self._world.guard
+        return isinstance(guard, ast.stmt) and guard.lineno <= node.lineno <= (guard.end_lineno or 0)
+
+    def _note_result(self, *values: ast.expr | None) -> None:
+        self.reached.results.update(each for each in values if each and not isinstance(each, ast.Constant))
 
     def _other(self, node: ast.AST, names: Names) -> bool:
         """A block that is not a `with` may run or not."""
@@ -244,6 +254,7 @@ class Trace:
         if isinstance(node, ast.IfExp):
             holds = truth(self._value(node.test, names))
             taken = [node.body, node.orelse] if holds is None else [node.body if holds else node.orelse]
+            self._note_result(*taken)
             return join([self._value(each, names) for each in taken])
         if isinstance(node, ast.Compare) and len(node.ops) == 1:
             return compare(self._value(node.left, names), node.ops[0], self._value(node.comparators[0], names))

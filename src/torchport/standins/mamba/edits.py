@@ -1,4 +1,4 @@
-"""Telling whether a clone's Triton code, which never runs here, is still what its stand-in was written for."""
+"""Telling whether a clone's Triton code is still what its stand-in was written for."""
 
 from __future__ import annotations
 

@@ -2,12 +2,11 @@
 
 Its own modules and autograd functions stay in use, with any edits of the user's. They get the compiled extensions that
 they could not import, and torch operations in place of the functions that launch Triton kernels.
-An edit to one of those cannot take effect, so its use is a row graded `differs`.
+Those kernels are slower here, so they run only if they have been edited, or with `--provide triton`.
 """
 
 from __future__ import annotations
 
-import functools
 import inspect
 from pathlib import Path
 from types import ModuleType
@@ -17,7 +16,6 @@ from torchport.catalog import BY_IMPORT_NAME
 from torchport.compat.patching import Function, wrap
 from torchport.core.imports import resolve
 from torchport.core.runtime import Runtime
-from torchport.standins import usage
 from torchport.standins.mamba.edits import edited_files
 
 _CONVOLUTION = "torchport.standins.causal_conv1d"
@@ -37,8 +35,8 @@ def supply_extensions(runtime: Runtime, module: ModuleType) -> None:
     for name, path in _OPTIONAL.items():
         if vars(module).get(name, "absent") is None:
             runtime.ledger.set(module, name, resolve(path))
-    if inspect.isfunction(vars(module).get("_layer_norm_fwd")):  # what its `rms_norm_forward` launches
-        wrap(runtime.ledger, module, "_layer_norm_fwd", functools.partial(_noting_edits, _norm_forward))
+    if _is_replaceable(runtime, vars(module).get("_layer_norm_fwd")):  # what its `rms_norm_forward` launches
+        wrap(runtime.ledger, module, "_layer_norm_fwd", lambda theirs: lambda *a, **k: _norm_forward(*a, **k))
 
 
 def _norm_forward(*args: Any, residual_dtype: None = None, is_rms_norm: bool = False) -> tuple[Any]:
@@ -57,25 +55,18 @@ def replace_triton_functions(runtime: Runtime, module: ModuleType) -> None:
 
 
 def _replace(runtime: Runtime, module: ModuleType, name: str, ours: Function) -> None:
-    """A function with a parameter that ours lacks is a fork's own. It is left, and stops at its kernel's launch."""
-    theirs = vars(module).get(name)
-    if inspect.isfunction(theirs) and theirs is not ours:
+    """A function with a parameter that ours lacks is a fork's own, and is left."""
+    theirs: Any = vars(module).get(name)
+    if theirs is not ours and _is_replaceable(runtime, theirs):
         signature = inspect.signature(theirs)
         if signature.parameters.keys() <= inspect.signature(ours).parameters.keys():
-            by_name = functools.partial(_call_by_name, signature, ours)
-            wrap(runtime.ledger, module, name, functools.partial(_noting_edits, by_name))
+            wrap(runtime.ledger, module, name, lambda theirs: lambda *a, **k: _call_by_name(signature, ours, *a, **k))
 
 
-def _noting_edits(ours: Function, theirs: Function) -> Function:
-    edited = ", ".join(edited_files(Path(inspect.getfile(inspect.unwrap(theirs)))))
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if edited:
-            what = f"mamba_ssm's {theirs.__name__}, edited or newer in {edited}"
-            usage.count(what, "the published function, without those changes", "differs")
-        return ours(*args, **kwargs)
-
-    return call
+def _is_replaceable(runtime: Runtime, function: object) -> bool:
+    if not inspect.isfunction(function) or "triton" in runtime.settings.provide:
+        return False
+    return not edited_files(Path(inspect.getfile(inspect.unwrap(function))))
 
 
 def _call_by_name(signature: inspect.Signature, ours: Function, /, *args: Any, **kwargs: Any) -> Any:

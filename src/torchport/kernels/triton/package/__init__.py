@@ -1,0 +1,1 @@
+"""What `import triton` gives where Triton is absent, except for `triton.language`. The catalog lays it out."""
