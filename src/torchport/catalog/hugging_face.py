@@ -24,6 +24,7 @@ PACKAGES = (
             "transformers.models.mra.modeling_mra": f"{_TRANSFORMERS_KERNELS}:refuse_mra",
             "transformers.models.rwkv.modeling_rwkv": f"{_TRANSFORMERS_KERNELS}:skip_model_kernel",
             "transformers.models.yoso.modeling_yoso": f"{_TRANSFORMERS_KERNELS}:skip_model_kernel",
+            "transformers.utils.import_utils": f"{_TRANSFORMERS_KERNELS}:skip_linear_attention",
         },
         patches_always={
             "transformers.generation.utils": f"{_TRANSFORMERS}:infer_attention_mask",

@@ -47,6 +47,22 @@ def skip_model_kernel(runtime: Runtime, modeling: ModuleType) -> None:
         replace(runtime.ledger, [modeling], is_torch_cuda_available=lambda: False)
 
 
+def skip_linear_attention(runtime: Runtime, import_utils: ModuleType) -> None:
+    """4.57 on: Qwen3-Next and others prefer fla's Triton kernels, which are slower here than their own torch code."""
+
+    def declining(is_available: Function) -> Function:
+        def is_preferred() -> bool:
+            if is_available():
+                what = "transformers' use of flash-linear-attention"
+                runtime.events.substitution(what, "its portable layers", "slower", "library-patch").hit()
+            return False
+
+        return is_preferred
+
+    if hasattr(import_utils, "is_flash_linear_attention_available") and "triton" not in runtime.settings.provide:
+        wrap(runtime.ledger, import_utils, "is_flash_linear_attention_available", declining)
+
+
 def refuse_mra(runtime: Runtime, modeling: ModuleType) -> None:
     """Without its kernel, MRA's attention returns zeros and says nothing."""
 

@@ -96,21 +96,13 @@ def test_a_cupy_kernel_stops_at_its_launch(load):
             launch()
 
 
-def test_an_installed_triton_stops_at_a_launch_unless_it_interprets(load):
-    source = """
-        class KernelInterface:
-            def __getitem__(self, grid): return "launched"
-        class JITFunction(KernelInterface):
-            __name__ = "add"
-            def run(self): ...
-        class Autotuner(KernelInterface):
-            fn = JITFunction()
-    """
-    jit = load("triton.runtime.jit", source)
-    for launch in (lambda: jit.JITFunction()[1], lambda: jit.Autotuner()[1], jit.JITFunction().run):
-        with pytest.raises(NotPortableError, match=r"Triton kernel add .*test_patches.py"):
-            launch()
-    assert jit.KernelInterface()[1] == "launched"
+def test_linear_attention_takes_its_kernels_without_assembly(load):
+    assert not load("fla.utils", "IS_NVIDIA = True").IS_NVIDIA
+
+
+def test_transformers_keeps_its_own_linear_attention(load):
+    utilities = load("transformers.utils.import_utils", "def is_flash_linear_attention_available(): return True")
+    assert not utilities.is_flash_linear_attention_available()
 
 
 def test_an_installed_pynvml_without_its_driver_gets_the_stand_ins_answers(load):

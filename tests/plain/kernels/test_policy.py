@@ -80,8 +80,11 @@ SAMPLES = {
         def f(x):
             if torch.cuda.is_available():  # real
                 x = fused(x)
+            else:
+                x = slow(x)
             if x.is_cuda:  # real
                 return backend().kernel(x)
+            return slow(x)
         """,
     "a helper that allocates beside its tensor": """
         from .triton_ops import kernel
@@ -89,6 +92,8 @@ SAMPLES = {
         def f(x):
             if x.is_cuda:  # real
                 fused(x)
+            else:
+                slow(x)
         """,
     "names that only sound like kernels": """
         from torch._inductor import config
@@ -145,7 +150,44 @@ SAMPLES = {
             fused = x.is_cuda  # real
             if fused:
                 kernel(x, out := torch.empty(1, device="cuda"))
+            else:
+                slow(x)
         def g(fused): print(fused)
+        """,
+    "a fallback after the branch": """
+        from .triton_ops import kernel
+        def returning(x):
+            if x.is_cuda:  # real
+                try:
+                    return kernel(x)
+                except RuntimeError:
+                    warn()
+            return slow(x)
+        def assigning(x):
+            result = None
+            if x.is_cuda:  # real
+                result = kernel(x)
+            if result is None:
+                result = slow(x)
+            return result
+        """,
+    "a kernel that would only be skipped": """
+        from .triton_ops import kernel
+        def in_place(x):
+            if x.is_cuda:
+                kernel[(1,)](x)
+            return x
+        def assigning(x):
+            if x.is_cuda:
+                x = kernel(x)
+            return x
+        def check(x):
+            if not torch.cuda.is_available():
+                print("no GPU")
+                return
+            kernel(x)
+        if torch.cuda.is_available():
+            from .triton_ops import median_cuda
         """,
     "no other path": """
         import triton
@@ -184,3 +226,8 @@ def test_only_the_deciding_lines_see_the_real_device(name, tmp_path, monkeypatch
     monkeypatch.syspath_prepend(tmp_path)
     marked = {number for number, line in enumerate(source.splitlines(), 1) if "# real" in line}
     assert kernel_questions(str(tmp_path / "library/sample.py")) == marked
+
+
+def test_kernels_that_the_user_asked_for_keep_their_branch(tmp_path):
+    (file := tmp_path / "sample.py").write_text("import triton\ny = triton.launch(x) if x.is_cuda else slow(x)")
+    assert (kernel_questions(str(file)), kernel_questions(str(file), ["triton"])) == ({2}, set())

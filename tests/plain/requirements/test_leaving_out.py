@@ -40,7 +40,7 @@ def test_nvidias_libraries_but_not_its_python_packages(plan, packages):
     packages.wheel("nvidia-ml-py", "12.0")
     done = plan("nvidia-cublas-cu12==12.4\nnvidia_cudnn_cu11\nnvidia-ml-py\ntriton==3.0\ncuda-toolkit")
     assert done.lines == ["nvidia-ml-py", TORCH]
-    assert done.said.count("NVIDIA's own library") == 3 and "launch of a kernel is an error" in done.said
+    assert done.said.count("NVIDIA's own library") == 3 and "its kernels run as torch ops" in done.said
 
 
 @pytest.mark.parametrize(

@@ -115,26 +115,6 @@ def test_uses_are_counted(run, runtime):
     ]
 
 
-def test_a_triton_kernel_can_be_defined_but_not_launched(run, runtime):
-    integrations.install(runtime)  # which does the same where Triton is installed
-    sample = run(
-        """
-        import triton
-        import triton.language as tl
-
-        @triton.autotune(configs=[triton.Config({"BLOCK": 8})], key=["n"])
-        @triton.jit
-        def double(x, n, BLOCK: tl.constexpr):
-            tl.store(x, 2 * tl.load(x))
-
-        def launch():
-            double[(triton.cdiv(9, 8),)](None, 9)
-        """
-    )
-    with pytest.raises(NotPortableError, match=r"Triton kernel double .*__init__.py:11\). Write that step"):
-        sample.launch()
-
-
 def test_cupy_stops_at_its_import(run):
     needs_absent("cupy")
     with pytest.raises(ImportError, match=r"cupy runs only on an NVIDIA GPU \(at .*__init__.py:1\)"):

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import contextlib
 import functools
 import importlib
 import sys
@@ -13,7 +14,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
-from torchport.core.runtime import Runtime
+import torchport
 from torchport.standins.mamba import edits
 from torchport.standins.mamba.block import Block
 from torchport.standins.mamba.mixers import InferenceParams, Mamba, Mamba2
@@ -109,6 +110,7 @@ def clone(tmp_path, monkeypatch):
     for name, text in files.items():
         (path := tmp_path / "mamba_ssm" / f"{name}.py").parent.mkdir(parents=True, exist_ok=True)
         path.write_text(textwrap.dedent(text))
+    monkeypatch.setattr(edits, "PUBLISHED", {edits._git_id(textwrap.dedent(text).replace("\r", "").encode()) for text in files.values()})
     monkeypatch.syspath_prepend(tmp_path)
     yield lambda name: importlib.import_module(f"mamba_ssm.ops.{name}")
     for name in [name for name in sys.modules if name.startswith("mamba_ssm")]:
@@ -128,14 +130,17 @@ def test_a_clone_gets_its_extension_and_torch_in_place_of_triton(target, clone):
 
 
 @pytest.mark.parametrize("edited", [[], ["softplus.py"], ["layernorm.py", "softplus.py"]])
-def test_an_edit_to_replaced_triton_code_is_a_row_once_that_is_used(on_mps, clone, tmp_path, monkeypatch, edited):
-    def differing():
-        return [row["what"] for row in Runtime.active.events.as_json()["substitutions"] if row["grade"] == "differs"]
-
+def test_triton_code_that_was_edited_is_not_replaced(on_mps, clone, tmp_path, monkeypatch, edited):
     paths = (tmp_path / "mamba_ssm/ops/triton").glob("*.py")
     published = {edits._git_id(path.read_text().encode()) for path in paths if path.name not in edited}
     monkeypatch.setattr(edits, "PUBLISHED", published)
     norms, ones = clone("triton.layernorm"), torch.ones(1, 3).cuda()
-    assert not differing()
-    norms.rms_norm_fn(ones, ones[0], None)
-    assert differing() == [f"mamba_ssm's rms_norm_fn, edited or newer in {', '.join(edited)}"] * bool(edited)
+    with pytest.raises(RuntimeError, match="launched") if edited else contextlib.nullcontext():
+        assert_close(norms.rms_norm_fn(ones, ones[0], None), ones / 2)
+
+
+def test_providing_triton_runs_a_clones_own_kernels(clone):
+    with torchport.enable("mps", written_for="cuda", quiet=True, provide=["triton"]):
+        ones = torch.ones(1, 3).cuda()
+        with pytest.raises(RuntimeError, match="launched"):
+            clone("triton.layernorm").rms_norm_fn(ones, ones[0], None)
