@@ -27,7 +27,9 @@ def _integer(rng, depth):
         return rng.choice(["i", "j"])
     a, b = _integer(rng, depth - 1), _integer(rng, rng.randrange(depth))
     kind = rng.choice([SIGNED, UNSIGNED])
-    divisor = f"(({b} & 31) + 2).to({tl(rng.choice(kind))})" + (" * -1" if kind is SIGNED and rng.random() < 0.5 else "")
+    divisor = f"(({b} & 31) + 2).to({tl(rng.choice(kind))})" + (
+        " * -1" if kind is SIGNED and rng.random() < 0.5 else ""
+    )
     return rng.choice(
         [
             f"({a} {rng.choice('+-*&|^')} {b})",

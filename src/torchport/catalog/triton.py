@@ -4,7 +4,13 @@ from torchport.catalog.record import Package
 
 _TRITON = "torchport.kernels.triton"
 _LANGUAGE, _PACKAGE = f"{_TRITON}.language", f"{_TRITON}.package"
-_JIT = f"{_PACKAGE}.jit:JITFunction KernelInterface", f"{_PACKAGE}.helpers:MockTensor TensorWrapper reinterpret"
+
+
+def _names(module: str, names: str) -> tuple[str, ...]:
+    return tuple(f"{_PACKAGE}.{module}:{name}" for name in names.split())
+
+
+_JIT = *_names("jit", "JITFunction KernelInterface"), *_names("helpers", "MockTensor TensorWrapper reinterpret")
 _DECORATORS = f"{_PACKAGE}.jit:jit", f"{_PACKAGE}.helpers:constexpr_function"
 _RUNTIME = *_JIT, f"{_PACKAGE}.autotuner", f"{_PACKAGE}.errors"
 _COMPILER = f"{_PACKAGE}.errors", f"{_TRITON}.calls:CompiledKernel"
@@ -17,7 +23,7 @@ PACKAGES = (
         tried=("3.6", "3.8"),
         needs_cuda=True,
         stand_in={
-            "triton": (*_RUNTIME, *_DECORATORS, f"{_PACKAGE}.helpers:__version__ cdiv next_power_of_2 set_allocator"),
+            "triton": (*_RUNTIME, *_DECORATORS, *_names("helpers", "__version__ cdiv next_power_of_2 set_allocator")),
             "triton.backends": (),
             "triton.backends.compiler": (f"{_PACKAGE}.driver:GPUTarget",),
             "triton.compiler": _COMPILER,
@@ -35,7 +41,7 @@ PACKAGES = (
             "triton.language.standard": (_LANGUAGE,),
             "triton.runtime": (*_RUNTIME, f"{_PACKAGE}.driver:driver"),
             "triton.runtime.autotuner": (f"{_PACKAGE}.autotuner", f"{_PACKAGE}.errors"),
-            "triton.runtime.driver": (f"{_PACKAGE}.driver:driver active default",),
+            "triton.runtime.driver": _names("driver", "driver active default"),
             "triton.runtime.errors": (f"{_PACKAGE}.errors",),
             "triton.runtime.jit": (*_JIT, *_DECORATORS),
             "triton.testing": (f"{_PACKAGE}.testing", f"{_PACKAGE}.timing"),

@@ -146,7 +146,9 @@ class FallbackFinder:
         from traceback import walk_stack
 
         others = [frame for thread, frame in sys._current_frames().items() if thread != threading.get_ident()]
-        importing = (frame for top in others for frame, _ in walk_stack(top) if frame.f_code.co_name == "_find_and_load")
+        importing = (
+            frame for top in others for frame, _ in walk_stack(top) if frame.f_code.co_name == "_find_and_load"
+        )
         tops = {name.partition(".")[0] for name in list(self._modules)}
         return any(frame.f_locals["name"].partition(".")[0] in tops for frame in importing)
 

@@ -28,6 +28,7 @@ class StandInFinder(FallbackFinder):
         self._remembered = {name for name in remembered() if name in ANSWERED_IMPORTS and not _is_last_resort(name)}
         self._decided: dict[tuple[str, str, int], bool] = {}  # by package, file and line
         self._granted: set[tuple[str, str]] = set()  # a file that has been told yes is not told no by its metadata
+        self._held: set[tuple[str, str]] = set()  # the files that have imported a last resort
 
     def knows(self, name: str) -> bool:
         top, _, submodule = name.partition(".")
@@ -42,7 +43,7 @@ class StandInFinder(FallbackFinder):
             note = "torchport does not supply it to an import that has a fallback"
             raise ModuleNotFoundError(f"No module named {top!r} ({note})", name=top)
         if package.is_last_resort:
-            self._granted.add((top, importer.f_code.co_filename))
+            self._held.add((top, importer.f_code.co_filename))
             if name not in package.stand_in and guard is importer:
                 raise UncoveredImportError(*uncovered(name).args)
         if not package.stand_in:
@@ -53,7 +54,8 @@ class StandInFinder(FallbackFinder):
 
     def shows(self, name: str, asker: FrameType) -> bool:
         top, package = record_of(name)
-        return name in package.stand_in and (self._holds(top, asker) or self._grants(top, asker, asker))
+        is_held_part = name != top and self._holds(top, asker)
+        return name in package.stand_in and (is_held_part or self._grants(top, asker, asker))
 
     def stays(self, name: str) -> bool:
         top = record_of(name)[0]
@@ -83,7 +85,7 @@ class StandInFinder(FallbackFinder):
 
     def _holds(self, top: str, frame: FrameType) -> bool:
         """Whether the file has been given a last resort already. Its guards then only tell releases apart."""
-        return _is_last_resort(top) and (top, frame.f_code.co_filename) in self._granted
+        return package_of(frame) != "torch" and (top, frame.f_code.co_filename) in self._held
 
     def _grants(self, top: str, guard: FrameType, importer: FrameType) -> bool:
         """Whether code that could be told no is told yes. `guard` is the frame that asks, or catches the error."""

@@ -10,7 +10,7 @@ import textwrap
 import pytest
 import torch
 
-from torchport import integrations, standins
+from torchport import standins
 from torchport.catalog import BY_IMPORT_NAME
 from torchport.core.errors import NotPortableError
 from torchport.core.runtime import Runtime

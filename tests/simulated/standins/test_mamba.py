@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import contextlib
 import functools
 import importlib
 import sys
@@ -110,7 +109,9 @@ def clone(tmp_path, monkeypatch):
     for name, text in files.items():
         (path := tmp_path / "mamba_ssm" / f"{name}.py").parent.mkdir(parents=True, exist_ok=True)
         path.write_text(textwrap.dedent(text))
-    monkeypatch.setattr(edits, "PUBLISHED", {edits._git_id(textwrap.dedent(text).replace("\r", "").encode()) for text in files.values()})
+    monkeypatch.setattr(
+        edits, "PUBLISHED", {edits._git_id(textwrap.dedent(text).replace("\r", "").encode()) for text in files.values()}
+    )
     monkeypatch.syspath_prepend(tmp_path)
     yield lambda name: importlib.import_module(f"mamba_ssm.ops.{name}")
     for name in [name for name in sys.modules if name.startswith("mamba_ssm")]:

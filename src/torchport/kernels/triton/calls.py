@@ -9,8 +9,6 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
-import torch
-
 from torchport.compat.private_names import FakeTensor
 from torchport.core.errors import not_portable
 from torchport.core.runtime import Runtime
@@ -93,7 +91,9 @@ class CompiledKernel:
 
     n_regs, n_spills, n_max_threads = 32, 0, 1024
 
-    def __init__(self, function: Callable[..., Any], parameters: Parameters, values: dict[str, Any], warps: int) -> None:
+    def __init__(
+        self, function: Callable[..., Any], parameters: Parameters, values: dict[str, Any], warps: int
+    ) -> None:
         self._function, self._parameters, self._warps, self.name = function, parameters, warps, function.__name__
         self._fixed = {name: values[name] for name in parameters.constants}
 

@@ -1,4 +1,4 @@
-"""An autotuner's launch, Triton's own or the stand-in's. Nothing is timed: the first configuration that is valid runs."""
+"""An autotuner's launch, Triton's own or the stand-in's. Nothing is timed: the first valid configuration runs."""
 
 from __future__ import annotations
 
@@ -13,7 +13,11 @@ def run_tuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
         if len(tuner.configs) == 1:
             return _run_with(tuner, tuner.configs[0], args, kwargs)
         key = _key(tuner, {**tuner.nargs, **kwargs})
-        return _run_with(tuner, tuner.cache[key], args, kwargs) if key in tuner.cache else _choose(tuner, key, args, kwargs)
+        return (
+            _run_with(tuner, tuner.cache[key], args, kwargs)
+            if key in tuner.cache
+            else _choose(tuner, key, args, kwargs)
+        )
     finally:
         tuner.nargs = None
 

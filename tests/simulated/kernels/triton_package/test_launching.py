@@ -40,7 +40,7 @@ def test_a_wrong_launch_names_the_kernel(on_mps, program, grid, args, kwargs, pr
 
 TUNED = """
     hooks = []
-    configs = [triton.Config({"BLOCK": block}, pre_hook=lambda meta: hooks.append(meta["BLOCK"])) for block in (2, 4, 8)]
+    configs = [triton.Config({"BLOCK": n}, pre_hook=lambda meta: hooks.append(meta["BLOCK"])) for n in (2, 4, 8)]
     derived = triton.heuristics({"amount": lambda meta: meta["BLOCK"]})(add)
     tuned = triton.autotune(configs, ["n"], reset_to_zero=["x"])(derived)
 """

@@ -12,7 +12,7 @@ from torchport.core.errors import NotPortableError
 
 pytestmark = pytest.mark.usefixtures("without_triton")
 GUARD = "try:\n import triton\n HAVE = True\nexcept ImportError:\n HAVE = False\n"
-PROBE = "import importlib.util\ndef found(name): return importlib.util.find_spec(name) is not None\nFOUND = found('triton')\n"
+PROBE = "from importlib.util import find_spec\ndef found(name): return bool(find_spec(name))\nFOUND = found('triton')\n"
 
 
 def as_torch(source):
@@ -102,7 +102,9 @@ INSTALLED = {
 }
 
 
-@pytest.mark.parametrize(("back_end", "device", "steps_aside"), [("nvidia", "mps", 0), ("metal", "mps", 1), ("metal", "cpu", 0)])
+@pytest.mark.parametrize(
+    ("back_end", "device", "steps_aside"), [("nvidia", "mps", 0), ("metal", "mps", 1), ("metal", "cpu", 0)]
+)
 def test_an_installed_triton_launches_here_unless_it_has_a_back_end(project, back_end, device, steps_aside):
     project.install("triton", {**INSTALLED, "a_back_end": f"class Driver:\n name = {back_end!r}"})
     with torchport.enable(device, written_for="cuda", quiet=True):

@@ -55,7 +55,9 @@ class JITFunction(KernelInterface):
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         name = self.fn.__name__
-        raise RuntimeError(f"Cannot call @triton.jit'd outside of the scope of a kernel. Launch it as {name}[grid](...).")
+        raise RuntimeError(
+            f"Cannot call @triton.jit'd outside of the scope of a kernel. Launch it as {name}[grid](...)."
+        )
 
     def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
         return run_kernel(self, args, kwargs, grid, warmup)
