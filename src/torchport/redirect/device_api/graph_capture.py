@@ -14,8 +14,10 @@ from torch import Tensor
 
 from torchport.compat.patching import Function
 from torchport.compat.private_attributes import never_compile, plain_mode_base
+from torchport.compat.private_names import _dispatch_has_kernel_for_dispatch_key
 from torchport.compat.schemas import Op, map_tensors, signature_of, tensors_in
 from torchport.core.ledger import Ledger
+from torchport.gpus.locations import storage_of
 from torchport.gpus.random.streams import CudaGenerator
 from torchport.redirect.context import Redirect
 from torchport.redirect.device_api import graph_rules
@@ -79,7 +81,7 @@ class Capture(plain_mode_base()):  # type: ignore[misc]
         result = self._run(op, args, kwargs)
         fresh = _fresh_among(result, (args, kwargs))
         # As on CUDA, a view is made once, now. In inference mode, one that may copy, such as `reshape`, arrives whole.
-        if not op.is_view or any(each is not None and plain_storage(each) is not None for each in fresh):
+        if not op.is_view or (_is_composite(op) and any(each is not None for each in fresh)):
             arguments = map_tensors(_alias if op in _COPIES else self._freeze, (args, kwargs))
             self._latest = _Call(op, arguments, fresh, torch.is_grad_enabled(), reads_device)
         return result
@@ -136,6 +138,10 @@ class Capture(plain_mode_base()):  # type: ignore[misc]
         return tensor.data.clone() if tensor.dim() == 0 and not self._is_from_device(tensor) else tensor.data
 
 
+def _is_composite(op: Op) -> bool:
+    return bool(_dispatch_has_kernel_for_dispatch_key(op.name(), "CompositeImplicitAutograd"))
+
+
 def _alias(tensor: Tensor) -> Tensor:
     """The same memory under today's shape."""
     return tensor.data
@@ -145,7 +151,7 @@ def _fresh_among(result: Any, arguments: Any) -> list[Tensor | None]:
     """An alias of each result that has memory of its own, and None for each other."""
 
     def memory_of(tensor: Tensor) -> int:
-        return id(tensor if (storage := plain_storage(tensor)) is None else storage)
+        return id(tensor if (storage := storage_of(tensor)) is None else storage)
 
     given = set(map(memory_of, tensors_in(arguments)))
     return [None if memory_of(each) in given else each.data for each in tensors_in(result)]

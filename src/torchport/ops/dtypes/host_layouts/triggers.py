@@ -8,10 +8,12 @@ import torch
 
 from torchport.backends.mps.errors import ERRORS, is_error
 from torchport.compat.patching import Function, wrap
+from torchport.core.errors import NotPortableError
 from torchport.core.runtime import Runtime
 from torchport.ops.dtypes.host_layouts import COMPRESSED_LAYOUTS
 
 _KINDS = ("compressed-sparse", "quantized", "nested", "bfloat16")
+_CONSTRUCTORS = {f"sparse_{layout}_tensor" for layout in ("csr", "csc", "bsr", "bsc", "compressed")}
 # Besides these, the factories and `Tensor.to`, which offer their errors to the runtime's recoverers.
 _TRIGGERS: tuple[tuple[Any, tuple[str, ...]], ...] = (
     (torch.Tensor, ("to_sparse", "to_sparse_csr", "to_sparse_csc", "to_sparse_bsr", "to_sparse_bsc", "bfloat16")),
@@ -22,7 +24,7 @@ _TRIGGERS: tuple[tuple[Any, tuple[str, ...]], ...] = (
 
 def install(runtime: Runtime) -> None:
     def recover(error: Exception, call: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not (is_error(error, *_KINDS) or _asks_for_compressed(error, args, kwargs)):
+        if not (is_error(error, *_KINDS) or _asks_for_compressed(error, args, kwargs) or _has_doubles(error, call)):
             return NotImplemented
         from torchport.ops.dtypes.host_layouts.tensor import call_on_host
 
@@ -43,6 +45,11 @@ def install(runtime: Runtime) -> None:
     for owner, names in _TRIGGERS:
         for name in names:
             wrap(runtime.ledger, owner, name, retrying)
+
+
+def _has_doubles(error: Exception, call: Function) -> bool:
+    """A constructor does not ask the class of its values, so a double refuses only once it is inside."""
+    return isinstance(error, NotPortableError) and getattr(call, "__name__", "") in _CONSTRUCTORS
 
 
 def _asks_for_compressed(error: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
