@@ -8,19 +8,23 @@ from typing import Any, NamedTuple
 
 import torch
 
+from torchport.compat.private_names import TensorBase
 from torchport.kernels.triton.engine import dtypes
 from torchport.kernels.triton.engine.batches import rebuilt
 from torchport.kernels.triton.engine.block import Block
 from torchport.kernels.triton.engine.casts import as_block
-from torchport.kernels.triton.engine.context import HOST, Launch
+from torchport.kernels.triton.engine.context import HOST, Launch, is_cpu
 from torchport.kernels.triton.engine.errors import CompilationError, NotCovered
 from torchport.kernels.triton.engine.memory import Memory, reinterpret
 from torchport.kernels.triton.functions import Function, translated
 from torchport.kernels.triton.language.access import make_tensor_descriptor
 
 
+_real_device = TensorBase.device.__get__
+
+
 class _Number(NamedTuple):
-    value: float
+    value: Any
     dtype: dtypes.dtype | None
 
 
@@ -75,6 +79,8 @@ class Arguments:
 
     def _read(self, name: str, value: Any, annotated: dtypes.dtype | None = None) -> Any:
         if isinstance(value, torch.Tensor):
+            if value.layout is not torch.strided or value.is_meta:
+                raise CompilationError(f"`{name}` is a sparse or meta tensor, which has no pointer")
             if value.dtype not in dtypes.OF_TORCH:
                 raise NotCovered(f"`{name}` is a tensor of {value.dtype}, which is not covered")
             return self._pointer(name, value, dtypes.OF_TORCH[value.dtype])
@@ -95,18 +101,18 @@ class Arguments:
         return self._constant(translated(value))
 
     def _pointer(self, name: str, tensor: torch.Tensor, dtype: dtypes.dtype) -> _Pointer:
-        flat = _whole_storage(name, tensor, dtype.stored)
-        memory = Memory(flat, name, flat.untyped_storage().data_ptr())
+        storage = tensor.untyped_storage()
+        memory = Memory(_whole_storage(name, tensor, storage, dtype.stored), name, storage.data_ptr())
         offset = tensor.storage_offset() * tensor.dtype.itemsize // dtype.itemsize
         first = self._storages.setdefault(memory.storage, len(self.memories))
-        self._devices.setdefault(tensor.device, name)
+        self._devices.setdefault(_real_device(tensor), name)
         self.memories.append(memory)
-        self.key.append((dtype, offset, memory.size, first, flat.is_cpu))
+        self.key.append((dtype, offset, memory.size, first, is_cpu(memory.flat)))
         return _Pointer(memory, offset, dtype)
 
     def bound(self, launch: Launch) -> dict[str, Any]:
         """The kernel's first variables. `launch` must be the running one."""
-        if self.device.type != "cpu" and any(memory.flat.is_cpu for memory in self.memories):
+        if self.device.type != "cpu" and any(is_cpu(memory.flat) for memory in self.memories):
             launch.keeps_doubles_on_host, launch.recorder = True, None
         for position, memory in enumerate(self.memories):
             launch.borrowers[memory.storage] = []
@@ -116,11 +122,8 @@ class Arguments:
         return {name: _as_variable(value) for name, value in self._values.items()}
 
 
-def _whole_storage(name: str, tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+def _whole_storage(name: str, tensor: torch.Tensor, storage: Any, dtype: torch.dtype) -> torch.Tensor:
     """A flat tensor that autograd does not connect with `tensor`."""
-    if tensor.layout is not torch.strided or tensor.is_meta:
-        raise CompilationError(f"`{name}` is a {'meta' if tensor.is_meta else 'sparse'} tensor, which has no pointer")
-    storage = tensor.untyped_storage()
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         if storage.device == tensor.device and hasattr(tensor, "__tensor_flatten__"):
             raise CompilationError(f"`{name}` is a {type(tensor).__name__}, which has no memory of its own")

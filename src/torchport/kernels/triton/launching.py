@@ -22,7 +22,7 @@ from torchport.kernels.triton.functions import Function
 
 PROGRAMS_AT_ONCE: int | None = None  # for tests; otherwise it follows from the size of the kernel's blocks
 # The most elements in one value of a batch. A replay has little cost for each op, so its values can fit the cache.
-_BUDGETS = {"interpreted": 1 << 19, "replayed": 1 << 17, "accelerator": 1 << 23}
+_BUDGETS = {"interpreted": 1 << 20, "replayed": 1 << 18, "accelerator": 1 << 23}
 _WAITING_PROGRAMS = 1024  # so many can wait for each other: the multiprocessors that the driver reports
 _MOST_REPLAYS, _MOST_REPLAY_BYTES = 2048, 128 << 20
 
@@ -33,6 +33,11 @@ class _Replays:
     def __init__(self) -> None:
         self._seen: OrderedDict[object, Replay | bool] = OrderedDict()  # or whether it is worth recording
         self._bytes, self._lock = 0, threading.Lock()
+
+    def clear(self) -> None:
+        with self._lock:
+            self._seen.clear()
+            self._bytes = 0
 
     def find(self, key: object) -> Replay | bool:
         with self._lock:
@@ -51,7 +56,7 @@ class _Replays:
                 self._bytes -= getattr(self._seen.popitem(last=False)[1], "size", 0)
 
 
-_replays = _Replays()
+replays = _Replays()
 
 
 def launch(fn: Any, grid: Sequence[Any], arguments: dict[str, Any], constants: Collection[str]) -> None:
@@ -78,7 +83,7 @@ def _grid(grid: Sequence[Any]) -> tuple[int, ...]:
 
 def _launch(function: Function, grid: tuple[int, ...], arguments: Arguments) -> None:
     key = (function, grid, arguments.device, PROGRAMS_AT_ONCE, *arguments.key)
-    known = _replays.find(key) if arguments.is_repeatable else False
+    known = replays.find(key) if arguments.is_repeatable else False
     if isinstance(known, Replay):
         known.run([memory.flat for memory in arguments.memories])
         return
@@ -88,8 +93,11 @@ def _launch(function: Function, grid: tuple[int, ...], arguments: Arguments) -> 
         state.budget = _BUDGETS["accelerator"]
     else:
         state.budget = _BUDGETS["replayed" if known else "interpreted"] * min(torch.get_num_threads(), 8)
-    # A helper returns for all its programs together, so one that waits could never see a lock released.
-    state.fixed_batch = 1 if function.helper_waits else _WAITING_PROGRAMS if function.waits else PROGRAMS_AT_ONCE
+    state.fixed_batch = PROGRAMS_AT_ONCE
+    if function.waits or function.helper_waits:
+        state.axis_strides = (1, grid[0], grid[0] * grid[1])  # the order in which a GPU starts them
+        # A helper returns for all its programs together, so one that waits could never see a lock released.
+        state.fixed_batch = 1 if function.helper_waits else _WAITING_PROGRAMS
     outer, now.launch = now.launch, state
     try:
         _interpret(function, state, arguments.bound(state))
@@ -100,7 +108,7 @@ def _launch(function: Function, grid: tuple[int, ...], arguments: Arguments) -> 
         now.launch = outer
     if known:
         recorder = state.recorder
-        _replays.keep(key, recorder is not None and not recorder.is_too_large and Replay(recorder, state.device))
+        replays.keep(key, recorder is not None and not recorder.is_too_large and Replay(recorder, state.device))
 
 
 def _interpret(function: Function, state: Launch, variables: dict[str, Any]) -> None:
@@ -108,7 +116,8 @@ def _interpret(function: Function, state: Launch, variables: dict[str, Any]) -> 
     first = next((stretch for stretch in function.stretches if stretch.code is not None), None)
     while done < total:
         most = state.most_programs(first)
-        end = total if total - done <= most + most // 2 else done + most
+        unit = max(stride for stride in state.axis_strides if stride <= most)  # whole rows of the grid make views
+        end = total if total - done <= most + most // 2 else (done + most) // unit * unit
         state.programs = np.arange(done, end)
         function.run(state.programs, variables)
         done = end

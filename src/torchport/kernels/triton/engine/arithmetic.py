@@ -15,9 +15,12 @@ from torchport.kernels.triton.engine.block import Block, common_shape, signed
 from torchport.kernels.triton.engine.boxes import Box
 from torchport.kernels.triton.engine.casts import as_block, cast, nearest, wrapped_array, wrapped_tensor
 from torchport.kernels.triton.engine.constants import plain
-from torchport.kernels.triton.engine.context import compute
+from torchport.kernels.triton.engine.context import compute, is_cpu
 from torchport.kernels.triton.engine.dtypes import BOOL, FLOAT, INTEGER, POINTER
 from torchport.kernels.triton.engine.errors import CompilationError, NotCovered
+
+
+_FEW = 2048
 
 
 class Operation(NamedTuple):
@@ -75,7 +78,7 @@ def _extreme(symbol: str, of_numbers: Any, of_arrays: Any, of_integers: Any, of_
         if isinstance(b, torch.Tensor):
             if not a.is_floating_point():
                 return of_integers(a, b)
-            if a.is_cpu and not (result := of_integers(a, b)).sum().isnan():
+            if a.numel() > _FEW and is_cpu(a) and not (result := of_integers(a, b)).sum().isnan():
                 return result
             return of_floats(a, b)
         if b != b:

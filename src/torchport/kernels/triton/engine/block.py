@@ -43,6 +43,12 @@ class Block:
     __add__: Operator
     __sub__: Operator
     __mul__: Operator
+    __xor__: Operator
+    __and__: Operator
+    __or__: Operator
+    __lt__: Operator
+    __ge__: Operator
+    __invert__: Callable[[Any], Block]
 
     def __init__(
         self, base: Any, dtype: dtypes.dtype, shape: Shape = (), steps: Shape | None = None, memory: Any = None

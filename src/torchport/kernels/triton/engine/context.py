@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchport.compat.private_names import TensorBase
 from torchport.kernels.triton.engine.recording import Recorder, convert
 
 HOST = torch.device("cpu")
+is_cpu: Callable[[torch.Tensor], bool] = TensorBase.is_cpu.__get__  # quicker than the property, which is patched
 _FIRST_PROGRAMS, _MOST_PROGRAMS = 8, 1 << 16
 
 
@@ -30,6 +32,8 @@ class Sizing:
 class Launch:
     def __init__(self, device: torch.device, grid: tuple[int, ...], sizing: Sizing, recorder: Recorder | None) -> None:
         self.device, self.grid, self.sizing, self.recorder = device, grid, sizing, recorder
+        # Masks and trip counts mostly depend on axis 0. With that axis slowest, programs that agree are neighbours.
+        self.axis_strides = (grid[1] * grid[2], grid[2], 1)
         self.programs = np.zeros(1, np.int64)  # the numbers of those that are running, in order
         self.borrowers: dict[int, list[Any]] = {}  # for each argument's storage, the blocks that are views of it
         self.host_copies: dict[int, dict[object, np.ndarray]] = {}  # of small tables, until they are written
@@ -67,7 +71,7 @@ now = _Thread()
 def compute(function: Callable[..., torch.Tensor], *args: Any) -> torch.Tensor:
     """Call a function that changes nothing. Its tensors must be direct arguments."""
     launch = now.launch
-    if launch.keeps_doubles_on_host and any(isinstance(each, torch.Tensor) and each.is_cpu for each in args):
+    if launch.keeps_doubles_on_host and any(isinstance(each, torch.Tensor) and is_cpu(each) for each in args):
         result = function(*_moved(args, HOST))
         return result if result.dtype is torch.float64 else result.to(launch.device)
     result = function(*args)
@@ -86,7 +90,7 @@ def mutate(function: Callable[..., object], memory: torch.Tensor, *args: Any) ->
 
 def upload(array: np.ndarray, carrier: torch.dtype | None = None) -> torch.Tensor:
     launch = now.launch
-    tensor = torch.from_numpy(np.require(array, requirements="CW"))
+    tensor = torch.from_numpy(np.require(array, requirements=("C", "W")))
     if carrier is not None and tensor.dtype is not carrier:
         tensor = tensor.to(carrier)
     if (device := _device_for(tensor.dtype)).type != "cpu":
@@ -118,7 +122,7 @@ def converted(tensor: torch.Tensor, carrier: torch.dtype, is_bitcast: bool = Fal
 def download(tensor: torch.Tensor) -> np.ndarray:
     """A copy that nothing else writes to, with integers as int64."""
     now.launch.recorder = None
-    array = (tensor if tensor.is_cpu else tensor.to(HOST)).numpy()
+    array = (tensor if is_cpu(tensor) else tensor.to(HOST)).numpy()
     return array.astype(np.int64 if array.dtype.kind in "iu" else array.dtype, order="C")
 
 

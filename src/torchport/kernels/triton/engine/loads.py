@@ -12,6 +12,7 @@ from torchport.kernels.triton.engine.block import Block, Shape
 from torchport.kernels.triton.engine.casts import decoded, nearest, wrapped_array
 from torchport.kernels.triton.engine.context import compute, upload
 from torchport.kernels.triton.engine.memory import Memory, each_memory
+from torchport.kernels.triton.engine.recording import pad
 from torchport.kernels.triton.engine.selection import select
 from torchport.kernels.triton.engine.tiles import Piece, Tile
 
@@ -62,6 +63,9 @@ def _load_on_device(pointer: Block, mask: Block, other: Block) -> Block:
         return select(mask, Block(decoded(_read(memory, tile, truth), dtype), dtype, tile.shape), other)
     fill = other.tensor()
     sizes = (max(count, len(fill)), *tile.shape)
+    if pieces[0].programs is None and fill.numel() == 1:
+        values = decoded(_read(memory, pieces[0].tile, None), dtype)
+        return Block(compute(pad, values, fill, sizes, (slice(None), *(pieces[0].crop or ()))), dtype, tile.shape)
     parts = [each for piece in pieces for each in _placed(memory, piece, dtype)]
     return Block(compute(_assemble, fill, sizes, *parts), dtype, tile.shape)
 
@@ -78,14 +82,7 @@ def _placed(memory: Memory, piece: Piece, dtype: dtypes.dtype) -> tuple[Any, Any
 
 def _assemble(fill: torch.Tensor, sizes: Shape, *parts: Any) -> torch.Tensor:
     """`parts` holds three items for each piece: its programs, its crop and its values."""
-    result = fill.new_empty(sizes)
-    if parts[0] is None and fill.numel() == 1:  # fill only the margins
-        for axis, (size, kept) in enumerate(zip(sizes[1:], parts[1], strict=True), 1):
-            for start, length in ((0, kept.start), (kept.stop, size - kept.stop)):
-                if length:
-                    result.narrow(axis, start, length).copy_(fill)
-    else:
-        result.copy_(fill)
+    result = fill.expand(sizes).clone(memory_format=torch.contiguous_format)
     for programs, crop, values in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
         result[(slice(None) if programs is None else programs, *crop)] = values
     return result
@@ -111,7 +108,7 @@ def _read(memory: Memory, tile: Tile, mask: np.ndarray | None) -> torch.Tensor:
     memory.check(rows.table.offset, rows.table.end, "reads")
     if tiles.are_few_long_runs(rows, length):
         return compute(_read_runs, memory.flat, starts.reshape(-1).tolist(), rows.sizes, axis)
-    return compute(_read_rows, memory.flat, rows.table, upload(rows.index), rows.sizes, axis)
+    return compute(_read_rows, memory.flat, rows.table, upload(rows.picked), rows.sizes, axis)
 
 
 def _read_grid(flat: torch.Tensor, sizes: Shape, strides: Shape, offset: int, leading: int) -> torch.Tensor:

@@ -20,7 +20,8 @@ _MOST_IDLE_TURNS = 200
 
 
 def run(stretches: list[Stretch], batch: Batch, results: Results) -> None:
-    launch, ready, waiting = now.launch, [batch], []
+    launch, ready = now.launch, [batch]
+    waiting: list[Batch] = []
     idle_turns, progress = 0, (-1, 0)
     while ready or waiting:
         if not ready:  # all others have had their turn, and may have released a lock

@@ -104,7 +104,8 @@ class range:
     """`tl.range`, and Python's own inside a kernel. The options only tune a GPU's code."""
 
     def __init__(self, arg1: Any, arg2: Any = None, step: Any = None, *tuning: Any, **more_tuning: Any) -> None:
-        self.start, self.end = (0, arg1) if arg2 is None else (arg1, arg2)
+        self.start: Any = 0 if arg2 is None else arg1
+        self.end = arg1 if arg2 is None else arg2
         self.step = 1 if step is None else step
 
     def __iter__(self) -> Iterator[int]:

@@ -78,7 +78,7 @@ def _write(memory: Memory, tile: Tile, mask: np.ndarray | None, values: torch.Te
     if not adds and tiles.are_few_long_runs(rows, length):
         mutate(_write_runs, memory.flat, starts.reshape(-1).tolist(), values)
     else:
-        mutate(_write_rows, memory.flat, rows.table, upload(rows.index), values, adds)
+        mutate(_write_rows, memory.flat, rows.table, upload(rows.picked), values, adds)
 
 
 def _as_runs(values: torch.Tensor, sizes: Shape, axis: int | None) -> torch.Tensor:

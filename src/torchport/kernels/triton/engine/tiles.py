@@ -58,10 +58,10 @@ class View(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """`index` picks rows of `table`, which make a tensor of `sizes` whose last axis belongs at `axis`."""
+    """`picked` numbers rows of `table`, which make a tensor of `sizes` whose last axis belongs at `axis`."""
 
     table: View
-    index: np.ndarray
+    picked: np.ndarray
     sizes: Shape
     axis: int | None
 
@@ -107,7 +107,7 @@ def pieces_of(tile: Tile, mask: Block) -> tuple[list[Piece], int]:
     return pieces, max(len(tile.starts), len(truth))
 
 
-def _chosen(truth: np.ndarray) -> slice | np.ndarray:
+def _chosen(truth: Any) -> slice | np.ndarray:
     rows = np.flatnonzero(truth)
     return slice(int(rows[0]), int(rows[-1]) + 1) if rows[-1] - rows[0] + 1 == len(rows) else rows
 

@@ -57,7 +57,8 @@ def store(
         if mask is not None:
             raise CompilationError("a store through a block pointer takes no `mask`")
         pointer, mask = pointer.addresses(boundary_check)
-    stores.store(*_operands(pointer, mask, value))
+    pointer, mask, value = _operands(pointer, mask, value)
+    stores.store(pointer, mask, value)
 
 
 def _atomic(name: str) -> Callable[..., Block]:

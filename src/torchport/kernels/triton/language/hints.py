@@ -65,7 +65,9 @@ def device_print(prefix: Any = "", *args: Any, hex: bool = False) -> None:
     sizes = (len(launch.programs), *(blocks[0].shape if blocks else ()))
     arrays = [np.broadcast_to(_printable(each), sizes) for each in blocks]
     for row, program in enumerate(launch.programs):
-        pid = tuple(map(int, np.unravel_index(program, launch.grid, order="F")))
+        pid = tuple(
+            int(program // stride % size) for stride, size in zip(launch.axis_strides, launch.grid, strict=True)
+        )
         for index in np.ndindex(sizes[1:]):
             values = [array[(row, *index)].item() for array in arrays]
             texts = [f"{each:#x}" if hex and type(each) is int else str(each) for each in values]

@@ -38,10 +38,14 @@ def dot(
     a, b = cast(input, wide).whole(), cast(other, wide).whole()
     if dtype is dtypes.int32:
         product = of_tensor(compute(_multiply_integers, a, b), dtype)
-    elif acc is not None and acc.is_on_device and acc.dtype is wide and rank == 2 and len(a) == len(b) >= len(acc.base):
+    elif acc is not None and acc.is_on_device and acc.dtype is wide and rank == 2:
+        count = max(each.shape[0] for each in (a, b, acc.base))
+        a, b = (
+            each if each.shape[0] == count else compute(torch.Tensor.expand, each, (count, -1, -1)) for each in (a, b)
+        )
         return cast(of_tensor(compute(torch.baddbmm, acc.base, a, b), wide), dtype)
     else:
-        product = of_tensor(compute(torch.matmul, a, b), wide)
+        product = of_tensor(compute(torch.bmm if rank == 2 and a.shape[0] == b.shape[0] else torch.matmul, a, b), wide)
     return cast(product if acc is None else product + acc, dtype)
 
 

@@ -12,7 +12,7 @@ import torch
 from torchport.kernels.triton.engine import dtypes
 from torchport.kernels.triton.engine.block import Block, aligned, elementwise, of_tensor
 from torchport.kernels.triton.engine.casts import as_block, cast, wrapped_tensor
-from torchport.kernels.triton.engine.context import compute
+from torchport.kernels.triton.engine.context import compute, is_cpu
 from torchport.kernels.triton.engine.errors import CompilationError
 from torchport.kernels.triton.language import shapes
 from torchport.kernels.triton.language.elementwise import without_bfloat16
@@ -53,7 +53,7 @@ def _ignoring_nan(function: Reducer, worst: float, gives_index: bool) -> Reducer
     def reducer(values: torch.Tensor, axis: int) -> torch.Tensor:
         if not values.is_floating_point():
             return function(values, axis)
-        if values.is_cpu and not gives_index and not math.isnan((found := function(values, axis)).max()):
+        if is_cpu(values) and not gives_index and not math.isnan((found := function(values, axis)).max()):
             return found  # on the CPU, looking at the result costs no wait, and saves two passes
         is_nan = values.isnan()
         found = function(values.masked_fill(is_nan, worst), axis)

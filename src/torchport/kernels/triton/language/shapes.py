@@ -25,9 +25,9 @@ program_id ravel reshape split squeeze to_tensor trans unsqueeze view zeros zero
 
 def program_id(axis: Any) -> Block:
     launch, axis = now.launch, _grid_axis(axis)
-    grid = launch.grid
-    ids = launch.programs // math.prod(grid[:axis]) if axis else launch.programs
-    if math.prod(grid[axis + 1 :]) > 1:
+    grid, stride = launch.grid, launch.axis_strides[axis]
+    ids = launch.programs // stride if stride > 1 else launch.programs
+    if stride * grid[axis] < math.prod(grid):
         ids = ids % grid[axis]
     if len(ids) == 1 or grid[axis] == 1 or (ids[0] == ids[-1] and (ids == ids[0]).all()):
         return Block(int(ids[0]), dtypes.int32)
