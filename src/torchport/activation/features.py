@@ -25,6 +25,7 @@ _FEATURES = {
     "ops": Feature("filling in the device's gaps", required=True),
     "ops.cuda_only": Feature("ops that only CUDA has", required=True),
     "ops.dtypes.float64": Feature("float64"),
+    "kernels.cuda_cpp": Feature("CUDA extensions"),
     "standins": Feature("standing in for CUDA-only packages"),
     "removed": Feature("names that torch and numpy have removed"),
     "integrations": Feature("library support"),

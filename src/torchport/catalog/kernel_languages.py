@@ -20,9 +20,4 @@ PACKAGES = (
         pypi=("tilelang",),
         unstated_requirements={"0.1.8": "apache-tvm-ffi<0.1.10", "0.1.11": "apache-tvm-ffi<0.1.12"},
     ),
-    Package(
-        imports=("torch",),
-        pypi=("torch",),
-        patches={"torch.utils.cpp_extension": "torchport.kernels.cuda_cpp.extensions:refuse_cuda_sources"},
-    ),
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import hashlib
 import json
@@ -11,9 +12,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -24,6 +25,7 @@ from torchport.core.messages import say
 
 TORCH_FOLDER = Path(torch.__file__).parent
 MANIFEST_VERSION = 1
+Made = TypeVar("Made")
 # Runs the compiler ("$@") in a process group of its own. Our end of stdin closes however we die, even by kill -9;
 # the watcher then ends the group and removes the scratch folder ($0).
 _SUPERVISOR = """
@@ -59,17 +61,23 @@ def cache_folder(name: str) -> Path:
 
 
 def ensure_built(recipe: Recipe) -> Build:
-    """The build in the user's cache or, if that cannot be written, in a private temporary folder."""
-    folder = cache_folder(recipe.folder)
+    return in_cache(recipe.folder, recipe.title, lambda folder: _built_in(folder, recipe))
+
+
+def in_cache(name: str, title: str, build_in: Callable[[Path], Made]) -> Made:
+    """Build in the user's cache or, if that cannot be written, in a private temporary folder."""
+    folder = cache_folder(name)
     try:
-        return _built_in(folder, recipe)
+        _make_private(folder)
+        return build_in(folder)
     except OSError as error:
-        problem = f"cannot write the cache of {recipe.title} in {folder}: {error.strerror or error}"
+        problem = f"cannot write the cache of {title} in {folder}: {error.strerror or error}"
     advice = "Set XDG_CACHE_HOME to a writable folder with free space."
     try:
-        spare = Path(tempfile.gettempdir(), f"torchport-{recipe.folder}-{os.geteuid()}")
+        spare = Path(tempfile.gettempdir(), f"torchport-{name}-{os.geteuid()}")
         if not spare.is_symlink():  # in a shared folder, anyone could have planted one
-            build = _built_in(spare, recipe)
+            _make_private(spare)
+            build = build_in(spare)
             say(f"{problem}, so {spare} is used. {advice}")
             return build
     except OSError:
@@ -77,24 +85,34 @@ def ensure_built(recipe: Recipe) -> Build:
     raise UsageError(f"{problem}. {advice}")
 
 
-def _built_in(folder: Path, recipe: Recipe) -> Build:
-    library = folder / f"{recipe.prefix}-{_fingerprint(recipe)}.so"
-    _make_private(folder)
-    if build := _finished(library):
-        return build
-    with open(folder / "lock", "a") as lock:
+@contextlib.contextmanager
+def locked(file: Path, title: str) -> Iterator[None]:
+    with open(file, "a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            say(f"waiting for another process to compile {recipe.title} ...")
+            say(f"waiting for another process to compile {title} ...")
             fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _built_in(folder: Path, recipe: Recipe) -> Build:
+    library = folder / f"{recipe.prefix}-{_fingerprint(recipe)}.so"
+    if build := _finished(library):
+        return build
+    with locked(folder / "lock", recipe.title):
         return _finished(library) or _build(library, recipe)
 
 
-def _fingerprint(recipe: Recipe) -> str:
+def torch_identity() -> tuple[object, ...]:
+    """What code that is compiled against torch depends on."""
     binary = TORCH_FOLDER / "lib" / "libtorch_cpu.so"
     size = binary.stat().st_size if binary.exists() else 0
-    digest = hashlib.sha256(repr((torch.__version__, torch.version.git_version, size, os.uname().machine)).encode())
+    return torch.__version__, torch.version.git_version, size, os.uname().machine
+
+
+def _fingerprint(recipe: Recipe) -> str:
+    digest = hashlib.sha256(repr(torch_identity()).encode())
     for source in recipe.inputs:
         digest.update(source.read_bytes())
     return digest.hexdigest()[:20]
@@ -110,7 +128,10 @@ def _make_private(folder: Path) -> None:
     if status.st_mode & 0o022:
         folder.chmod(0o700)
         for planted in folder.glob("*-*.*"):
-            planted.unlink(missing_ok=True)
+            if planted.is_dir() and not planted.is_symlink():
+                shutil.rmtree(planted)
+            else:
+                planted.unlink(missing_ok=True)
 
 
 def _finished(library: Path) -> Build | None:
@@ -129,7 +150,7 @@ def _checksum(library: Path) -> str:
 
 
 def _build(library: Path, recipe: Recipe) -> Build:
-    compiler, derived = _compiler(recipe), recipe.derive()
+    compiler, derived = find_compiler(recipe.title), recipe.derive()
     for abandoned in library.parent.glob("scratch-*"):
         shutil.rmtree(abandoned, ignore_errors=True)
     with tempfile.TemporaryDirectory(prefix="scratch-", dir=library.parent, ignore_cleanup_errors=True) as scratch:
@@ -152,10 +173,10 @@ def headers_folder() -> Path:
     )
 
 
-def _compiler(recipe: Recipe) -> list[str]:
+def find_compiler(title: str, names: Sequence[str] = ("g++", "c++", "clang++")) -> list[str]:
     chosen = os.environ.get("CXX", "").strip()
     try:
-        candidates = [shlex.split(chosen)] if chosen else [["g++"], ["c++"], ["clang++"]]
+        candidates = [shlex.split(chosen)] if chosen else [[name] for name in names]
     except ValueError:
         candidates = []
     for candidate in candidates:
@@ -163,7 +184,7 @@ def _compiler(recipe: Recipe) -> list[str]:
             return candidate
     problem = f"CXX names {chosen!r}, which was not found" if chosen else "none was found"
     install = "Run `xcode-select --install`" if sys.platform == "darwin" else "Install g++ (`apt-get install g++`)"
-    raise UsageError(f"{recipe.title} needs a C++ compiler once, and {problem}. {install}, or set CXX to a compiler.")
+    raise UsageError(f"{title} needs a C++ compiler once, and {problem}. {install}, or set CXX to a compiler.")
 
 
 def _lacks_apple_tools() -> bool:
@@ -181,22 +202,34 @@ def _flags(recipe: Recipe) -> list[str]:
     ]
 
 
-def _compile(command: list[str], scratch: str, recipe: Recipe) -> None:
-    with subprocess.Popen(
+def start_compiler(command: Sequence[str], scratch: str) -> subprocess.Popen[bytes]:
+    """It ends, and `scratch` is removed, if its `stdin` is closed first."""
+    return subprocess.Popen(
         ["/bin/sh", "-c", _SUPERVISOR, scratch, *command],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         env={**os.environ, "TMPDIR": scratch, "LC_ALL": "C"},
         start_new_session=True,
-    ) as process:
-        assert process.stdout is not None
-        output = process.stdout.read().decode(errors="replace")
-    if process.returncode == 0:
-        return
+    )
+
+
+def complaints_of(compiler: subprocess.Popen[bytes]) -> str | None:
+    """Wait for it, and return its output if it failed. A full disk raises OSError."""
+    with compiler:
+        assert compiler.stdout is not None
+        output = compiler.stdout.read().decode(errors="replace")
+    if compiler.returncode == 0:
+        return None
     for full in ("No space left on device", "Disk quota exceeded", "File size limit exceeded", "File too large"):
         if full in output:
             raise OSError(full)
+    return output
+
+
+def _compile(command: list[str], scratch: str, recipe: Recipe) -> None:
+    if (output := complaints_of(start_compiler(command, scratch))) is None:
+        return
     lines = [line for line in output.splitlines() if "error" in line] or output.splitlines()
     raise UsageError(
         f"{command[0]} could not compile {recipe.title} for torch {torch.__version__}. {recipe.advice} "

@@ -106,6 +106,7 @@ NAMES = {
     "torch.utils._python_dispatch": "TorchDispatchMode _get_current_dispatch_mode_stack",
     "torch.utils._pytree": "tree_leaves",
     "torch.utils.checkpoint": "_get_device_module _infer_device_type get_device_states set_device_states",
+    "torch.utils.cpp_extension": "_jit_compile",
     "torch.utils.data._utils.pin_memory": "pin_memory",
     "torch.utils.data.dataloader": "_BaseDataLoaderIter.__init__ _BaseDataLoaderIter.__next__",
 }

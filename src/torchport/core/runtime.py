@@ -72,6 +72,12 @@ class Runtime:
         """The lines of a module that have been told the real device, although the rest of it is not."""
         return self._lines_by_module.get(module_globals.get("__name__"), frozenset())
 
+    def tell_real_device(self, module_globals: dict[str, Any], lines: frozenset[int]) -> None:
+        """Add to those lines."""
+        name = module_globals.get("__name__")
+        known = self._lines_by_module.get(name)
+        self._lines_by_module[name] = lines | (self.truthful_lines(module_globals) if known is None else known)
+
     @contextlib.contextmanager
     def feature(self, name: str, required: bool = False, required_by: tuple[str, ...] = ()) -> Iterator[None]:
         """Install one `Feature`. If that fails, it alone is rolled back, and reported as off."""

@@ -19,10 +19,12 @@ from torchport.catalog import BY_IMPORT_NAME
 from torchport.core.callers import is_installed
 from torchport.kernels.questions import Code, last_name, nodes_in
 from torchport.kernels.references import Import, Source, Sources, dotted
+from torchport.kernels.unbuilt import Unbuilt
 
 # Following a module's names is slow, so these texts decide whether that is worth it.
 _QUESTION = re.compile(rb"""\.is_cuda\b|([=!]=|\bin) *[(\[]?["']cuda["']|cuda\.is_available(?!\(\) else ["']cpu)""")
-_OWN_EXTENSION = re.compile(rb"\ntry:|\.apply\(|cuda.*:\s+(import|from) ")  # required of an installed library only
+# Required of an installed library only.
+_OWN_EXTENSION = re.compile(rb"\ntry:|cpp_extension|\.apply\(|cuda.*:\s+(import|from) ")
 LOOKS_COMPILED = re.compile(r"(^|[._])(C|ext|extension|cuda|cpp|kernels?|ops|backend|fused)($|[._])|CUDA")
 _ENTRY_METHODS = ("__init__", "__call__", "forward", "backward")
 _MAX_CALLS = 8  # one inside another
@@ -108,10 +110,11 @@ class MissingExtensions:
         return self._stopping[node]
 
     def _missing_in(self, source: Source) -> set[str]:
-        """The variables that a `try` at the top of the module failed to bind, or will."""
+        """The variables that a `try` at the top of the module failed to bind, or will, and those of failed builds."""
         if source not in self._missing:
             self._missing[source] = missing = set()
             variables = self._globals if source is self.source else _variables_of(source.file)
+            missing |= {name for name, value in list((variables or {}).items()) if type(value) is Unbuilt}
             for guard in _guards(source.tree.body):
                 imported = {name: target for node in guard.body for name, target in source.bound_by(node)}
                 if variables is not None and _has_passed(variables, guard):

@@ -37,6 +37,9 @@ def cover_children(environment: MutableMapping[str, str], settings: Settings, sp
     if sys.platform == "darwin" and settings.written_for == "cuda":
         # Workers are forked, and Objective-C would end one that is the first to use a class. It reads this at start-up.
         environment.setdefault("OBJC_DISABLE_INITIALIZE_FORK_SAFETY", "YES")
+    if instead_of_cuda:
+        # A CUDA extension that pip builds now works only under torchport, and must not be reused for a real GPU.
+        environment.setdefault("PIP_NO_CACHE_DIR", "1")
     if spool is not None and instead_of_cuda:
         try:
             add_to_path(environment, spool.folder)

@@ -70,10 +70,29 @@ class Installation:
         if step.wanted.hashes and step.release and step.release.sdist:
             folder = self._reader.of_link(step.release.sdist, step.wanted.hashes).folder or folder
         say(f"building {step.wanted.name} beside the installed torch")
-        wheel, extensions = self._builder.wheel(folder, step.wanted.editable)
+        if step.metadata.has_cuda_code and (wheel := self._with_cuda_kernels(step.wanted, folder)):
+            return wheel
+        wheel = self._builder.wheel(folder, step.wanted.editable)
         if step.metadata.has_cuda_code:
+            extensions = self._builder.extensions(folder)
             built = f"with {', '.join(extensions)} for the CPU" if extensions else "as Python alone, with no extension"
             say(f"built {step.wanted.name} {built}. Its CUDA kernels are missing.")
+        return wheel
+
+    def _with_cuda_kernels(self, wanted: Wanted, folder: Path) -> Path | None:
+        """A released package that has its own kernels for the CPU, as torch_scatter has, is better off with those."""
+        if self._builder.extensions(folder) and not wanted.location:
+            return None
+        try:
+            wheel = self._builder.wheel(folder, wanted.editable, keeps_cuda=True)
+        except BuildFailed as error:
+            said = error.last_lines.rpartition("NotPortableError: torchport: ")[2]
+            say(redact(f"could not build the CUDA kernels of {wanted.name}, so it is built without them:\n{said}"))
+            return None
+        if names := ", ".join(self._builder.extensions(folder)):
+            say(f"built {wanted.name} with {names}. Its CUDA kernels run on the CPU, under `torchport run` only.")
+        else:
+            say(f"built {wanted.name} as Python alone: its setup.py names no extension.")
         return wheel
 
     def _reinstall(self, wanted: Wanted) -> list[str]:

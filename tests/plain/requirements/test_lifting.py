@@ -146,7 +146,7 @@ def test_the_release_that_is_installed_alone_agrees_with_the_projects_pins(plan,
 def test_source_that_needs_torch_to_build_is_installed_alone(plan, packages):
     packages.sdist("scatter", "2.1", "sympy", files={"setup.py": "import os, torch", "a.cu": ""})
     done = plan("scatter")
-    assert done.lines == [TORCH, "sympy", f"{ALONE}scatter==2.1"] and "CUDA extensions are not built" in done.said
+    assert done.lines == [TORCH, "sympy", f"{ALONE}scatter==2.1"] and "extensions are built for the CPU" in done.said
 
 
 @pytest.mark.parametrize(

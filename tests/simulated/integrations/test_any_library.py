@@ -38,16 +38,6 @@ def test_a_triton_branch_is_passed_by_and_a_bare_launch_stops(real, tmp_path, mo
     del sys.modules["with_kernel"]
 
 
-def test_cuda_sources_are_not_built():
-    with torchport.enable(device="mps", written_for="cuda"):
-        from torch.utils import cpp_extension
-
-        with pytest.raises(NotPortableError, match=r"'fast' is CUDA source code.*test_any_library.py:\d+"):
-            cpp_extension.load("fast", ["fast.cpp", "fast.cu"])
-        with pytest.raises(NotPortableError):
-            cpp_extension.load_inline("fast", "", cuda_sources="__global__ void f() {}")
-
-
 def test_numpy_gets_a_copy_of_an_mps_tensor():
     x = torch.tensor([1.5], device="mps")
     with torchport.enable(device="mps", written_for="mps"):

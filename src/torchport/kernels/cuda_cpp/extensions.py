@@ -1,36 +1,106 @@
-"""`torch.utils.cpp_extension` of torch 2.9 to 2.16: CUDA sources stop at the user's line. C++ sources still build."""
+"""`torch.utils.cpp_extension` of torch 2.9 to 2.16: CUDA sources are built for the CPU. Others are left to torch."""
 
 from __future__ import annotations
 
+import importlib.util
 import inspect
 import os
+import shutil
+import sys
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import torch
+
 from torchport.compat.patching import Function, wrap
-from torchport.core.errors import not_portable
+from torchport.compat.private_names import place
+from torchport.core.errors import NotPortableError, UsageError, not_portable
+from torchport.core.messages import say
 from torchport.core.runtime import Runtime
+from torchport.gpus.cuda_version import cuda_version
+from torchport.kernels.cuda_cpp.packages import has_cuda_file, patch_setuptools_classes
+
+TOOLKIT = Path(__file__).with_name("toolkit")
 
 
-def refuse_cuda_sources(runtime: Runtime, extension: ModuleType) -> None:
-    def make(original: Function) -> Function:
-        def build(*args: Any, **kwargs: Any) -> Any:
+def patch_cpp_extension(runtime: Runtime, cpp_extension: ModuleType) -> None:
+    _show_a_toolkit(runtime, cpp_extension)
+    patch_setuptools_classes(runtime.ledger, cpp_extension)
+    loaded = _Loaded()
+
+    def building_for_the_host(original: Function) -> Function:
+        def compile_and_load(*args: Any, **kwargs: Any) -> Any:
             given = inspect.signature(original).bind(*args, **kwargs).arguments
-            if original.__name__ == "CUDAExtension" or _needs_cuda(given):
+            if not (given["with_cuda"] or has_cuda_file(given["sources"])):
+                return original(*args, **kwargs)
+            if given["is_standalone"]:
                 raise not_portable(
-                    f"the extension {given['name']!r} is CUDA source code, which only an NVIDIA GPU can run",
-                    "Write that step with torch operations, or turn off the option that selects the extension.",
+                    f"{given['name']!r} is a CUDA program of its own, which cannot be built for the CPU",
+                    "Build it as an extension, without is_standalone.",
                 )
-            return original(*args, **kwargs)
+            try:
+                return loaded.load(given)
+            except (NotPortableError, UsageError) as error:
+                from torchport.kernels.cuda_cpp.failed_builds import go_on_without
 
-        return build
+                if not given["is_python_module"] or (unbuilt := go_on_without(runtime, given["name"], error)) is None:
+                    raise
+                say(f"taking the program's own path without CUDA, because {str(error).removeprefix('torchport: ')}")
+                return unbuilt
 
-    for name in ("load", "load_inline", "CUDAExtension"):
-        wrap(runtime.ledger, extension, name, make)
+        return compile_and_load
+
+    # `load` and `load_inline` both end here, and some libraries call it themselves.
+    wrap(runtime.ledger, *place("_jit_compile"), building_for_the_host)
 
 
-def _needs_cuda(given: dict[str, Any]) -> bool:
-    sources = given.get("sources", ())
-    files = [sources] if isinstance(sources, str | os.PathLike) else sources
-    has_cuda_file = any(os.fspath(file).endswith((".cu", ".cuh")) for file in files)
-    return bool(has_cuda_file or given.get("cuda_sources") or given.get("with_cuda"))
+def _show_a_toolkit(runtime: Runtime, cpp_extension: ModuleType) -> None:
+    """Build scripts insist on CUDA_HOME, and compare `nvcc --version` with torch's version of CUDA."""
+    ledger = runtime.ledger
+    ledger.set(cpp_extension, "CUDA_HOME", str(TOOLKIT))
+    ledger.set_item(os.environ, "_TORCHPORT_CUDA_VERSION", cuda_version())
+    if shutil.which("nvcc") is None:
+        ledger.set_item(os.environ, "PATH", os.pathsep.join([os.environ.get("PATH", os.defpath), str(TOOLKIT / "bin")]))
+
+
+class _Loaded:
+    def __init__(self) -> None:
+        self._versions: dict[str, list[str]] = {}  # by an extension's name, the digests of its sources so far
+        self._modules: dict[Path, ModuleType] = {}
+
+    def load(self, given: dict[str, Any]) -> ModuleType | str:
+        from torchport.kernels.cuda_cpp.building.build import Extension, build, digest_of_sources
+        from torchport.kernels.cuda_cpp.building.flags import as_a_shell_splits
+
+        folders = [f"-I{folder}" for folder in given["extra_include_paths"] or ()]
+        extension = Extension(
+            name=given["name"],
+            sources=given["sources"],
+            cxx_flags=[*folders, *as_a_shell_splits(given["extra_cflags"])],
+            nvcc_flags=[*folders, *as_a_shell_splits(given["extra_cuda_cflags"])],
+            link_flags=as_a_shell_splits(given["extra_ldflags"]),
+        )
+        name = self._versioned(extension.name, digest_of_sources(extension))
+        library = build(extension._replace(name=name))
+        if not given["is_python_module"]:
+            torch.ops.load_library(str(library))
+            return str(library)
+        if library not in self._modules:
+            self._modules[library] = _import(name, library)
+        return self._modules[library]
+
+    def _versioned(self, name: str, digest: str) -> str:
+        """As in torch, a changed extension gets a new name: pybind11 would otherwise hand back the old module."""
+        if digest not in (versions := self._versions.setdefault(name, [])):
+            versions.append(digest)
+        return f"{name}_v{number}" if (number := versions.index(digest)) else name
+
+
+def _import(name: str, library: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(name, library)
+    assert spec is not None and spec.loader is not None
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    # Older pybind11 put the module here, and StyleGAN imports it by name afterwards.
+    sys.modules.setdefault(name, module)
+    return module

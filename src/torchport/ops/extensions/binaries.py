@@ -6,6 +6,8 @@ import mmap
 import struct
 from typing import NamedTuple
 
+from torchport.core.host_builds import STAMP_START
+
 _TORCH_LIBRARIES = (b"libc10.", b"libtorch")
 _HEADER_BYTES = 2**17  # a Mach-O file names its libraries within these
 _STRING_TABLE, _LOADED = 3, 2  # an ELF section's type and flag
@@ -24,11 +26,13 @@ class Binary(NamedTuple):
 
 
 def inspect_binary(path: str, device_type: str) -> Binary | None:
-    """None for a library that does not link to torch, or cannot be read."""
+    """None for a library that does not link to torch, cannot be read, or is CUDA code that is staged already."""
     try:
         with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             start, stop = _library_names(data)
             if all(data.find(name, start, stop) < 0 for name in _TORCH_LIBRARIES):
+                return None
+            if data.find(STAMP_START.encode()) >= 0:
                 return None
             has_kernels = any(data.find(mark) >= 0 for mark in _KERNELS_FOR.get(device_type, ()))
             return Binary(needs_host=not has_kernels and data.find(_RAW_MEMORY) >= 0)

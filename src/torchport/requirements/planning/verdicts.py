@@ -121,7 +121,7 @@ def source_among(asks: Sequence[Ask]) -> Wanted | None:
 
 def _build_remark(metadata: Metadata) -> str:
     if metadata.has_cuda_code:
-        return "its CUDA extensions are not built; its Python part is installed, with any C++ that it builds for a CPU."
+        return "its CUDA extensions are built for the CPU where that is possible, which needs a C++ compiler."
     return "it is built from source, which may need a compiler." if metadata.is_compiled else ""
 
 

@@ -1,6 +1,7 @@
-"""Run as a program in a project's folder: calls one hook of its build backend, with CUDA's extensions left out.
+"""Run as a program in a project's folder: calls one hook of its build backend, for a machine without CUDA.
 
-The arguments are the hook's name and an empty folder, which gets the hook's product and `report.json`.
+The arguments are the hook's name, an empty folder, which gets the hook's product and `report.json`, and flags. CUDA's
+extensions are left out, except with "keeps-cuda", which is for a process under `torchport run`.
 """
 
 import importlib
@@ -27,11 +28,11 @@ def _hide_cuda() -> None:
     vars(importlib.import_module("torch.utils.cpp_extension")).update(CUDA_HOME=None, CUDAExtension=cuda_extension)
 
 
-def _without_cuda(setup: Callable[..., object], report: dict[str, list[str]]) -> Callable[..., object]:
+def _portable(setup: Callable[..., object], report: dict[str, list[str]], keeps_cuda: bool) -> Callable[..., object]:
     def portable_setup(**arguments: Any) -> object:
         extensions = arguments.get("ext_modules") or []
         for_cuda = [each for each in extensions if any(str(source).endswith(".cu") for source in each.sources)]
-        kept = [each for each in extensions if each not in for_cuda]
+        kept = [each for each in extensions if keeps_cuda or each not in for_cuda]
         needs = arguments.pop("setup_requires", None) or []
         report.update(built=[each.name for each in kept], setup_requires=[needs] if isinstance(needs, str) else needs)
         # CUDA projects replace bdist_wheel with a download of a CUDA wheel.
@@ -51,8 +52,8 @@ def main(hook: str, out: str, *flags: str) -> None:
     report: dict[str, list[str]] = {}
     if os.path.isfile("setup.py"):
         setuptools = importlib.import_module("setuptools")
-        vars(setuptools).update(setup=_without_cuda(setuptools.setup, report))
-    if "imports-torch" in flags:
+        vars(setuptools).update(setup=_portable(setuptools.setup, report, "keeps-cuda" in flags))
+    if "imports-torch" in flags and "keeps-cuda" not in flags:
         _hide_cuda()
     backend = importlib.import_module(module)
     backend = getattr(backend, attribute) if attribute else backend

@@ -1,5 +1,6 @@
 """Runs a project's build backend beside the installed torch, which pip's isolated build would hide."""
 
+import contextlib
 import json
 import os
 import re
@@ -9,6 +10,7 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from torchport.core.messages import say
 from torchport.requirements import known
 from torchport.requirements.installer import Installer
 from torchport.requirements.machine import machine_for
@@ -20,6 +22,10 @@ from torchport.requirements.wanted import Option
 
 _SHOWN_LINES = 25
 _METADATA = "prepare_metadata_for_build_wheel"
+# On a Mac the device is mps, which a build never starts. Elsewhere it might be a real GPU, for which nvcc would be run.
+_DEVICE = "auto" if sys.platform == "darwin" else "cpu"
+_UNDER_TORCHPORT = ("-m", "torchport", "run", "--quiet", "--written-for", "cuda", "--device", _DEVICE)
+_PROGRESS = re.compile(r"torchport: ((compiling|waiting|  \[).*)")
 
 
 class BuildFailed(Unreadable):
@@ -44,16 +50,27 @@ class Builder:
 
     def metadata_folder(self, folder: Path) -> Path:
         """A folder that holds the project's .dist-info, or else its wheel."""
-        return self._call(_METADATA, folder)
+        try:
+            return self._call(_METADATA, folder, keeps_cuda=False)
+        except BuildFailed as error:  # many a setup.py stops unless it sees a GPU and CUDA's toolkit
+            if setup_imports(folder, "torch"):
+                with contextlib.suppress(BuildFailed):
+                    return self._call(_METADATA, folder, keeps_cuda=True)
+            raise error
 
-    def wheel(self, folder: Path, editable: bool) -> tuple[Path, list[str]]:
-        """The project's wheel, and the names of the extensions in it."""
+    def extensions(self, folder: Path) -> list[str]:
+        """Their names, in the last build. Before any, those that need no CUDA."""
         if folder not in self._reports:
-            self._call(_METADATA, folder)  # to learn its setup_requires
-        out = self._call("build_editable" if editable else "build_wheel", folder)
-        return next(out.glob("*.whl")), self._reports[folder].get("built", [])
+            self.metadata_folder(folder)
+        return self._reports[folder].get("built", [])
 
-    def _call(self, hook: str, folder: Path) -> Path:
+    def wheel(self, folder: Path, editable: bool, keeps_cuda: bool = False) -> Path:
+        """With `keeps_cuda`, its CUDA extensions are built for the CPU. Otherwise they are left out."""
+        if folder not in self._reports:
+            self.metadata_folder(folder)  # to learn its setup_requires
+        return next(self._call("build_editable" if editable else "build_wheel", folder, keeps_cuda).glob("*.whl"))
+
+    def _call(self, hook: str, folder: Path, keeps_cuda: bool) -> Path:
         work = Path(tempfile.mkdtemp(dir=self._scratch))
         (out := work / "out").mkdir()
         # A setup.py may write into its folder. Only an editable installation has to be made there.
@@ -70,19 +87,22 @@ class Builder:
         }
         if self._dry_run:
             environment["PIP_DRY_RUN"] = "1"  # many a setup.py calls `pip install`
-        flags = ["imports-torch"] if setup_imports(folder, "torch") else []
-        command = [sys.executable, "-m", backend_call.__name__, hook, str(out), *flags]
-        done = subprocess.run(
+        flags = ["imports-torch"] * setup_imports(folder, "torch") + ["keeps-cuda"] * keeps_cuda
+        command = [sys.executable, *_UNDER_TORCHPORT * keeps_cuda, "-m", backend_call.__name__, hook, str(out), *flags]
+        with subprocess.Popen(
             command,
             cwd=place,
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-        )
-        if done.returncode or not (out / "report.json").exists():
-            raise BuildFailed(done.stdout.decode(errors="replace"))
+        ) as process:
+            output = "".join(map(_showing_progress, process.stdout or ()))
+        if process.returncode or not (out / "report.json").exists():
+            raise BuildFailed(output)
         self._reports[folder] = json.loads((out / "report.json").read_text())
+        if keeps_cuda and hook == _METADATA:
+            self._reports[folder]["built"] = []
         return out
 
     def _tools_for(self, folder: Path) -> list[str]:
@@ -101,6 +121,12 @@ class Builder:
                 raise Unreadable(f"its build needs {', '.join(missing)}, which could not be installed")
             self._tools[missing] = target
         return [str(self._tools[missing])] if missing else []
+
+
+def _showing_progress(output: bytes) -> str:
+    if progress := _PROGRESS.match(line := output.decode(errors="replace")):
+        say(progress[1])
+    return line
 
 
 def _missing(lines: list[str]) -> Iterable[str]:

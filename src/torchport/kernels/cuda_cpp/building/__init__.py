@@ -1,0 +1,1 @@
+"""Compiling CUDA C++ for the CPU, into the cache."""

@@ -1,0 +1,65 @@
+"""Which of the flags for nvcc, the C++ compiler and the linker still mean something here."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+_OPTION = re.compile(
+    r"(?P<define>-D|--define-macro)|(?P<undefine>-U|--undefine-macro)|(?P<folder>-I|-isystem|--include-path)"
+    r"|(?P<header>-include|--pre-include)"
+)
+_FOR_THE_HOST_COMPILER = re.compile(r"(-Xcompiler|--compiler-options)(=|$)")
+# These are ours to set, because torch's headers are compiled once for all extensions.
+_IGNORED_MACROS = ("_GLIBCXX_USE_CXX11_ABI", "Py_LIMITED_API", "TORCH_API_INCLUDE_EXTENSION_H", "TORCH_EXTENSION_NAME")
+_PROVIDED = re.compile(
+    r"-l(cu(da|blas|dnn|fft|rand|solver|sparse)\w*|nv\w+|nccl|c10\w*|torch(_cpu|_cuda|_python)?|gomp|stdc\+\+|rt)"
+)
+
+
+class Flags(NamedTuple):
+    macros: list[str]  # "-DNAME=1" or "-UNAME", in order
+    folders: list[str]
+    headers: list[str]  # to be included first
+
+
+def read_flags(given: Iterable[str]) -> Flags:
+    """All others tune the code or choose a GPU."""
+    flags, words = Flags([], [], []), _with_host_options(iter(given))
+    for word in words:
+        if not (option := _OPTION.match(word)):
+            continue
+        value = word[option.end() :].removeprefix("=") or next(words, "")
+        if option["folder"]:
+            flags.folders.append(value)
+        elif option["header"]:
+            flags.headers.append(value)
+        elif value.partition("=")[0] not in _IGNORED_MACROS:
+            flags.macros.append(("-D" if option["define"] else "-U") + value)
+    return flags
+
+
+def as_a_shell_splits(flags: Iterable[str] | None) -> list[str]:
+    """`load` joins its flags into one command, so one item may hold several, and quotes are removed."""
+    return shlex.split(" ".join(flags or ()))
+
+
+def _with_host_options(words: Iterator[str]) -> Iterator[str]:
+    for word in words:
+        if option := _FOR_THE_HOST_COMPILER.match(word):
+            yield from re.split(r"[\s,]+", word[option.end() :] or next(words, ""))
+        else:
+            yield word
+
+
+def link_flags(given: Iterable[str]) -> list[str]:
+    """Libraries and their folders. NVIDIA's are left out: a use of one has failed to compile already."""
+    words, kept = iter(given), []
+    for word in words:
+        word += next(words, "") if word in ("-l", "-L") else ""
+        is_library = word.startswith(("-l", "-L", "-Wl,-rpath")) or re.search(r"\.(a|o|so|dylib)$", word)
+        if is_library and not _PROVIDED.fullmatch(word):
+            kept.append(word)
+    return kept

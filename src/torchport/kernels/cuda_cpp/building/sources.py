@@ -1,0 +1,133 @@
+"""One source file and the project's headers that it reaches, and their rewritten copies."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from torchport.kernels.cuda_cpp import engine
+from torchport.kernels.cuda_cpp.building.flags import Flags
+
+CUDA_SUFFIXES = (".cu", ".cuh")
+_INCLUDE = re.compile(r"""(^\ufeff?[ \t]*\#[ \t]*include[ \t]*|\b__has_include\s*\(\s*)([<"])([^>"\n]+)[>"]""", re.M)
+_TORCH = re.compile(r"(torch|ATen|c10|TH|THC|caffe2|pybind11)/.*")
+_LIGHT_TORCH = re.compile(r"c10/(macros/.*|util/(Half|BFloat16)\.h)")  # quicker to read than the precompiled header
+_WHOLE_TORCH = re.compile(r"torch/(extension|torch|all|script|python)\.h")
+_SHIMS = {
+    "atomics.h": re.compile(r"ATen/cuda/Atomic\.cuh|ATen/native/cuda/KernelUtils\.cuh|THC/THCAtomics\.cuh"),
+    "devices.h": re.compile(
+        r"(ATen|c10)/cuda/(CUDA(CachingAllocator|Context|ContextLight|DeviceAssertion|Event|Exception|Functions"
+        r"|GraphsC10Utils|Guard|Macros|MiscFunctions|Stream)|ATenCUDAGeneral|Exceptions)\.h|THC?/.*"
+    ),
+}
+_DEVICE_CODE_OF_TORCH = re.compile(r"(ATen|ATen/native|c10)/cuda/.*")  # rewritten as a project's own is
+_LOOP = re.compile(r"\b(for|while)\s*\(|__global__")
+_INSTALLED_HEADERS = ("/usr/include", "/usr/local/include", "/opt/homebrew/include", f"{sys.prefix}/include")
+
+
+class Files:
+    """Reads and rewrites each file of one extension once."""
+
+    def __init__(self, system_folders: Sequence[Path], root: Path | None) -> None:
+        self.system_folders, self._root = system_folders, root
+        self.read, self.rewrite = functools.cache(_read), functools.cache(engine.rewrite)
+
+    def name_of(self, path: Path) -> str:
+        """As messages give it. pip builds in a new folder each time, which must not count as a change."""
+        return str(path.relative_to(self._root) if self._root and path.is_relative_to(self._root) else path)
+
+    def copy_name(self, path: Path) -> str:
+        return hashlib.sha256(os.fsencode(self.name_of(path))).hexdigest()[:10] + re.sub(r"[^\w.]", "_", path.name)
+
+
+class Unit:
+    """Every `#include` is followed, whatever conditions surround it."""
+
+    def __init__(self, source: Path, flags: Flags, files: Files) -> None:
+        self.source, self._files, self.macros = source, files, flags.macros
+        self.is_cuda = source.suffix in CUDA_SUFFIXES
+        self.uses_torch = self.mentions_torch = self.names_whole_torch = False
+        folders = [Path(os.path.abspath(each)) for each in flags.folders]
+        self.installed_folders = [folder for folder in folders if str(folder) in _INSTALLED_HEADERS]
+        self._folders = [each for each in folders if each not in self.installed_folders and not self._is_provided(each)]
+        self._texts: dict[Path, str] = {}
+        self._waiting = [source]
+        self._first = self._with_our_includes("".join(f'#include "{name}"\n' for name in flags.headers), Path.cwd())
+        while self._waiting:
+            if (path := self._waiting.pop()) not in self._texts:
+                self._texts[path] = self._with_our_includes(files.read(path), path.parent)
+
+    @property
+    def name(self) -> str:
+        return self._files.name_of(self.source)
+
+    @property
+    def contents(self) -> list[object]:
+        return [self._first, self.macros, *((self._files.name_of(p), text) for p, text in self._texts.items())]
+
+    @property
+    def only_binds(self) -> bool:
+        """Code without a loop gains nothing from being optimised."""
+        return not self.is_cuda and not any(map(_LOOP.search, self._texts.values()))
+
+    def mentions(self, word: str) -> bool:
+        return any(word in text for text in (*self._texts.values(), *self.macros))
+
+    def write(self, folder: Path) -> Path:
+        """Returns the file to compile."""
+        for path, text in self._texts.items():
+            name = self._files.name_of(path).replace("\\", "\\\\").replace('"', '\\"')
+            text = self._files.rewrite(text.removeprefix("\ufeff"), path.suffix in CUDA_SUFFIXES)
+            copy = folder / self._files.copy_name(path)
+            copy.write_bytes(f'#line 1 "{name}"\n{text}\n'.encode(errors="surrogateescape"))
+        main = folder / "main.cpp"
+        text = f'{self._files.rewrite(self._first, False)}#include "{self._files.copy_name(self.source)}"\n'
+        main.write_text(text, "utf-8")
+        return main
+
+    def _is_provided(self, folder: Path) -> bool:
+        is_toolkit = (folder / "cuda_runtime_api.h").exists()
+        return is_toolkit or any(map(folder.is_relative_to, self._files.system_folders))
+
+    def _with_our_includes(self, text: str, beside: Path) -> str:
+        return _INCLUDE.sub(lambda found: found[1] + self._replacement(found[2], found[3], beside), text)
+
+    def _replacement(self, quote: str, name: str, beside: Path) -> str:
+        as_written = f'"{name}"' if quote == '"' else f"<{name}>"
+        # A project may bring a copy of cub, which is not used. It may also have a "cuda.h" of its own.
+        if _is_the_toolkits(name):
+            own = _find(name, [beside]) if quote == '"' and "/" not in name else None
+        else:
+            own = _find(name, [beside] * (quote == '"') + self._folders)
+        if own is None and _TORCH.fullmatch(name):
+            self.mentions_torch = True
+            self.uses_torch |= not _LIGHT_TORCH.fullmatch(name)
+            if shim := next((shim for shim, names in _SHIMS.items() if names.fullmatch(name)), None):
+                return f"<torchport_torch/{shim}>"
+            if _WHOLE_TORCH.fullmatch(name):
+                self.names_whole_torch = True
+                return "<torchport_torch/extension.h>"
+            if _DEVICE_CODE_OF_TORCH.fullmatch(name):
+                own = _find(name, self._files.system_folders)
+        if own is None:
+            return as_written
+        self._waiting.append(own)
+        return f'"{self._files.copy_name(own)}"'
+
+
+def _read(path: Path) -> str:
+    return path.read_bytes().decode(errors="surrogateescape")
+
+
+def _find(name: str, folders: Sequence[Path]) -> Path | None:
+    return next((Path(os.path.abspath(folder / name)) for folder in folders if os.path.isfile(folder / name)), None)
+
+
+@functools.cache
+def _is_the_toolkits(name: str) -> bool:
+    return engine.rewrite(line := f"#include <{name}>\n") != line

@@ -1,0 +1,77 @@
+"""The compiler, and the torch that it builds against."""
+
+from __future__ import annotations
+
+import functools
+import os
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+from typing import NamedTuple
+
+from torchport.compat import native_build
+from torchport.compat.private_names import _GLIBCXX_USE_CXX11_ABI
+from torchport.kernels.cuda_cpp import engine
+
+NATIVE = Path(__file__).parents[1] / "native"
+# clang comes first: it is the faster, and its conversions from float to int saturate as a GPU's do.
+_COMPILERS = ("clang++", *(f"clang++-{release}" for release in range(30, 14, -1)), "g++", "c++")
+
+
+class Toolchain(NamedTuple):
+    command: tuple[str, ...]
+    version: str
+    flags: tuple[str, ...]  # for every file
+    torch_headers: Path
+    torch_libraries: Path
+    torch_identity: tuple[object, ...]
+    for_mac: bool
+
+    @property
+    def is_clang(self) -> bool:
+        return "clang" in self.version
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Where torchport is installed does not matter: the contents of its headers are in each key."""
+        return self.command, self.version, [flag for flag in self.flags if not flag.startswith("-I")]
+
+    @property
+    def system_folders(self) -> list[Path]:
+        python = {Path(sysconfig.get_path(name)) for name in ("include", "platinclude")}
+        return [self.torch_headers, self.torch_headers / "torch/csrc/api/include", *sorted(python)]
+
+    def link_flags(self, with_torch: bool) -> list[str]:
+        flags = ["-shared", "-pthread", *(("-undefined", "dynamic_lookup") if self.for_mac else ("-ldl",))]
+        if with_torch:
+            flags += [f"-L{self.torch_libraries}", f"-Wl,-rpath,{self.torch_libraries}"]
+            flags += ["-lc10", "-ltorch", "-ltorch_cpu", "-ltorch_python"]
+        return flags
+
+
+def find_toolchain(title: str) -> Toolchain:
+    """Raises `UsageError`, with the command that installs a compiler, if there is none."""
+    command = tuple(native_build.find_compiler(title, _COMPILERS))
+    version = _version_of(command)
+    return Toolchain(
+        command=command,
+        version=version,
+        flags=common_flags("clang" in version),
+        torch_headers=native_build.headers_folder(),
+        torch_libraries=native_build.TORCH_FOLDER / "lib",
+        torch_identity=native_build.torch_identity(),
+        for_mac=sys.platform == "darwin",
+    )
+
+
+def common_flags(is_clang: bool) -> tuple[str, ...]:
+    abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(_GLIBCXX_USE_CXX11_ABI)}"
+    # Our versions of torch's inline functions must never be exchanged for libtorch's own.
+    return (*engine.compile_flags(is_clang), "-fvisibility-inlines-hidden", "-w", abi)
+
+
+@functools.cache
+def _version_of(command: tuple[str, ...]) -> str:
+    environment = {**os.environ, "LC_ALL": "C"}
+    return subprocess.run([*command, "--version"], capture_output=True, text=True, env=environment).stdout

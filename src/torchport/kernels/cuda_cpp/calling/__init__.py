@@ -1,0 +1,1 @@
+"""Calling a host build with the tensors of a program."""

@@ -1,0 +1,175 @@
+"""Host copies of one call's tensors.
+
+Whole storages are copied, so that strides, views and aliases survive. All are written back, because neither a schema
+nor `const` says what a kernel writes.
+"""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, UntypedStorage
+
+from torchport.compat.mps_bindings import address
+from torchport.compat.private_attributes import version_of
+from torchport.compat.private_names import _set_conj, _set_neg
+from torchport.core.errors import not_portable
+from torchport.gpus.locations import ON_HOST, Locations, storage_of
+from torchport.host import HOST
+from torchport.kernels.cuda_cpp.calling.native import calls
+
+# The host storages that an extension has kept from earlier calls, each with a tensor on its device storage.
+Kept = weakref.WeakKeyDictionary[UntypedStorage, Tensor]
+
+
+class _Argument(NamedTuple):
+    original: Tensor
+    copy: Tensor
+    layout: tuple[object, ...]
+    version: int | None
+    history: object
+
+
+class _Across(torch.autograd.Function):
+    """Joins a tensor to its counterpart on the other side, for extensions that use autograd themselves."""
+
+    @staticmethod
+    def forward(ctx: Any, source: Tensor, counterpart: list[Tensor]) -> Tensor:
+        ctx.device = source.device
+        return counterpart[0]
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        return gradient.to(ctx.device), None
+
+
+class Stage:
+    """On the CPU target nothing is copied; nor is a float64 tensor, whose memory is the host's already."""
+
+    def __init__(self, locations: Locations, device: torch.device, kept: Kept) -> None:
+        self._locations, self._device, self._kept, self._native = locations, device, kept, calls()
+        self._arguments: dict[int, _Argument] = {}  # by the original's id
+        self._hosts: dict[UntypedStorage, UntypedStorage] = {}  # by the storage that the program has
+        self._anchors: dict[UntypedStorage, Tensor] = {}  # the other way, as some tensor on that storage
+        self.location = locations.index
+        self.uses_gpu = self.makes_history = False
+        for host, anchor in list(kept.items()):
+            self._copy_down(anchor, host)
+
+    def down(self, tensor: Tensor) -> Tensor:
+        on_gpu, storage = self._locations.is_on_gpu(tensor), storage_of(tensor)
+        if wraps_tensors(tensor) or (on_gpu and storage is None):
+            raise not_portable(
+                f"a CUDA extension is given a {type(tensor).__name__} that has no dense memory of its own",
+                "Pass it an ordinary dense tensor, outside vmap and other transforms.",
+            )
+        if on_gpu and not self.uses_gpu:
+            location = self._locations.location_of(tensor)
+            self.uses_gpu, self.location = True, self.location if location is None else location
+        if storage is None or tensor.device == HOST or not on_gpu:
+            if storage is not None and tensor.device == HOST:
+                self._native.calls_place(address(storage), on_gpu)
+            return tensor
+        if id(tensor) not in self._arguments:
+            if storage not in self._hosts:
+                self._copy_down(tensor, None)
+            copy = _joined(tensor, _like(tensor, tensor_on(self._hosts[storage], tensor.dtype)))
+            self._arguments[id(tensor)] = _Argument(tensor, copy, _layout(copy), _version(copy), copy.grad_fn)
+        return self._arguments[id(tensor)].copy
+
+    def _copy_down(self, tensor: Tensor, host: UntypedStorage | None) -> None:
+        if (storage := tensor.untyped_storage()).device == HOST:
+            self._native.calls_place(address(host := storage), True)
+        else:
+            if host is None or host.nbytes() != storage.nbytes():
+                host = _resized(host, storage.nbytes())
+                self._native.calls_prepare_copy(address(host))
+            tensor_on(host).copy_(tensor_on(storage))
+        self._hosts[storage], self._anchors[host] = host, tensor.detach()
+
+    def write_back(self) -> None:
+        for storage, host in self._hosts.items():
+            if host is not storage:
+                tensor_on(storage).resize_(host.nbytes()).copy_(tensor_on(host))
+        for original, copy, layout, version, history in self._arguments.values():
+            if _layout(copy) != layout:  # resize_, set_ or the like
+                original.data = self._on_device(copy.detach())
+            if copy.grad_fn is not history:
+                original.copy_(_joined(copy, self._on_device(copy.detach()).clone()))
+            elif _version(copy) != version and not original.is_inference():
+                torch.autograd.graph.increment_version(original)
+
+    def up(self, result: Tensor) -> Tensor:
+        self.makes_history |= result.grad_fn is not None
+        if result.layout != torch.strided:  # the mark is on its values
+            values = result.coalesce().values() if result.is_sparse else result.values()
+            return result.to(self._device) if self._is_on_gpu(values) else result
+        if (argument := next((each for each in self._arguments.values() if each.copy is result), None)) is not None:
+            return argument.original
+        if result.device != HOST:
+            return result
+        if not self._is_on_gpu(result):
+            return self._locations.mark(result, ON_HOST)
+        moved = result if self._device == HOST else _joined(result, self._on_device(result.detach()))
+        return self._locations.mark(moved, self.location)
+
+    def _is_on_gpu(self, tensor: Tensor) -> bool:
+        return bool(self._native.calls_is_on_gpu(address(tensor.untyped_storage())))
+
+    def _on_device(self, tensor: Tensor) -> Tensor:
+        if (host := tensor.untyped_storage()) not in self._anchors:
+            self._anchors[host] = tensor_on(host, tensor.dtype).to(self._device)
+        if (anchor := self._anchors[host]).dtype != tensor.dtype:
+            anchor = anchor.as_strided((host.nbytes() // anchor.itemsize,), (1,), 0)
+            anchor = anchor[: host.nbytes() // tensor.itemsize * tensor.itemsize // anchor.itemsize].view(tensor.dtype)
+        return _like(tensor, anchor)
+
+    def finish(self) -> None:
+        """A copy that outlives the call is one that the extension holds, and later calls keep it up to date."""
+        if not self.makes_history:  # what is saved for a backward pass must not change
+            self._kept.update(
+                {host: each for host, each in self._anchors.items() if each.untyped_storage() is not host}
+            )
+
+
+def wraps_tensors(tensor: Tensor) -> bool:
+    """As a fake or a distributed tensor does. A float64 tensor is a subclass too, but has a real storage."""
+    takes_ops = type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+    return takes_ops and type(tensor).untyped_storage is Tensor.untyped_storage
+
+
+def tensor_on(storage: UntypedStorage, dtype: torch.dtype = torch.uint8) -> Tensor:
+    """All of it, in one dimension."""
+    return torch.empty(0, dtype=dtype, device=storage.device).set_(storage)
+
+
+def _resized(storage: UntypedStorage | None, size: int) -> UntypedStorage:
+    empty = torch.empty(0, dtype=torch.uint8, device=HOST) if storage is None else tensor_on(storage)
+    (storage := empty.untyped_storage()).resize_(size)
+    return storage
+
+
+def _like(model: Tensor, anchor: Tensor) -> Tensor:
+    """A tensor on the storage of `anchor` that is laid out as `model`, and is no view for autograd."""
+    made = anchor.as_strided(model.shape, model.stride(), model.storage_offset()).data
+    if model.is_conj() != made.is_conj():
+        _set_conj(made, model.is_conj())
+    if model.is_neg() != made.is_neg():
+        _set_neg(made, model.is_neg())
+    return made
+
+
+def _joined(source: Tensor, counterpart: Tensor) -> Tensor:
+    if source.requires_grad and torch.is_grad_enabled():
+        return _Across.apply(source, [counterpart])
+    return counterpart.requires_grad_() if source.requires_grad else counterpart
+
+
+def _layout(tensor: Tensor) -> tuple[object, ...]:
+    return tensor.shape, tensor.stride(), tensor.storage_offset(), address(tensor.untyped_storage())
+
+
+def _version(tensor: Tensor) -> int | None:
+    return None if tensor.is_inference() else version_of(tensor)

@@ -1,0 +1,152 @@
+"""What a program may expect of the extension beside it. Run under `torchport run`."""
+
+import sys
+import traceback
+from pathlib import Path
+
+import pytest
+import torch
+from torch.utils.cpp_extension import load
+
+from torchport.core.errors import NotPortableError
+
+FOLDER = Path(__file__).parent
+SOURCES = [str(FOLDER / "binding.cpp"), str(FOLDER / "kernels.cu")]
+ext = load("sample", SOURCES, extra_cuda_cflags=["-O3 -D FACTOR=1", "--use_fast_math"])
+ops = torch.ops.sample
+
+
+def on_gpu(*values, **options):
+    return torch.tensor(values, device="cuda", **options)
+
+
+def check_each_way_of_asking_gives_the_side():
+    assert (ext.side(on_gpu(1.0)), ext.side(torch.ones(1))) == ("cuda:0", "cpu")
+    with pytest.raises(RuntimeError, match="must be a CUDA tensor"):
+        ext.add_to(torch.ones(2), 1)
+
+
+def check_results_are_where_they_were_made():
+    for x in on_gpu(1.0, 2.0), torch.tensor([1.0, 2.0]):
+        made = ext.made(x)
+        assert [each.is_cuda for each in made] == [x.is_cuda, False, True, False, False, x.is_cuda, True, True, True]
+        assert [each.tolist()[0] for each in made] == [2, 1, 1, 2, 0, 0, 1, 3, 5]
+        made[1 if x.is_cuda else 2].zero_()
+        assert x.tolist() == [1, 2]
+
+
+def check_writes_reach_views():
+    for dtype in torch.float32, torch.float64:
+        x = torch.zeros(3, 2, device="cuda", dtype=dtype)
+        ext.add_to(x[1:, 1], 0.1)
+        ops.add_to(x[0], 2)
+        assert torch.equal(x.cpu(), torch.tensor([[2, 2], [0, 0.1], [0, 0.1]], dtype=dtype))
+
+
+def check_results_alias_arguments():
+    for dtype in torch.float32, torch.float64:
+        x = on_gpu(1, 2, 3, dtype=dtype)
+        assert ext.same(x) is x
+        ext.tail(x).add_(1)
+        assert x.tolist() == [1, 3, 4]
+
+
+def check_resizing():
+    for x in torch.empty(0, device="cuda"), on_gpu(1.0), on_gpu(1.0).double():
+        ext.grow(x)
+        assert x.is_cuda and x.tolist() == [7] * 300
+
+
+def check_a_write_is_seen_by_autograd():
+    x = on_gpu(1.0, requires_grad=True)
+    other = torch.ones(300, device="cuda")
+    loss = (x * other).sum()
+    ext.grow(other)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def check_scratch_memory_stays_aligned():
+    assert [ext.address(ext.scratch()) % 512 for _ in range(8)] == [0] * 8
+
+
+def check_dtypes():
+    assert ext.first_long(on_gpu(21)) == 42
+    with pytest.raises(RuntimeError, match="expected scalar type Long but found Float"):
+        ext.first_long(on_gpu(1.0))
+
+
+def check_torchs_own_device_code():
+    x = torch.arange(128.0).view(2, 64)
+    for _ in range(2):
+        assert ext.block_sums(x.cuda()).tolist() == x.sum(1).tolist()
+
+
+def check_autograd_written_in_cpp():
+    for square in ext.square, ops.square:
+        for dtype in torch.float32, torch.float64:
+            x = on_gpu(1, 3, dtype=dtype, requires_grad=True)
+            (gradient,) = torch.autograd.grad(square(x).sum(), x, create_graph=True)
+            gradient.sum().backward()
+            assert gradient.is_cuda and gradient.tolist() == [2, 6] and x.grad.tolist() == [2, 2]
+        with torch.inference_mode():
+            assert square(on_gpu(2.0)).tolist() == [4]
+
+
+def check_ops_take_the_kernel_for_their_device():
+    assert (ops.by_device(on_gpu(1.0)).item(), ops.by_device(torch.ones(1)).item()) == (3, 5)
+    assert ops.by_device(on_gpu(1.0).double()).item() == 3 and ops.ones().is_cuda
+    with pytest.raises(NotImplementedError, match="CPU"):
+        ops.add_to(torch.ones(1), 1)
+
+
+def check_ops_with_autograd_and_tracing_from_python():
+    torch.library.register_fake("sample::by_device", torch.empty_like)
+    torch.library.register_autograd("sample::by_device", lambda ctx, gradient: ops.by_device(gradient))
+    x = on_gpu(1.0, requires_grad=True)
+    ops.by_device(x).backward()
+    assert x.grad.item() == 3 and ops.by_device(torch.ones(2, device="meta")).is_meta
+    compiled = torch.compile(lambda x: ext.square(ops.by_device(x)) + 1, backend="aot_eager")
+    assert compiled(on_gpu(1.0)).item() == 10
+
+
+def check_a_tensor_that_the_extension_keeps():
+    counts = on_gpu(0.0, 10.0)
+    counter = ext.Counter(counts)
+    counter.step()
+    counts.mul_(2)
+    counter.step()
+    assert counts.tolist() == counter.counts.tolist() == [3, 23] and counter.counts.is_cuda
+
+
+def check_a_pointer_that_the_extension_keeps():
+    x = on_gpu(0.0, 0.0)
+    ext.keep_pointer(x)
+    if REAL_DEVICE == "cpu":
+        ext.use_pointer()
+        assert x.tolist() == [1, 1]
+    else:
+        with pytest.raises(RuntimeError, match=r"add_kernel.*pointer from an earlier call"):
+            ext.use_pointer()
+
+
+def check_refusals():
+    with pytest.raises(NotPortableError, match=r"ptx_kernel.*kernels.cu:38"):
+        ext.use_ptx()
+    with pytest.raises(NotPortableError, match="no dense memory"):
+        torch.vmap(ext.square)(on_gpu(1.0, 2.0))
+
+
+def check_loading_again():
+    assert load("sample", SOURCES, extra_cuda_cflags=["-DFACTOR=1"]) is ext is sys.modules["sample"]
+
+
+REAL_DEVICE = eval("torch.ones(1, device='cuda').device.type", {"__name__": "torch", "torch": torch})
+failed = False
+for check in [value for name, value in globals().items() if name.startswith("check_")]:
+    try:
+        check()
+    except BaseException:
+        traceback.print_exc()
+        failed = True
+sys.exit(failed)

@@ -1,0 +1,8 @@
+#pragma once
+#include <torch/extension.h>
+
+void add_to(at::Tensor x, double amount);
+void add_at(float* data, int count);
+at::Tensor block_sums(const at::Tensor& x);
+at::Tensor square(const at::Tensor& x);
+void use_ptx();

@@ -1,0 +1,53 @@
+#include <ATen/cuda/CUDAContext.h>
+#include <ATen/cuda/detail/KernelUtils.h>
+#include <THC/THCAtomics.cuh>
+#include <c10/cuda/CUDAGuard.h>
+
+#include <ATen/native/cuda/block_reduce.cuh>
+
+#include "declarations.h"
+
+template <class T>
+__global__ void add_kernel(T* x, int count, int stride, T amount) {
+  CUDA_KERNEL_LOOP(i, count) gpuAtomicAdd(x + i * stride, amount * FACTOR);
+}
+
+void add_to(at::Tensor x, double amount) {
+  TORCH_CHECK(x.type().is_cuda(), "x must be a CUDA tensor");
+  const at::cuda::OptionalCUDAGuard guard(device_of(x));
+  AT_DISPATCH_FLOATING_TYPES(x.type(), "add_to", [&] {
+    add_kernel<scalar_t><<<2, 4, 0, at::cuda::getCurrentCUDAStream()>>>(x.data_ptr<scalar_t>(), x.size(0), x.stride(0), amount);
+  });
+  C10_CUDA_KERNEL_LAUNCH_CHECK();
+}
+
+void add_at(float* data, int count) { add_kernel<float><<<1, 4>>>(data, count, 1, 1); }
+
+__global__ void sum_kernel(at::PackedTensorAccessor32<float, 2, at::RestrictPtrTraits> x, float* sums) {
+  __shared__ float partial[32];
+  const float sum = at::native::cuda_utils::BlockReduceSum(x[blockIdx.x][threadIdx.x], partial);
+  if (threadIdx.x == 0) sums[blockIdx.x] = sum;
+}
+
+at::Tensor block_sums(const at::Tensor& x) {
+  auto sums = torch::empty({x.size(0)}, torch::device(torch::kCUDA));
+  sum_kernel<<<x.size(0), x.size(1)>>>(x.packed_accessor32<float, 2, at::RestrictPtrTraits>(), sums.data_ptr<float>());
+  return sums;
+}
+
+__global__ void ptx_kernel() { asm volatile("membar.gl; prefetch.global.L2 [0];"); }
+void use_ptx() { ptx_kernel<<<1, 1>>>(); }
+
+struct Square : torch::autograd::Function<Square> {
+  static at::Tensor forward(torch::autograd::AutogradContext* ctx, const at::Tensor& x) {
+    ctx->save_for_backward({x});
+    return x * x;
+  }
+  static torch::autograd::variable_list backward(torch::autograd::AutogradContext* ctx, torch::autograd::variable_list grads) {
+    const auto x = ctx->get_saved_variables()[0];
+    auto two = at::zeros({1}, x.options());
+    add_to(two, 2);
+    return {grads[0] * x * two};
+  }
+};
+at::Tensor square(const at::Tensor& x) { return Square::apply(x); }

@@ -1,0 +1,19 @@
+"""One extension, loaded once in a process of its own for each device: its ops cannot be registered twice."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+
+
+@pytest.mark.parametrize("device", ["mps", "cpu"])
+def test_an_extension_behaves_as_on_cuda(cli, tmp_path, device):
+    done = cli("run", "--device", device, "--report", "report.json", HERE / "sample" / "checks.py")
+    assert done.returncode == 0, done.stdout + done.stderr
+    rows = json.loads((tmp_path / "report.json").read_text())["substitutions"]
+    kernels = {row["what"]: row for row in rows if row["code"] == "cuda-kernel"}
+    row = kernels["the CUDA kernel sum_kernel (kernels.cu:26)"]
+    assert (row["count"], row["grade"], row["replacement"]) == (2, "slower", "the CPU's cores") and row["seconds"] > 0
+    assert "Kernels, slowest first" in done.stderr
