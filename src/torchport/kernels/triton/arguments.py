@@ -19,7 +19,6 @@ from torchport.kernels.triton.engine.memory import Memory, reinterpret
 from torchport.kernels.triton.functions import Function, translated
 from torchport.kernels.triton.language.access import make_tensor_descriptor
 
-
 _real_device = TensorBase.device.__get__
 
 

@@ -19,7 +19,6 @@ from torchport.kernels.triton.engine.context import compute, is_cpu
 from torchport.kernels.triton.engine.dtypes import BOOL, FLOAT, INTEGER, POINTER
 from torchport.kernels.triton.engine.errors import CompilationError, NotCovered
 
-
 _FEW = 2048
 
 
