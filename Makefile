@@ -13,7 +13,7 @@ endif
 DEVICE ?= sim
 export OMP_NUM_THREADS ?= 1
 
-.PHONY: demo test test-short test-newest releases lint idioms hazards like-a-mac cases sweeps bench test-install invisibility clean
+.PHONY: demo test test-short test-newest releases lint idioms semantics hazards like-a-mac cases sweeps bench test-install invisibility clean
 
 $(VENV)/.demo: pyproject.toml src/torchport/core/releases.py
 	tools/make_venv.sh '$(PYTHON)' $(VENV)
@@ -52,6 +52,10 @@ RUN_CASES := PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python tests/cases/run_progra
 
 idioms: $(VENV)/.dev
 	$(BIN)/torchport run --device $(DEVICE) tests/cases/run_cases.py tests/cases/idioms
+
+# The cases that docs/differences.md lists are expected to fail. torchvision's run if it is installed.
+semantics: $(VENV)/.dev
+	$(BIN)/python tools/check_semantics.py sim cpu
 
 hazards: $(VENV)/.dev
 	$(BIN)/python -m pip install -q accelerate

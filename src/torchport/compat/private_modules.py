@@ -7,6 +7,8 @@ DYNAMO_GRAPHS = "torch._dynamo.output_graph"
 DYNAMO_UTILS = "torch._dynamo.utils"
 INDUCTOR_DECOMPOSITIONS = "torch._inductor.decomposition"
 INDUCTOR_OUTPUT = "torch._inductor.output_code"
+# These pass a registration on to `Library.impl`.
+LIBRARY_HELPERS = ("torch.library", "torch._library")
 # While one of these is on the call stack, the stack of dispatch modes may be set aside or half rebuilt.
 MODE_KEEPERS = (
     "torch._dynamo",

@@ -15,6 +15,7 @@ _FEATURES = {
     "missing.sparse": Feature("running the sparse ops that the device lacks"),
     "missing.fallbacks": Feature("counting the device's own CPU fallbacks"),
     "limits.python_checks": Feature("working round limits in torch's Python code"),
+    "limits.derivatives": Feature("second and forward derivatives"),
     "limits.recurrent": Feature("LSTM projections"),
     "limits.transformer": Feature("zeroing an encoder's padded positions", required=True),
     "limits.reservations": Feature("skipping unused reservations of memory"),
@@ -25,13 +26,15 @@ _FEATURES = {
     "threads": Feature("several threads on the device"),
 }
 _ON_EVERY_ACCELERATOR = ("missing.dense", "missing.sparse")
+_FOR_THE_CPU = ("limits.python_checks", "limits.derivatives")
 
 
 def install(runtime: Runtime) -> None:
     with runtime.feature("counting integers as CUDA does", required=True):
         importlib.import_module(f"{__name__}.limits.counting").install(runtime)
-    for module, feature in _FEATURES.items() if runtime.device.type != "cpu" else ():
-        if runtime.device.type == "mps" or module in _ON_EVERY_ACCELERATOR:
+    needed = {"mps": _FEATURES, "cpu": _FOR_THE_CPU}.get(runtime.device.type, _ON_EVERY_ACCELERATOR)
+    for module, feature in _FEATURES.items():
+        if module in needed:
             with runtime.feature(*feature):
                 importlib.import_module(f"{__name__}.{module}").install(runtime)
     if runtime.settings.rng != "native":  # last, because it goes in front of the others' kernels

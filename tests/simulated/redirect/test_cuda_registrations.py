@@ -1,5 +1,6 @@
-"""What a program registers for CUDA's autocast and autograd, and its test of whether CUDA has started."""
+"""What a program registers for CUDA, and its test of whether CUDA has started."""
 
+import gc
 import pickle
 import uuid
 
@@ -58,7 +59,84 @@ def test_an_autograd_kernel(library):
     library.impl("square", lambda x: x + (x * x - x).detach(), "AutogradCUDA")
     x = torch.tensor([3.0], device="cuda", requires_grad=True)
     library.op(x).backward()
-    assert x.grad.item() == 1
+    assert x.grad.item() == torch.func.grad(lambda y: library.op(y).sum())(x.detach()).item() == 1
+
+
+@pytest.mark.parametrize("for_host", ["CPU", "CompositeExplicitAutograd", "CompositeImplicitAutograd"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_each_side_gets_its_own_kernel(library, for_host, order):
+    library.define("pick(Tensor x) -> Tensor")
+    for key, kernel in [("CUDA", lambda x: x * 2), (for_host, lambda x: x * 3)][::order]:
+        library.impl("pick", kernel, key)
+    pick, host = getattr(torch.ops, library.ns).pick, torch.ones(1, requires_grad="Implicit" in for_host)
+    assert pick(torch.ones(1, device="cuda")).item() == 2 and pick(host).item() == 3
+    assert pick(torch.ones(1, device="cuda", dtype=torch.float64)).item() == 2
+    if host.requires_grad:
+        assert torch.autograd.grad(pick(host), host)[0].item() == 3
+
+
+def test_an_autograd_kernel_leaves_the_host_alone(library):
+    library.impl("square", lambda x: x + 1, "AutogradCUDA")
+    assert library.op(torch.ones(1, device="cuda")).item() == 2 and library.op(torch.ones(1)).item() == 1
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*Overriding a previously registered kernel")
+@pytest.mark.parametrize("ending", ["destroyed", "collected"])
+def test_a_replaced_aten_kernel_serves_the_gpu_while_its_library_lives(target, ending):
+    def doubled(keys, *args, **kwargs):
+        return present.call_boxed(keys, *args, **kwargs) * 2
+
+    x, host = torch.ones(2, 2, device="cuda"), torch.ones(2, 2)
+    present, made = torch.library.get_kernel("aten::mm", "CUDA"), torch.library.Library("aten", "IMPL")
+    made.impl("mm", doubled, "CUDA", with_keyset=True)
+    assert (x @ x)[0, 0].item() == 4 and (host @ host)[0, 0].item() == 2
+    if ending == "destroyed":
+        made._destroy()
+    del made
+    gc.collect(1)
+    assert (x @ x)[0, 0].item() == 2
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*Overriding a previously registered kernel")
+def test_a_fallthrough_takes_an_aten_op_out_of_autocast(target):
+    x = torch.ones(1, 2, 2, device="cuda")
+    with torch.library._scoped_library("aten", "IMPL") as made:
+        made.impl("bmm", torch.library.fallthrough_kernel, "AutocastCUDA")
+        with torch.autocast("cuda"):
+            assert torch.bmm(x, x).dtype == torch.float32
+    with torch.autocast("cuda"):
+        assert torch.bmm(x, x).dtype == torch.float16
+
+
+def test_an_autocast_kernel_that_python_did_not_see_registered(library):
+    def as_in_cpp(x):
+        with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCUDA)):
+            return library.op(x.float() if torch._C.TensorBase.is_cuda.__get__(x) else x) / 3
+
+    library.m.impl("square", "AutocastCUDA", as_in_cpp, False)
+    with torch.autocast("cuda"):
+        assert library.op(half()).item() == 30000 and library.op(half("cpu")).dtype == torch.float16
+
+
+def test_a_cpp_autocast_kernel_casts_with_gradients_and_under_modes(target):
+    from torchport.redirect.context import Redirect
+    from torchport.redirect.registrations.carriers import call_as_on_cuda
+
+    kernel = torch.library.get_kernel.__wrapped__("aten::mm", "AutocastCUDA").call_boxed
+    x = torch.ones(2, 2, device="cuda", requires_grad=True)
+    with FlopCounterMode(display=False) as counter:
+        product = call_as_on_cuda(Redirect.active, kernel, (x, x), {})
+    product.sum().backward()
+    assert (type(product), product.dtype, product.is_cuda) == (torch.Tensor, torch.float16, True)
+    assert x.grad.tolist() == [[4, 4], [4, 4]] and counter.get_total_flops() == 16
+
+
+def test_recurrent_layers_follow_cudnn_to_float16(target):
+    layer, x = torch.nn.GRU(2, 2).cuda(), torch.ones(3, 1, 2, device="cuda")
+    with torch.autocast("cuda", dtype=torch.bfloat16):
+        assert layer(x)[0].dtype == torch.float16
+        with torch.backends.cudnn.flags(enabled=False):
+            assert layer(x)[0].dtype == torch.bfloat16
 
 
 def test_autocast_works_under_a_dispatch_mode(target):

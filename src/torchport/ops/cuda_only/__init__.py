@@ -14,6 +14,7 @@ from torchport.compat.patching import Function
 from torchport.compat.private_modules import INDUCTOR_DECOMPOSITIONS
 from torchport.core.imports import resolve
 from torchport.core.runtime import Runtime
+from torchport.ops.cuda_only import half_fft
 from torchport.ops.cuda_only.int4_orders import Orders
 
 # Each op -> the function of this package that computes it. It takes the arguments of the op's schema.
@@ -21,6 +22,15 @@ _PRODUCTS = {
     f"{name}.{overload}": f"products:{name}"
     for name in ("mm", "bmm", "addmm", "baddbmm")
     for overload in ("dtype", "dtype_out")
+}
+_BATCH_NORM = {
+    "batch_norm_stats": "batch_norm:stats",
+    "batch_norm_elemt": "batch_norm:normalize",
+    "batch_norm_elemt.out": "batch_norm:normalize",
+    "batch_norm_gather_stats": "batch_norm:gather",
+    "batch_norm_gather_stats_with_counts": "batch_norm:gather",
+    "batch_norm_backward_reduce": "batch_norm:backward_sums",
+    "batch_norm_backward_elemt": "batch_norm:backward",
 }
 _ATTENTION = {
     "_flash_attention_forward": "flash_attention:forward",
@@ -52,7 +62,7 @@ def install(runtime: Runtime) -> None:
         return
     kernels, key = Kernels(runtime.ledger), dispatch_key(runtime.device)
     native = registered(key)
-    for name, path in (_PRODUCTS | _ATTENTION).items():
+    for name, path in (_PRODUCTS | _BATCH_NORM | _ATTENTION).items():
         kernel = _lazy_kernel(runtime, name, path, _ON_DEVICE)
         if f"aten::{name}" not in native:
             if hasattr(torch.ops.aten, name.partition(".")[0]):
@@ -73,6 +83,7 @@ def install(runtime: Runtime) -> None:
     for name, kernel in int4.items():
         kernels.replace(f"aten::{name}", key, kernel)
     if runtime.device.type in ("cpu", "mps"):
+        half_fft.install(runtime)
         runtime.on_import(INDUCTOR_DECOMPOSITIONS, functools.partial(_compile_products, runtime))
 
 

@@ -1,4 +1,4 @@
-"""Calls that torch's Python code refuses on mps, although the ops that they need are there."""
+"""Calls that torch's Python code refuses on mps or the CPU, although the ops that they need are there."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from torchport.core.runtime import Runtime
 
 
 def install(runtime: Runtime) -> None:
-    _norm_as_on_cuda(runtime)
+    if runtime.device.type == "mps":
+        _norm_as_on_cuda(runtime)
     runtime.on_import("torch.nn.attention.flex_attention", lambda _: _allow_flex_attention(runtime))
 
 
@@ -33,7 +34,9 @@ def _allow_flex_attention(runtime: Runtime) -> None:
 
     def allowing(validate: Function) -> Function:
         def validate_device(query: Tensor, key: Tensor, value: Tensor) -> None:
-            if torch.compiler.is_compiling() or not (query.is_mps and key.is_mps and value.is_mps):
+            if torch.compiler.is_compiling() or {each.device.type for each in (query, key, value)} != {
+                runtime.device.type
+            }:
                 validate(query, key, value)
                 return
             try:

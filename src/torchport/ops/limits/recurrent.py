@@ -21,7 +21,7 @@ def install(runtime: Runtime) -> None:
 
     def by_other_ops(_: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         substitution.hit()
-        return _as_packed_sequence(*args[1:])  # the first is the dispatch key set
+        return as_packed_sequence(*args[1:])  # the first is the dispatch key set
 
     # Above autograd, because the fused kernel's backward has the same limit; and below it, for inference mode.
     kernels, key = Kernels(runtime.ledger), dispatch_key(runtime.device)
@@ -29,7 +29,7 @@ def install(runtime: Runtime) -> None:
         kernels.put_in_front("aten::lstm.input", each, retry_on("lstm-projections", by_other_ops))
 
 
-def _as_packed_sequence(input: Tensor, state: Sequence[Tensor], weights: Sequence[Tensor], *options: Any) -> Any:
+def as_packed_sequence(input: Tensor, state: Sequence[Tensor], weights: Sequence[Tensor], *options: Any) -> Any:
     """The overload for packed sequences is made of ordinary ops on every device but CUDA."""
     *options_of_both, batch_first = options
     sequence = input.transpose(0, 1) if batch_first else input

@@ -41,7 +41,7 @@ def install(redirect: Redirect) -> None:
     covered, on_cuda, kernels = registered(key), registered("AutocastCUDA"), Kernels(redirect.ledger)
     rules = (
         (LOWER_PRECISION, _lower),
-        (RECURRENT, _lower),
+        (RECURRENT, _as_cudnn),
         (FLOAT32, lambda tensors: torch.float32),
         (WIDEST, _widest),
     )
@@ -72,6 +72,12 @@ def _narrowing_again(autocast: Function) -> Function:
 
 def _lower(tensors: list[torch.Tensor]) -> torch.dtype:
     return torch.get_autocast_dtype("cuda")
+
+
+def _as_cudnn(tensors: list[torch.Tensor]) -> torch.dtype:
+    """cuDNN's rule ignores the block's dtype. It is not reached by bfloat16 input, or with cuDNN switched off."""
+    uses_cudnn = torch.backends.cudnn.enabled and tensors[0].dtype != torch.bfloat16
+    return torch.float16 if uses_cudnn else _lower(tensors)
 
 
 def _widest(tensors: list[torch.Tensor]) -> torch.dtype:

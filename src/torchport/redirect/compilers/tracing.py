@@ -26,12 +26,14 @@ from torchport.compat.private_names import (
 )
 from torchport.core.callers import PACKAGE_FOLDER
 from torchport.gpus.cuda_version import cuda_version
+from torchport.gpus.locations import ON_HOST, Location
 from torchport.gpus.properties import invented_version
+from torchport.redirect.compilers.sides import Sides
 from torchport.redirect.context import Redirect
 from torchport.redirect.placement.legacy_types import TensorType, written_for_type_name
 
 _ATTRIBUTE_READERS = ("tp_getattro_impl", "getattro_impl", "var_getattr")  # one method's names, newest first
-_IS_ON_GPU = "_torchport_is_on_gpu"
+_LOCATION = "_torchport_location"
 
 
 def _skipping_ours(check: Function) -> Function:
@@ -41,6 +43,13 @@ def _skipping_ours(check: Function) -> Function:
         return getattr(code, "co_filename", "").startswith(PACKAGE_FOLDER) or check(code, *args, **kwargs)
 
     return is_skipped
+
+
+def _can_guard(argument: Any) -> bool:
+    """A number that dynamo passes as a tensor has no attribute to read."""
+    return (
+        argument.source is not None and not argument.pass_arg_as_tensor and isinstance(argument.example, torch.Tensor)
+    )
 
 
 def _needs_real_cuda(function: object) -> bool:
@@ -53,7 +62,7 @@ def _needs_real_cuda(function: object) -> bool:
 
 class Tracing:
     def __init__(self, redirect: Redirect) -> None:
-        self.redirect = redirect
+        self.redirect, self.sides = redirect, Sides(redirect)
 
     def install(self) -> None:
         ledger = self.redirect.ledger
@@ -64,7 +73,15 @@ class Tracing:
                 wrap(ledger, *place(*(f"{owner}.{name}" for name in _ATTRIBUTE_READERS)), make)
             wrap(ledger, *place("TensorVariable.call_method"), self.calling_method)
             if self.redirect.backend.is_host:
-                ledger.set(torch.Tensor, _IS_ON_GPU, property(self.redirect.locations.is_on_gpu))
+                ledger.set(torch.Tensor, _LOCATION, property(self.guarded_location))
+                if self.redirect.locations.knows_results:
+                    wrap(ledger, *place("OutputGraph.call_user_compiler"), self.sides.compiling)
+
+    def guarded_location(self, tensor: torch.Tensor) -> int:
+        locations = self.redirect.locations
+        if (location := locations.location_of(tensor)) is not None:
+            return location
+        return ON_HOST - 1 - locations.counts_as_gpu(tensor)
 
     def sees_real_device(self, tracer: Any) -> bool:
         while str(tracer.f_globals.get("__name__")).startswith(DYNAMO_POLYFILLS):  # these act for their caller
@@ -81,12 +98,36 @@ class Tracing:
             return False
         if not self.redirect.backend.is_host:
             return True
-        node, locations = tensor.as_proxy().node, self.redirect.locations
-        if tensor.source is None or "grapharg" not in node.meta:
-            return locations.counts_as_gpu(node.meta["example_value"])
-        flag = AttrSource(tensor.source, _IS_ON_GPU)  # a later call may pass a tensor with another location
-        install_guard(flag.make_guard(GuardBuilder.CONSTANT_MATCH))
-        return locations.counts_as_gpu(node.meta["grapharg"].example)
+        if (location := self.location_of(tensor)) is None:
+            return self.redirect.locations.counts_as_gpu(tensor.as_proxy().node.meta["example_value"])
+        return location != ON_HOST
+
+    def location_of(self, tensor: Any) -> Location:
+        """On the CPU target. A later call may pass tensors with other locations, so those that decide are guarded."""
+        origin, locations = self.sides.origin_of(tensor.as_proxy().node), self.redirect.locations
+        given = {node: node.meta["grapharg"] for node in origin.inputs if "grapharg" in node.meta}
+        known = {node: locations.location_of(each.example) for node, each in given.items() if _can_guard(each)}
+        location = origin.location(known.get)
+        if location in (None, ON_HOST):
+            deciding = list(known)
+        else:
+            deciding = [] if location in origin.named else [node for node in known if known[node] == location][:1]
+        for node in deciding:
+            install_guard(AttrSource(given[node].source, _LOCATION).make_guard(GuardBuilder.CONSTANT_MATCH))
+        return location
+
+    def without_idle_move(self, tensor: Any, name: str, args: Any, kwargs: Any) -> tuple[Any, Any] | None:
+        """The other arguments of a move to the side that the tensor is on. Traced tensors have none, and get copied."""
+        where = args[0] if args else kwargs.get("device")
+        if name == "to" and where is not None and where.is_python_constant():
+            target = self.sides.location_named(where.as_python_constant())
+        elif name == "cpu" or (name == "cuda" and where is None):
+            target, args = self.sides.location_named(name), ()
+        else:
+            return None
+        if target is None or tensor.device is None or tensor.device.type != "cpu" or self.location_of(tensor) != target:
+            return None
+        return args[1:], {key: value for key, value in kwargs.items() if key not in ("device", "non_blocking")}
 
     def calling(self, call_function: Function) -> Function:
         def call(tracer: Any, function: Any, args: list[Any], kwargs: dict[str, Any]) -> None:
@@ -156,6 +197,8 @@ class Tracing:
             if name not in on_gpu or tensor.device is None:
                 return read_attribute(tensor, tracer, name)
             real = tensor.device if name == "device" else name == f"is_{tensor.device.type}"
+            if name == "device" and redirect.backend.is_host and self.is_on_gpu(tensor):
+                real = redirect.names.real  # as in eager code, its identity tells the GPU from the host
             return VariableTracker.build(tracer, on_gpu[name] if self.is_seen_on_gpu(tracer, tensor) else real)
 
         return read
@@ -167,6 +210,11 @@ class Tracing:
                 return call_method(
                     tensor, tracer, "to", [build(tracer, wanted.kind), build(tracer, wanted.dtype)], kwargs
                 )
+            if self.redirect.backend.is_host and (rest := self.without_idle_move(tensor, name, args, kwargs)):
+                if not any(rest):
+                    return tensor
+                has_dtype = bool(rest[0]) or "dtype" in rest[1]
+                name, args, kwargs = "to", list(rest[0]) if has_dtype else [build(tracer, tensor.dtype)], rest[1]
             result = call_method(tensor, tracer, name, args, kwargs)
             if name not in ("get_device", "type") or args or kwargs or not self.is_seen_on_gpu(tracer, tensor):
                 return result

@@ -19,6 +19,7 @@ from torchport.compat.private_names import (
     _ForceDispatchKeyGuard,
     _RestorePythonTLSSnapshot,
 )
+from torchport.compat.program_kernels import PROGRAM_KERNELS
 from torchport.compat.schemas import Op, map_tensors, signature_of, tensors_in
 from torchport.core.errors import not_portable
 from torchport.core.events import Substitution
@@ -55,6 +56,8 @@ class Dispatcher:
             # Where mps has a kernel for this composite, autograd lets it pass unrecorded. Its parts must be recorded.
             with _RestorePythonTLSSnapshot():
                 return self.mode.call(run_kernel, (op, _KEYS.CompositeImplicitAutograd, args, kwargs), {})
+        if has_doubles and (kernel := PROGRAM_KERNELS.get(op.name())) is not None:
+            return self.mode.call(kernel, args, kwargs)
         if (key := _composite_key(op)) is not None and (has_doubles or self._asks_for_double(op, args, kwargs)):
             return self.mode.call(run_kernel, (op, key, args, kwargs), {})
         if has_doubles:

@@ -1,0 +1,1 @@
+"""What tensor subclasses, function modes and dispatch modes are shown."""

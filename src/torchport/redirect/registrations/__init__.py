@@ -1,0 +1,1 @@
+"""The kernels that a program or its libraries register for CUDA."""
