@@ -13,7 +13,7 @@ endif
 DEVICE ?= sim
 export OMP_NUM_THREADS ?= 1
 
-.PHONY: demo test test-short test-newest releases lint idioms semantics hazards like-a-mac cases sweeps bench test-install invisibility clean
+.PHONY: demo test test-short test-newest releases lint idioms semantics hazards sharding like-a-mac cases sweeps bench test-install invisibility clean
 
 $(VENV)/.demo: pyproject.toml src/torchport/core/releases.py
 	tools/make_venv.sh '$(PYTHON)' $(VENV)
@@ -61,6 +61,14 @@ hazards: $(VENV)/.dev
 	$(BIN)/python -m pip install -q accelerate
 	JOBS=1 $(RUN_CASES) tests/cases/mac_hazards -- torchport run --device $(DEVICE)
 	JOBS=1 $(RUN_CASES) tests/cases/reports_mps_2026 -- torchport run --device $(DEVICE) --written-for mps
+
+sharding: export GLOO_SOCKET_IFNAME ?= $(if $(filter Darwin,$(shell uname)),lo0,lo)
+sharding: $(VENV)/.dev
+	set -e; for device in $(DEVICE) cpu; do \
+		$(BIN)/torchport run --device $$device tests/cases/run_cases.py tests/cases/semantics sharding.; \
+		JOBS=1 $(RUN_CASES) tests/cases/sharding -- torchport run --device $$device --gpus 2; \
+		$(BIN)/torchport run --device $$device --gpus 2 tests/cases/run_ranks.py tests/cases/on_ranks; \
+	done
 
 # These programs state what torch 2.13 and 2.14 do on a Mac, without `run`.
 like-a-mac: $(VENV)/.dev

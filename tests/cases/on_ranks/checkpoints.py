@@ -57,6 +57,23 @@ def case_saved_in_the_background():
     assert_same(model, alone)
 
 
+def case_staged_in_pinned_memory_and_loaded_into_meta():
+    from torch.distributed.checkpoint.staging import DefaultStager
+
+    (model, alone), stager = pair(), DefaultStager()
+    with shared_folder() as folder:
+        options = dict(checkpoint_id=folder, process_group=dist.new_group(backend="gloo"), async_stager=stager)
+        saving = dcp.async_save(fully_shard(model).state_dict(), **options)
+        saving.staging_completion.result()
+        train(model, True)
+        saving.upload_completion.result(), stager.close()
+        model = fully_shard(network().to("meta"))
+        dcp.load(state := model.state_dict(), checkpoint_id=folder)
+    model.load_state_dict(state, assign=True)
+    assert model[0].weight.to_local().device == GPU
+    assert_same(model, alone)
+
+
 def case_full_state_from_the_first_rank():
     model, alone = pair()
     state = get_model_state_dict(fully_shard(model), options=StateDictOptions(full_state_dict=True, cpu_offload=True))

@@ -93,6 +93,19 @@ def case_gather_and_scatter():
     assert back.tolist() == [RANK + 1] * 2
 
 
+def case_passing_round_a_ring():
+    sent, received = mine(2), mine(2)
+    ops = [dist.P2POp(dist.irecv, received, (RANK - 1) % RANKS), dist.P2POp(dist.isend, sent, (RANK + 1) % RANKS)]
+    for work in dist.batch_isend_irecv(ops):
+        work.wait(timedelta(seconds=100))
+    assert received.tolist() == [SHARES[RANK - 1]] * 2
+
+
+def case_groups():
+    assert dist.get_backend(dist.new_group()) == "nccl" and dist.new_subgroups()[0].size() == RANKS
+    dist.barrier(device_ids=[GPU.index])
+
+
 def case_handles():
     work = dist.all_reduce(tensor := mine(1), async_op=True)
     assert work.wait(timedelta(seconds=100)) and tensor.item() == TOTAL

@@ -6,8 +6,19 @@ from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_
 from training import GPU, HALF, RANK, RANKS, assert_same, batches, from_all, pair, train
 
 
-def replicated(model):
-    return nn.parallel.DistributedDataParallel(model.cuda(), device_ids=[GPU.index])
+def replicated(model, **options):
+    return nn.parallel.DistributedDataParallel(model.cuda(), device_ids=[GPU.index], **options)
+
+
+def case_synchronized_batch_norm():
+    model, alone = pair(lambda: nn.Sequential(nn.Linear(5, 4), nn.BatchNorm1d(4), nn.Tanh(), nn.Linear(4, 1)))
+    model = replicated(nn.SyncBatchNorm.convert_sync_batchnorm(model), gradient_as_bucket_view=True)
+    for batch in batches():  # the second step runs on rebuilt buckets
+        alone(batch).square().mean().backward()
+        model(batch.cpu().chunk(RANKS)[RANK]).square().mean().backward()
+    torch.testing.assert_close(*([each.grad for each in net.parameters()] for net in (model, alone)))
+    torch.testing.assert_close(model.module.state_dict(), alone.state_dict())
+    assert model.module[0].weight.device == GPU and model.device_ids == [GPU.index]
 
 
 def case_compression_hooks():

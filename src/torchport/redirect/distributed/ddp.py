@@ -45,7 +45,9 @@ def _cover_distributed_data_parallel(redirect: Redirect) -> None:
     def uploading(forward: Function) -> Function:
         def upload_and_forward(self: Any, *inputs: Any, **kwargs: Any) -> Any:
             if self._torchport_device_ids:
-                inputs, kwargs = move_all((inputs, kwargs), names.real)
+                inputs, kwargs = move_all(
+                    (inputs, kwargs), torch.device(redirect.written_for, self._torchport_device_ids[0])
+                )
             return forward(self, *inputs, **kwargs)
 
         return upload_and_forward

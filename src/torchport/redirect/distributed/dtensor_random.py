@@ -9,15 +9,18 @@ from __future__ import annotations
 import contextlib
 import random
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch.distributed.tensor import Partial, Replicate
 
+from torchport.compat.patching import Function, wrap
 from torchport.compat.private_attributes import is_infrastructure
 from torchport.compat.private_names import _get_current_dispatch_mode_stack, place
 from torchport.core.errors import MissingInternalError
 from torchport.gpus.random import MERSENNE_WORDS, drawing_from, generator_of_words
+from torchport.gpus.random.streams import CudaGenerator
 from torchport.redirect.context import Redirect
 
 
@@ -26,20 +29,34 @@ def install(redirect: Redirect) -> None:
         "a compiled random op on a DTensor", "the rank's own stream, so shards may repeat", "differs", "shard-random"
     )
 
-    def for_shard(shard: list[int], generator: torch.Generator | None) -> contextlib.AbstractContextManager[None]:
-        if torch.compiler.is_compiling() or any(map(is_infrastructure, _get_current_dispatch_mode_stack())):
+    def is_traced() -> bool:
+        if found := torch.compiler.is_compiling() or any(map(is_infrastructure, _get_current_dispatch_mode_stack())):
             traced.hit()
-            return contextlib.nullcontext()
-        return _seeded_for_shard(redirect, shard, generator)
+        return found
+
+    def by_offset(original: Function) -> Function:
+        def region(tracker: Any, spec: Any, generator: torch.Generator | None = None) -> Any:
+            return (
+                nullcontext() if is_traced() else original(tracker, spec, CudaGenerator.behind(generator) or generator)
+            )
+
+        return region
+
+    ledger = redirect.ledger
+    if redirect.runtime.settings.rng != "native":  # the state is CUDA's, so torch's own way works
+        wrap(ledger, *place("_distribute_region"), by_offset)
+        return
+
+    def for_shard(shard: list[int], generator: torch.Generator | None) -> contextlib.AbstractContextManager[None]:
+        return nullcontext() if is_traced() else _seeded_for_shard(redirect, shard, generator)
 
     def region(tracker: Any, spec: Any, generator: torch.Generator | None = None) -> Any:
-        return for_shard(_shard_of(spec), generator) if tracker.distribute_region_enabled else contextlib.nullcontext()
+        return for_shard(_shard_of(spec), generator) if tracker.distribute_region_enabled else nullcontext()
 
     def run(shard: list[int], _: None, op: Any, /, *args: Any, **kwargs: Any) -> Any:
         with for_shard(shard, None):
             return op(*args, **kwargs)
 
-    ledger = redirect.ledger
     ledger.set(*place("_distribute_region"), region)
     with contextlib.suppress(MissingInternalError):  # newer releases pass two offsets to an op instead, also for mps
         offsets, runner = place("_compute_rng_offsets"), place("run_dtensor_rng_op")

@@ -120,7 +120,8 @@ def _all_gather_single(start: Function, group: Group, output: Tensor, given: Ten
 def _all_gather(start: Function, group: Group, outputs: Any, inputs: Any, options: Any) -> Any:
     """gloo needs parts of one shape."""
     parts, given = list(tensors_in(outputs)), list(tensors_in(inputs))
-    if len(given) != 1 or len(parts) != group.size() or all(each.shape == given[0].shape for each in parts):
+    fits = len(given) == 1 and len(parts) == group.size() and parts[group.rank()].numel() == given[0].numel()
+    if not fits or all(each.shape == given[0].shape for each in parts):
         return start(outputs, inputs, options)
     return _exchange(group, parts, given * group.size(), options)
 
@@ -146,7 +147,8 @@ def _exchange(group: Group, outputs: list[Tensor], inputs: list[Tensor], options
 
 def _all_to_all_single(start: Function, group: Group, output: Tensor, given: Tensor, *rest: Any) -> Any:
     """gloo would overwrite an input that is also the output while it is being sent."""
-    return start(output, given.clone() if storage_of(output) is storage_of(given) else given, *rest)
+    may_overlap = type(given) is not Tensor or storage_of(output) is storage_of(given)
+    return start(output, given.clone() if may_overlap else given, *rest)
 
 
 _RULES: dict[Function, str] = {

@@ -12,6 +12,7 @@ import torch.distributed as dist
 from torchport.compat.patching import Function, per_caller, replace, wrap
 from torchport.compat.private_names import _get_backend, _register_backend, current
 from torchport.gpus.properties import invented_version
+from torchport.gpus.visible import gpu_count
 from torchport.redirect.context import Redirect
 
 
@@ -56,7 +57,15 @@ def install(redirect: Redirect) -> None:
     def device_for_program(group: Any = None) -> torch.device:
         return torch.device("cuda") if backend_for_program(group) in ("nccl", "cuda:nccl") else default_device(group)
 
-    for name, make in (("init_process_group", over_gloo), ("new_group", over_gloo), ("barrier", without_devices)):
+    def one_for_each_machine(new_subgroups: Function) -> Function:
+        return lambda group_size=None, *args, **kwargs: new_subgroups(
+            gpu_count() if group_size is None else group_size, *args, **kwargs
+        )
+
+    covers = dict(
+        init_process_group=over_gloo, new_group=over_gloo, new_subgroups=one_for_each_machine, barrier=without_devices
+    )
+    for name, make in covers.items():
         wrap(redirect.ledger, owners[0], name, make)
         for importer in (dist, dist.device_mesh):
             if hasattr(importer, name):
@@ -96,7 +105,7 @@ def _replace_nccl(redirect: Redirect, arguments: dict[str, Any], inherits: bool)
         backend = backend or "nccl"
     if backend is None and not inherits and not redirect.backend.has_collectives:
         arguments["backend"] = "gloo"
-        return "nccl" if redirect.written_for == "cuda" else None
+        backend = "nccl" if redirect.written_for == "cuda" else None
     if "nccl" not in str(backend).lower():
         return None
     redirect.events.substitution("the nccl backend", "gloo", "slower", "process-group").hit()
