@@ -14,7 +14,7 @@ from torchport.compat.devices import device_count
 from torchport.core.devices import ACCELERATORS
 from torchport.core.errors import DeviceError
 from torchport.core.runtime import Runtime
-from torchport.gpus.visible import gpu_count
+from torchport.gpus.visible import advice_for, gpu_count
 
 DeviceSpec = str | SupportsIndex | torch.device | None
 
@@ -127,5 +127,9 @@ def _under_run(runtime: Runtime, spec: DeviceSpec, kind: str, index: int | None,
     count = gpu_count(runtime.written_for)
     if kind == "auto" and not count:
         return torch.device("cpu")
+    if runtime.written_for == "cuda" and 0 < count <= (index or 0):
+        raise DeviceError(
+            f"cannot use device {spec!r}: the highest cuda index is {count - 1}. {advice_for(index or 0)}"
+        )
     _check_exists(spec, runtime.written_for, index, count)
     return _indexed(runtime.written_for, index)

@@ -19,6 +19,7 @@ ON_HOST = -1  # as `Tensor.get_device` has it
 Data = torch.Tensor | torch.UntypedStorage
 Made = TypeVar("Made")
 _MARK = "_torchport_location"
+_NOTHING_TO_DO = contextlib.nullcontext()
 
 
 def storage_of(thing: object) -> torch.UntypedStorage | None:
@@ -33,10 +34,37 @@ def storage_of(thing: object) -> torch.UntypedStorage | None:
 class Locations:
     """For a real device other than the CPU: what is on it is on this process's GPU."""
 
+    active: Locations | None = None  # those of the run
+    tracker: Tracker | None = None  # it needs a C++ compiler; without it, see `knows_results` and several.py
+    untracked_because = ""
+
     def __init__(self, real: str, gpu: torch.device) -> None:
-        self.real = real
-        self.gpu = gpu  # the device that the program sees its tensors on
-        self.index: int = gpu.index
+        self.real, self._gpu = real, gpu
+
+    @property
+    def gpu(self) -> torch.device:
+        """The device that the program sees a tensor on which is being placed now."""
+        return self._gpu
+
+    @property
+    def index(self) -> int:
+        return self.gpu.index
+
+    def gpu_of(self, thing: Data) -> torch.device:
+        """The device that the program sees `thing` on, given that it is on a GPU."""
+        return self._gpu
+
+    def acting_on(self, location: Location) -> contextlib.AbstractContextManager[None]:
+        """Inside, what is placed on the real device is on this GPU, and the backend's generator is this GPU's."""
+        return _NOTHING_TO_DO
+
+    def acting_for(self, values: object) -> contextlib.AbstractContextManager[None]:
+        """`acting_on` the GPU of the tensors among these, for work on the host that the tracker cannot follow."""
+        return _NOTHING_TO_DO
+
+    def place(self, made: Made) -> Made:
+        """Put a tensor that no op made on the GPU that is being acted on."""
+        return made
 
     @property
     def knows_results(self) -> bool:
@@ -54,12 +82,31 @@ class Locations:
         """For `wrap`: the result of a method that copies is where its source is."""
         return lambda source, /, *args, **kwargs: self.mark(copy(source, *args, **kwargs), self.location_of(source))
 
+    def mark_copy(self, source: torch.Tensor, copy: Made, was: Location, location: Location) -> Made:
+        """Mark the result of a move, and have its gradient travel back."""
+        if None not in (was, location) and was != location and (node := getattr(copy, "grad_fn", None)) is not None:
+            mark = self.mark
+            node.register_hook(lambda gradients, _: tuple(g if g is None else mark(g.clone(), was) for g in gradients))
+        is_subclass = type(copy) is not torch.Tensor and isinstance(copy, torch.Tensor)
+        if is_subclass and location is not None and location != was and self.tracker is not None:
+            self.tracker.mark_wrapped(copy, source, location)  # type: ignore[arg-type]
+        return self.mark(copy, location)
+
     def counts_as_gpu(self, thing: Data) -> bool:
         """`is_on_gpu` of something that is known to be on the real device."""
         return True
 
     def is_on_gpu(self, thing: Data) -> bool:
         return thing.device.type == self.real and self.counts_as_gpu(thing)
+
+
+def acting_for(*values: object) -> contextlib.AbstractContextManager[None]:
+    """This and `place` are for tensors that may outlive the run."""
+    return _NOTHING_TO_DO if Locations.active is None else Locations.active.acting_for(values)
+
+
+def place(made: Made) -> Made:
+    return made if Locations.active is None else Locations.active.place(made)
 
 
 class MarkedLocations(Locations):
@@ -69,8 +116,6 @@ class MarkedLocations(Locations):
     """
 
     gpu_in_use = False
-    tracker: Tracker | None = None  # it needs a C++ compiler; without it every op's result is unknown
-    untracked_because = ""
 
     @property
     def knows_results(self) -> bool:

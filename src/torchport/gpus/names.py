@@ -8,7 +8,8 @@ import torch
 
 from torchport.core.errors import TorchportError
 from torchport.core.runtime import Runtime
-from torchport.gpus.visible import check_gpu_index, own_gpu_index
+from torchport.gpus.current import CurrentGpu
+from torchport.gpus.visible import check_gpu_index, fix_visible_gpus, installed_gpus, own_gpu_index
 
 PORTED = ("cuda", "mps")
 
@@ -25,6 +26,25 @@ class DeviceNames(dict[Any, "torch.device | None"]):
         self.emulated = {kind for kind in PORTED if kind != self.real.type}
         self.integers_are_emulated = runtime.translates
         self.retired = False
+        self.current = CurrentGpu(self.written_for)
+        self._events = runtime.events
+        count = installed_gpus() if runtime.translates and self.written_for == "cuda" else 1
+        # What torch's own code gets as a tensor's `.device`. They are all equal, and their identity tells the GPU.
+        self.real_of = [torch.device(self.real.type, None if self.real.type == "cpu" else 0) for _ in range(count)]
+        self._indices = {id(device): index for index, device in enumerate(self.real_of)}
+
+    def is_real(self, spec: object) -> bool:
+        """Whether `spec` came from torchport as the device of a GPU's tensor. On the CPU only its identity tells."""
+        return spec is self.real or id(spec) in self._indices
+
+    def gpu_named(self, spec: Any) -> int | None:
+        """The index of the GPU that a placement call's `device` argument names, if it names one."""
+        if (index := self._indices.get(id(spec))) is not None or self[spec] is None:
+            return index
+        if not isinstance(spec, str | torch.device):
+            return int(spec)
+        device = torch.device(spec)
+        return self.current.get() if device.index is None or device.type != self.written_for else device.index
 
     def retire(self) -> None:
         """Translate nothing from now on: a wrapper that someone imported by name may outlive `disable`."""
@@ -48,34 +68,41 @@ class DeviceNames(dict[Any, "torch.device | None"]):
         if isinstance(spec, int):
             if spec < 0 or not self.integers_are_emulated:
                 return None
-            check_gpu_index(self.written_for, spec)
-            return self.real
+            return self._standing_in_for(self.written_for, spec)
         try:
             device = torch.device(spec)
         except RuntimeError:
             return None  # torch will name the mistake itself
         if device.type not in self.emulated:
             return None
-        check_gpu_index(device.type, device.index)
+        return self._standing_in_for(device.type, device.index)
+
+    def _standing_in_for(self, kind: str, index: int | None) -> torch.device:
+        check_gpu_index(kind, index)
+        fix_visible_gpus()
+        if len(self.real_of) == 1 and index not in (None, own_gpu_index(kind)):
+            self._events.substitution(
+                f"{kind}:{index}", "the process's one GPU (pass --gpus to keep them apart)", "differs", "gpus"
+            ).hit()
         return self.real
 
     def written_for_device(self) -> torch.device:
-        return torch.device(self.written_for, own_gpu_index(self.written_for))
+        """The current GPU."""
+        return torch.device(self.written_for, self.current.get())
 
     def index_of(self, spec: Any, kind: str = "cuda") -> int:
         """The index meant by the `device` argument of a `torch.cuda` function."""
         spec = getattr(spec, "idx", spec)  # a `torch.cuda.device` block
-        if isinstance(spec, str | torch.device):
+        if self.is_real(spec):
+            spec = self._indices.get(id(spec))
+        elif isinstance(spec, str | torch.device):
             device = torch.device(spec)
-            if (
-                self[device] is None
-                and spec is not self.real
-                and (device.type != self.real.type or device.type == "cpu")
-            ):
+            is_emulated = device.type in self.emulated and not self.retired
+            if not is_emulated and (device.type != self.real.type or device.type == "cpu"):
                 raise ValueError(f"Expected a {kind} device, but got: {spec}")
-            spec = device.index
+            spec = device.index if is_emulated or len(self.real_of) == 1 else None
         if spec is None:
-            spec = own_gpu_index(kind) if kind == self.written_for else 0
+            spec = self.current.get() if kind == self.written_for else 0
         if not hasattr(spec, "__index__"):
             raise TorchportError(f"torchport: {spec!r} is not a device. Pass an index, a string or a torch.device.")
         if int(spec) >= 0:

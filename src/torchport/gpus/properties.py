@@ -9,6 +9,7 @@ import torch
 
 from torchport.backends.base import Backend
 from torchport.core.runtime import Runtime
+from torchport.gpus.visible import uuid_of
 
 Value = TypeVar("Value")
 
@@ -48,11 +49,11 @@ class DeviceProperties:
 
     is_multi_gpu_board = pci_bus_id = pci_device_id = pci_domain_id = 0
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, installed_index: int = 0) -> None:
         self.name = self.gcnArchName = backend.name()
         self.total_memory, self.multi_processor_count = backend.total(), backend.cores()
         self.is_integrated = int(backend.shares_host_memory)
-        self.uuid = uuid.uuid5(uuid.NAMESPACE_OID, self.name)
+        self.uuid = uuid.UUID(uuid_of(installed_index))
 
     def __getattr__(self, name: str) -> int:
         if name not in _OF_AN_A100:

@@ -1,7 +1,8 @@
-// For the CPU target: each op's results get the location of its inputs, and a draw on the GPU uses the GPU's stream.
+// Each op's results get the location of its inputs, and a draw on a GPU uses that GPU's stream.
 //
-// It observes ops as the profiler does, so tensors and dispatch stay exactly the CPU's. A storage's location is kept
-// as the identity of its allocator, which needs no table and ends with the storage.
+// It observes ops as the profiler does, so tensors and dispatch stay exactly the device's. On the CPU a storage's
+// location is kept as the identity of its allocator, which needs no table and ends with the storage. Another device's
+// allocator is left alone: there the tracker runs only once a process uses a second GPU, and keeps a table.
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/SparseCsrTensorImpl.h>
 #include <ATen/SparseTensorImpl.h>
@@ -13,7 +14,9 @@
 #include <cstring>
 #include <mutex>
 #include <string_view>
+#include <unordered_map>
 #include <unordered_set>
+#include <vector>
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
@@ -27,14 +30,50 @@ struct Mark final : c10::Allocator {
   void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
 };
 
+struct Entry {
+  c10::weak_intrusive_ptr<c10::StorageImpl> storage;  // keeps the address from being reused, but not the memory
+  int location;
+};
+
+struct Table {
+  std::mutex mutex;
+  std::unordered_map<c10::StorageImpl*, Entry> entries;
+  size_t sweep_at = 1024;
+
+  // A storage that is new to the table gets `location`, and so does any other if `overwrite` is set.
+  int visit(c10::StorageImpl* storage, int location, bool overwrite) {
+    std::vector<Entry> dead;  // destroyed after the lock is released, because that may take Python's
+    std::lock_guard lock(mutex);
+    if (auto found = entries.find(storage); found != entries.end())
+      return overwrite ? found->second.location = location : found->second.location;
+    if (entries.size() >= sweep_at) {
+      for (auto each = entries.begin(); each != entries.end();) {
+        const bool has_ended = each->second.storage.expired();
+        if (has_ended) dead.push_back(std::move(each->second));
+        each = has_ended ? entries.erase(each) : std::next(each);
+      }
+      sweep_at = 2 * entries.size() + 1024;
+    }
+    auto owned = c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(storage);
+    entries.emplace(storage, Entry{c10::weak_intrusive_ptr<c10::StorageImpl>(owned), location});
+    return location;
+  }
+};
+
 // Nothing here is ever destroyed, because tensors are still freed while the process exits.
 Mark* const marks = new Mark[kMaxGpus + 1];  // the host's, then each GPU's
 auto* const random_ops = new std::unordered_set<std::string_view>;
-auto* const gpu_generator = new at::Generator;
+auto* const gpu_generators = new at::Generator[kMaxGpus];
+auto* const table = new Table;
 auto* drawing = new std::recursive_mutex;  // the default generator is one for the process
 at::CallbackHandle observer = 0;
+c10::DeviceType device = c10::kCPU;
+int home = 0;  // the GPU that the process used first; off the CPU, it draws from the device's default generator
 
 thread_local int enclosing = kUnknown;  // the location of the op that calls this one
+thread_local int depth = 0;  // how many ops enclose this one
+thread_local int node_location = kUnknown;  // that of the gradients which the running backward function was given
+thread_local int last_node_location = kUnknown;  // the same, but it also holds for the hooks that follow
 thread_local bool is_drawing = false;
 
 c10::StorageImpl* storage_of(c10::TensorImpl* tensor) {
@@ -44,14 +83,21 @@ c10::StorageImpl* storage_of(c10::TensorImpl* tensor) {
   return nullptr;
 }
 
-int location_of(c10::StorageImpl* storage) {
+int location_of(c10::StorageImpl* storage, bool is_result = false) {
   if (!storage) return kUnknown;
+  if (device != c10::kCPU) {
+    // An input that the table lacks is a kernel's own, or is from before the second GPU.
+    const int if_new = is_result ? kUnknown : depth ? enclosing : home;
+    return storage->device_type() == device ? table->visit(storage, if_new, false) : kUnknown;
+  }
   auto offset = reinterpret_cast<uintptr_t>(storage->allocator()) - reinterpret_cast<uintptr_t>(marks);
   return offset <= kMaxGpus * sizeof(Mark) ? static_cast<int>(offset / sizeof(Mark)) + kHost : kUnknown;
 }
 
 void mark(c10::StorageImpl* storage, int location) {
-  if (!storage || storage->device_type() != c10::kCPU || location < kHost || location >= kMaxGpus) return;
+  if (!storage || storage->device_type() != device || location >= kMaxGpus) return;
+  if (device != c10::kCPU && location != kHost) table->visit(storage, location, true);
+  if (device != c10::kCPU || location < kHost) return;
   auto* allocator = storage->allocator();
   bool is_plain = !allocator || allocator == c10::GetCPUAllocator() || allocator == c10::GetDefaultCPUAllocator();
   if (is_plain || location_of(storage) != kUnknown)
@@ -78,9 +124,23 @@ int location_of(c10::ArrayRef<c10::IValue> inputs) {
   return found == kUnknown || (found == kHost && has_unknown) ? enclosing : found;
 }
 
-void swap_streams() {
+void swap_device_streams(at::Generator& first, at::Generator& second) {
+  std::scoped_lock both(first.mutex(), second.mutex());
+  auto *one = first.unsafeGetGeneratorImpl(), *other = second.unsafeGetGeneratorImpl();
+  auto state = one->get_state();
+  one->set_state(*other->get_state());
+  other->set_state(*state);
+}
+
+// Exchanges the states of a GPU's generator and of the default one, which is the one that kernels draw from.
+void swap_streams(int location) {
+  auto& generator = gpu_generators[gpu_generators[location].defined() ? location : home];
+  if (device != c10::kCPU) {
+    if (generator != gpu_generators[home]) swap_device_streams(gpu_generators[home], generator);
+    return;
+  }
   auto host_generator = at::detail::getDefaultCPUGenerator();
-  auto *host = host_generator.get<at::CPUGeneratorImpl>(), *gpu = gpu_generator->get<at::CPUGeneratorImpl>();
+  auto *host = host_generator.get<at::CPUGeneratorImpl>(), *gpu = generator.get<at::CPUGeneratorImpl>();
   std::scoped_lock both(host->mutex_, gpu->mutex_);
   auto engine = host->engine();
   auto next_float = host->next_float_normal_sample();
@@ -95,24 +155,32 @@ void swap_streams() {
 
 struct Call final : at::ObserverContext {
   int location = kUnknown, outer = kUnknown;
-  bool is_aten = false, draws = false, has_swapped = false;
+  bool is_aten = false, is_node = false, draws = false, has_swapped = false;
 };
 
 std::unique_ptr<at::ObserverContext> before(const at::RecordFunction& op) {
   auto call = std::make_unique<Call>();
   auto given = op.inputs();
   c10::ArrayRef<c10::IValue> inputs(given.data(), given.size());
+  if ((call->is_node = op.scope() == at::RecordScope::BACKWARD_FUNCTION)) {
+    last_node_location = call->location = location_of(inputs);
+    call->outer = std::exchange(node_location, call->location);
+    return call;
+  }
   std::string_view name = op.name();
   // Python's data arrives through lift_fresh. A factory that was asked for the GPU marks its result afterwards.
-  call->location = name == "aten::lift_fresh" ? kHost : location_of(inputs);
+  call->location = device == c10::kCPU && name == "aten::lift_fresh" ? kHost : location_of(inputs);
+  if (device != c10::kCPU && call->location == kUnknown) call->location = node_location;
   // Other records may enclose the program's own code, which names its devices itself.
   if (!(call->is_aten = name.starts_with("aten::"))) return call;
   call->outer = std::exchange(enclosing, call->location);
+  ++depth;
   if (!is_drawing && random_ops->count(name)) {
     drawing->lock();
-    is_drawing = call->draws = true;
+    call->draws = true;
+    is_drawing = call->location != kUnknown;  // otherwise, as for a wrapper subclass, the ops inside decide
     bool has_generator = std::any_of(inputs.begin(), inputs.end(), [](auto& each) { return each.isGenerator(); });
-    if ((call->has_swapped = call->location > kHost && !has_generator)) swap_streams();
+    if ((call->has_swapped = call->location > kHost && !has_generator)) swap_streams(call->location);
   }
   return call;
 }
@@ -120,40 +188,67 @@ std::unique_ptr<at::ObserverContext> before(const at::RecordFunction& op) {
 void after(const at::RecordFunction& op, at::ObserverContext* context) {
   auto* call = static_cast<Call*>(context);
   if (!call) return;
-  if (call->has_swapped) swap_streams();
+  if (call->is_node) {
+    node_location = call->outer;
+    last_node_location = call->location;
+    return;
+  }
+  if (call->has_swapped) swap_streams(call->location);
   if (call->draws) {
     is_drawing = false;
     drawing->unlock();
   }
-  if (call->is_aten) enclosing = call->outer;
-  if (call->location == kUnknown) return;
+  if (call->is_aten) enclosing = call->outer, --depth;
+  if (call->location == kUnknown && device == c10::kCPU) return;
   for_tensors(op.outputs(), [&](c10::TensorImpl* tensor) {
-    if (auto* storage = storage_of(tensor); location_of(storage) == kUnknown) mark(storage, call->location);
+    if (auto* storage = storage_of(tensor); location_of(storage, true) == kUnknown) mark(storage, call->location);
   });
 }
 
 void find_random_ops() {
+  random_ops->clear();
   auto& dispatcher = c10::Dispatcher::singleton();
   for (const auto& name : dispatcher.getAllOpNames()) {
     auto op = dispatcher.findSchema(name);
-    if (op && name.name.starts_with("aten::") && op->schema().argumentIndexWithName("generator"))
+    if (!op || !name.name.starts_with("aten::")) continue;
+    // A device's fused kernels draw without calling an op that takes a generator.
+    if (op->schema().argumentIndexWithName("generator") ||
+        (device != c10::kCPU && op->hasTag(at::Tag::nondeterministic_seeded)))
       random_ops->insert(strdup(name.name.c_str()));
   }
 }
 
 }  // namespace
 
-EXPORT void tracker_start(c10::GeneratorImpl* generator) {
-  if (random_ops->empty()) {
-    find_random_ops();
-    pthread_atfork(nullptr, nullptr, [] { drawing = new std::recursive_mutex; });
-  }
-  *gpu_generator = at::Generator(c10::intrusive_ptr<c10::GeneratorImpl>::reclaim_copy(generator));
-  observer = at::addGlobalCallback(
-      at::RecordFunctionCallback(before, after).needsInputs(true).needsOutputs(true).scopes({at::RecordScope::FUNCTION}));
+// `generators` has one for each of the `count` GPUs. They are on the device whose tensors are to be followed.
+EXPORT void tracker_start(c10::GeneratorImpl** generators, int count, int first_used) {
+  if (random_ops->empty())
+    pthread_atfork([] { table->mutex.lock(); }, [] { table->mutex.unlock(); }, [] {
+      table->mutex.unlock();
+      drawing = new std::recursive_mutex;
+    });
+  const auto earlier = std::exchange(device, generators[0]->device().type());
+  if (random_ops->empty() || earlier != device) find_random_ops();
+  home = first_used;
+  for (int index = 0; index < kMaxGpus; ++index)
+    gpu_generators[index] =
+        index < count ? at::Generator(c10::intrusive_ptr<c10::GeneratorImpl>::reclaim_copy(generators[index])) : at::Generator();
+  std::unordered_set scopes{at::RecordScope::FUNCTION};
+  if (count > 1) scopes.insert(at::RecordScope::BACKWARD_FUNCTION);
+  observer =
+      at::addGlobalCallback(at::RecordFunctionCallback(before, after).needsInputs(true).needsOutputs(true).scopes(scopes));
 }
 
-EXPORT void tracker_stop() { at::removeCallback(observer); }
+EXPORT void tracker_stop() {
+  at::removeCallback(observer);
+  decltype(table->entries) forgotten;
+  std::lock_guard lock(table->mutex);
+  forgotten.swap(table->entries);
+}
+
+EXPORT void tracker_hold_draws(int hold) { hold ? drawing->lock() : drawing->unlock(); }
+EXPORT int tracker_enclosing() { return enclosing; }
+EXPORT int tracker_node_location() { return last_node_location; }
 EXPORT int tracker_enclose(int location) { return std::exchange(enclosing, location); }
 EXPORT int tracker_tensor_location(c10::TensorImpl* tensor) { return location_of(storage_of(tensor)); }
 EXPORT int tracker_storage_location(c10::StorageImpl* storage) { return location_of(storage); }

@@ -1,11 +1,11 @@
-"""Building and calling tracker.cpp, which follows the locations of tensors through ops on the CPU target."""
+"""Building and calling tracker.cpp, which follows the locations of tensors through ops."""
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -17,13 +17,13 @@ from torchport.core.errors import UsageError
 from torchport.core.ledger import Ledger
 
 SOURCE = Path(__file__).with_suffix(".cpp")
-_UNKNOWN = -2
+UNKNOWN = -2
 
 
 @functools.cache
 def _library() -> ctypes.PyDLL:
     recipe = native_build.Recipe(
-        title="the CPU's location tracker",
+        title="the location tracker",
         folder="tracker",
         prefix="tracker",
         inputs=[SOURCE],
@@ -35,7 +35,8 @@ def _library() -> ctypes.PyDLL:
         library = ctypes.PyDLL(str(native_build.ensure_built(recipe).library))
     except OSError as error:
         raise UsageError(f"{recipe.title} does not load: {error}") from None
-    for name in ("start", "tensor_location", "storage_location"):
+    library.hold_draws = ctypes.CFUNCTYPE(None, ctypes.c_int)(("tracker_hold_draws", library))  # type: ignore[attr-defined]
+    for name in ("tensor_location", "storage_location"):
         getattr(library, f"tracker_{name}").argtypes = [ctypes.c_void_p]
     for name in ("mark_tensor", "mark_storage"):
         getattr(library, f"tracker_{name}").argtypes = [ctypes.c_void_p, ctypes.c_int]
@@ -45,22 +46,41 @@ def _library() -> ctypes.PyDLL:
 class Tracker:
     """Raises `UsageError` if it cannot be built. Locations are as in locations.py."""
 
-    def __init__(self, ledger: Ledger, gpu_generator: torch.Generator) -> None:
+    def __init__(self, ledger: Ledger, generators: Sequence[torch.Generator], home: int = 0) -> None:
+        """`generators` has each GPU's. Off the CPU, all that exists is on the GPU `home`, which has the default one."""
         self._native = _library()
-        self._native.tracker_start(address(gpu_generator))
+        addresses = (ctypes.c_void_p * len(generators))(*map(address, generators))
+        self._native.tracker_start(addresses, len(generators), home)
         ledger.defer(self._native.tracker_stop)
 
     def location_of(self, thing: object) -> int | None:
         if isinstance(thing, torch.Tensor):
             location = self._native.tracker_tensor_location(_address_of_data(thing))
-            if location == _UNKNOWN:
+            if location == UNKNOWN:
                 known = (self.location_of(each) for each in wrapped_tensors(thing))
                 return max((each for each in known if each is not None), default=None)
         elif isinstance(thing, torch.UntypedStorage):
             location = self._native.tracker_storage_location(address(thing))
         else:
             return None
-        return None if location == _UNKNOWN else location
+        return None if location == UNKNOWN else location
+
+    def running_on(self) -> int:
+        """The location of the op that this thread is in, or the assumed one. It is negative if that is no GPU."""
+        return self._native.tracker_enclosing()
+
+    def differentiating_on(self) -> int:
+        """Likewise, for the backward function that this thread is in or has just left."""
+        return self._native.tracker_node_location()
+
+    @contextlib.contextmanager
+    def between_draws(self) -> Iterator[None]:
+        """During a draw two generators have each other's states. Inside, no other thread is in one."""
+        self._native.hold_draws(1)  # this call lets go of Python's lock, which the drawing thread may need
+        try:
+            yield
+        finally:
+            self._native.hold_draws(0)
 
     def mark(self, thing: object, location: int) -> None:
         if isinstance(thing, torch.Tensor):

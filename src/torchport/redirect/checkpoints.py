@@ -16,12 +16,14 @@ from torchport.compat.private_names import _package_registry, place
 from torchport.gpus.locations import ON_HOST
 from torchport.redirect.context import Redirect
 from torchport.redirect.placement.storages import upload
+from torchport.redirect.saved_gpus import SavedGpus
 
 DEVICE_LOCATION = b"cpu"  # checkpoint format 1
 
 
 def install(redirect: Redirect) -> None:
     names, locations = redirect.names, redirect.locations
+    saved_gpus = None if redirect.several is None else SavedGpus(redirect)
 
     def tag(storage: torch.UntypedStorage) -> bytes | None:
         if not redirect.runtime.translates or not locations.is_on_gpu(storage):
@@ -29,7 +31,7 @@ def install(redirect: Redirect) -> None:
         redirect.events.substitution(
             f"saving a {redirect.written_for} tensor", "a file that any machine loads", "same", "checkpoint"
         ).hit()
-        return DEVICE_LOCATION
+        return DEVICE_LOCATION if saved_gpus is None else saved_gpus.location_for(storage, DEVICE_LOCATION)
 
     def restore(storage: torch.UntypedStorage, location: Any) -> torch.UntypedStorage | None:
         if not isinstance(location, str) or names[location] is None:
@@ -37,12 +39,17 @@ def install(redirect: Redirect) -> None:
         redirect.events.substitution(
             f"loading onto {location.partition(':')[0]}", redirect.real, "same", "checkpoint"
         ).hit()
-        return upload(redirect, storage)
+        with locations.acting_on(names.gpu_named(location)):
+            return upload(redirect, storage)
 
     def decoding(decode: Callable[[Any], str]) -> Callable[[Any], str]:
-        return lambda text: (
-            str(names.written_for_device()) if type(text) is bytes and text == DEVICE_LOCATION else decode(text)
-        )
+        def decode_location(text: Any) -> str:
+            if type(text) is not bytes or text != DEVICE_LOCATION:
+                return decode(text)
+            index = None if saved_gpus is None else saved_gpus.gpu_at(text)
+            return f"{redirect.written_for}:{names.current.get() if index is None else index}"
+
+        return decode_location
 
     redirect.ledger.insert(_package_registry, 0, (0, tag, restore))
     wrap(redirect.ledger, *place("_maybe_decode_ascii"), decoding)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import struct
 import sys
 import threading
@@ -129,7 +128,7 @@ class _Lent(threading.local):
 
 
 class CudaStreams:
-    """The GPU's default stream. `active` is None unless CUDA's numbers were asked for."""
+    """Each GPU's default stream. `active` is None unless CUDA's numbers were asked for."""
 
     active: CudaStreams | None = None
 
@@ -137,12 +136,16 @@ class CudaStreams:
         self.real, self.locations = real, locations
         self.native = native  # gives the device's own default generator
         self.lent = _Lent()
+        self._defaults: dict[torch.device, CudaGenerator] = {}
 
-    @functools.cached_property
+    @property
     def default(self) -> CudaGenerator:
-        generator = CudaGenerator.on(self.real, self.locations.gpu)
-        generator.seed()
-        return generator
+        """That of the GPU which the running op is on."""
+        if (gpu := self.locations.gpu) not in self._defaults:
+            generator = CudaGenerator.on(self.real, gpu)
+            generator.seed()
+            self._defaults.setdefault(gpu, generator)
+        return self._defaults[gpu]
 
     @contextlib.contextmanager
     def lending(self, generator: CudaGenerator) -> Iterator[None]:

@@ -22,12 +22,18 @@ _PLACEMENTS = ("aten::cuda",)
 def _device(tensor: torch.Tensor) -> torch.device:
     redirect = Redirect.active
     if redirect is not None and redirect.runtime.translates and redirect.locations.is_on_gpu(tensor):
-        return redirect.locations.gpu
+        return redirect.locations.gpu_of(tensor)
     return tensor.device
 
 
 def _real_device(device: torch.device | None) -> torch.device | None:
-    return (Redirect.active and Redirect.active.names[device]) or device
+    if (redirect := Redirect.active) is None:
+        return device
+    if redirect.several is not None and (index := redirect.names.gpu_named(device)) is not None:
+        redirect.several.use(index)
+        if redirect.several.are_in_use:
+            redirect.several.report_unknown("naming one of several GPUs in TorchScript", "no move between GPUs")
+    return redirect.names[device] or device
 
 
 _OPS: dict[str, tuple[str, Function]] = {

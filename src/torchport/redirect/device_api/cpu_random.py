@@ -18,18 +18,22 @@ _DROPOUTS = "dropout dropout_ feature_dropout feature_dropout_ alpha_dropout alp
 
 
 def install(redirect: Redirect) -> None:
-    generator = redirect.backend.generator()
+    def generator_for(args: Any, kwargs: Any) -> torch.Generator:
+        index = redirect.names.gpu_named(kwargs.get("device"))
+        return redirect.generator_of(redirect.locations.location_of(args[0]) if index is None else index)
 
     def is_for_device(args: Any, kwargs: Any) -> bool:
         if not args or type(args[0]) not in (torch.Tensor, torch.nn.Parameter) or kwargs.get("generator") is not None:
             return False
         if (named := kwargs.get("device")) is not None:
-            return named is redirect.names.real or redirect.names[named] is not None
+            return redirect.names.is_real(named) or redirect.names[named] is not None
         return redirect.locations.is_on_gpu(args[0])
 
     def passing_generator(draw: Function) -> Function:
         def draw_on_device(*args: Any, **kwargs: Any) -> Any:
-            return draw(*args, **{**kwargs, "generator": generator} if is_for_device(args, kwargs) else kwargs)
+            if is_for_device(args, kwargs):
+                kwargs["generator"] = generator_for(args, kwargs)
+            return draw(*args, **kwargs)
 
         return draw_on_device
 
@@ -38,7 +42,7 @@ def install(redirect: Redirect) -> None:
             draws_nothing = len(args) == 3 and (args[2] is False or (isinstance(args[1], float) and args[1] == 0))
             if draws_nothing or not is_for_device(args, kwargs):
                 return draw(*args, **kwargs)
-            with drawing_from(generator):
+            with drawing_from(generator_for(args, kwargs)):
                 return draw(*args, **kwargs)
 
         return draw_on_device

@@ -9,7 +9,7 @@ import torch
 
 from torchport.compat.patching import ANSWERS, replace
 from torchport.gpus.properties import CAPABILITY, DeviceProperties, invented_property
-from torchport.gpus.visible import CurrentGpu, check_gpu_index
+from torchport.gpus.visible import check_gpu_index, fix_visible_gpus, installed_index
 from torchport.redirect.context import Redirect
 
 
@@ -17,22 +17,25 @@ def install(redirect: Redirect) -> None:
     if not redirect.emulates_cuda:
         return
     names, backend = redirect.names, redirect.backend
-    current, state = CurrentGpu(), SimpleNamespace(sync_debug_mode=0)
+    current, state = names.current, SimpleNamespace(sync_debug_mode=0)
 
     def current_device() -> int:
-        return names.index_of(current.index)
+        return names.index_of(None)
+
+    def init() -> None:
+        check_gpu_index("cuda", None)
+        fix_visible_gpus()
 
     def set_device(device: Any) -> None:
         if (index := names.index_of(device)) >= 0:
-            current.index = index
+            current.set(index)
 
     def synchronize(device: Any = None) -> None:
         names.index_of(device)
         backend.synchronize()
 
     def get_device_properties(device: Any = None) -> DeviceProperties:
-        names.index_of(device)
-        return DeviceProperties(backend)
+        return DeviceProperties(backend, installed_index(names.index_of(device)))
 
     def get_device_capability(device: Any = None) -> tuple[int, int]:
         names.index_of(device)
@@ -49,14 +52,16 @@ def install(redirect: Redirect) -> None:
         block.idx, block.prev_idx = names.index_of(device), -1
 
     def start_block_of(block: Any, obj: Any) -> None:
-        start_block(block, None if obj.device.type == redirect.real else -1)
+        data = obj.untyped() if isinstance(obj, torch.TypedStorage) else obj
+        start_block(block, redirect.locations.gpu_of(data).index if redirect.locations.is_on_gpu(data) else -1)
 
     def enter_block(block: Any) -> None:
-        block.prev_idx = current.index
+        block.prev_idx = current.get()
+        current.remember()
         set_device(block.idx)
 
     def leave_block(block: Any, *error: object) -> bool:
-        current.index = block.prev_idx
+        current.restore()
         return False
 
     replace(redirect.ledger, [torch.cuda.device], __init__=start_block, __enter__=enter_block, __exit__=leave_block)
@@ -70,7 +75,7 @@ def install(redirect: Redirect) -> None:
     replace(
         redirect.ledger,
         [torch.cuda],
-        init=lambda: check_gpu_index("cuda", None),
+        init=init,
         current_device=current_device,
         set_device=set_device,
         synchronize=synchronize,

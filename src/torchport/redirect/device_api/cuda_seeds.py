@@ -37,7 +37,9 @@ def install(redirect: Redirect) -> None:
             names_real = is_name and not backend.is_host and str(device).partition(":")[0] == redirect.real
             if not names_real or redirect.runtime.sees_real_device(sys._getframe(2)):
                 return None
-        return CudaGenerator.on(names.real, torch.device(device) if is_name else names.written_for_device())
+        return CudaGenerator.on(
+            names.real, torch.device(device) if is_name else torch.device(names.written_for, device)
+        )
 
     ledger.set(backend, "generator", lambda: streams.default)
     ledger.set(backend, "seed", manual_seed)

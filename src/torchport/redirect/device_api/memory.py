@@ -11,6 +11,7 @@ import torch
 from torchport.compat import cuda_bindings
 from torchport.compat.patching import replace
 from torchport.compat.private_names import _C, place
+from torchport.gpus.visible import requested_gpus
 from torchport.redirect.context import Redirect
 from torchport.redirect.device_api import out_of_memory
 
@@ -76,6 +77,10 @@ class _Memory:
     def now(self, device: Any) -> tuple[int, int]:
         """Bytes allocated and reserved."""
         self._redirect.names.index_of(device)
+        if (gpus := self._redirect.several) is not None and (gpus.are_in_use or requested_gpus()):
+            self._redirect.events.substitution(
+                "each GPU's memory", "that of the one real device, which all share", "differs", "gpus"
+            ).hit()
         if self._backend.is_host:
             self._redirect.events.substitution(
                 "CUDA memory statistics", "growth of the whole process's heap", "differs", "memory-statistics"

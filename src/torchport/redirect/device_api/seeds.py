@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 
-from torchport.backends.base import Backend
 from torchport.compat.patching import Function, replace, wrap
 from torchport.compat.private_names import Generator as NativeGenerator
 from torchport.compat.proxy import proxy_class
 from torchport.gpus.locations import ON_HOST
 from torchport.gpus.random.streams import CudaGenerator
-from torchport.gpus.visible import gpu_count, own_gpu_index
+from torchport.gpus.visible import gpu_count
 from torchport.redirect.context import Redirect
 
 
@@ -29,16 +29,39 @@ def install(redirect: Redirect) -> None:
         _cover_generator(redirect)
 
     def manual_seed(seed: int) -> None:
-        backend.seed(int(seed))
+        with stream_of(redirect, None):
+            backend.seed(int(seed))
+
+    def manual_seed_all(seed: int) -> None:
+        for device in redirect.names.real_of:
+            with stream_of(redirect, device):
+                backend.seed(int(seed))
 
     def seed() -> None:
-        backend.generator().seed()
+        with stream_of(redirect, None):
+            backend.generator().seed()
+
+    def seed_all() -> None:
+        seed()
+        if redirect.several is not None:
+            manual_seed_all(initial_seed())
+
+    def initial_seed() -> int:
+        with stream_of(redirect, None):
+            return backend.initial_seed()
 
     def get_rng_state(device: Any = None) -> torch.Tensor:
-        return redirect.locations.mark(backend.generator().get_state(), ON_HOST)
+        with stream_of(redirect, device):
+            return redirect.locations.mark(backend.generator().get_state(), ON_HOST)
 
     def set_rng_state(new_state: torch.Tensor, device: Any = None) -> None:
-        _restore(redirect, backend.generator(), new_state)
+        with stream_of(redirect, device):
+            _restore(redirect, backend.generator(), new_state)
+
+    def set_rng_state_all(new_states: Iterable[torch.Tensor]) -> None:
+        """States beyond the visible GPUs' are left out, so that a checkpoint from a larger machine resumes."""
+        for state, device in zip(new_states, redirect.names.real_of, strict=False):
+            set_rng_state(state, device)
 
     common = dict(manual_seed=manual_seed, seed=seed, get_rng_state=get_rng_state, set_rng_state=set_rng_state)
     if redirect.emulates_mps:
@@ -48,18 +71,30 @@ def install(redirect: Redirect) -> None:
             redirect.ledger,
             [torch.cuda.random, torch.cuda],
             **common,
-            manual_seed_all=manual_seed,
-            seed_all=seed,
-            initial_seed=backend.initial_seed,
-            get_rng_state_all=lambda: [get_rng_state()] * gpu_count(),
-            set_rng_state_all=lambda new_states: set_rng_state(list(new_states)[own_gpu_index(redirect.written_for)]),
-            default_generators=_DefaultGenerators(backend),
+            manual_seed_all=manual_seed_all,
+            seed_all=seed_all,
+            initial_seed=initial_seed,
+            get_rng_state_all=lambda: [get_rng_state(index) for index in range(gpu_count())],
+            set_rng_state_all=set_rng_state_all,
+            default_generators=_DefaultGenerators(redirect),
         )
     wrap(redirect.ledger, torch.random, "fork_rng", lambda fork_rng: _forking(redirect, fork_rng))
     if not redirect.locations.knows_results:
         from torchport.redirect.device_api import cpu_random
 
         cpu_random.install(redirect)
+
+
+@contextlib.contextmanager
+def stream_of(redirect: Redirect, device: Any) -> Iterator[None]:
+    """Inside, the backend's generator is that of the GPU named, or else of the current one."""
+    index, gpus = redirect.names.gpu_named(device), redirect.several
+    if gpus is None:
+        yield
+        return
+    between_draws = contextlib.nullcontext() if gpus.tracker is None else gpus.tracker.between_draws()
+    with between_draws, gpus.acting_on(redirect.names.current.get() if index is None else index):
+        yield
 
 
 def _restore(redirect: Redirect, generator: torch.Generator, state: torch.Tensor) -> None:
@@ -78,21 +113,32 @@ def _restore(redirect: Redirect, generator: torch.Generator, state: torch.Tensor
 class _DefaultGenerators(Sequence[torch.Generator]):
     """Looks the generator up when asked, because that starts the device."""
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, redirect: Redirect) -> None:
+        self._redirect = redirect
 
     def __len__(self) -> int:
         return gpu_count()
 
     def __getitem__(self, index: Any) -> Any:
-        return ([self._backend.generator()] * len(self))[index]
+        if isinstance(chosen := range(len(self))[index], range):
+            return [self[each] for each in chosen]
+        if self._redirect.several is not None:  # which object serves a GPU is settled by its use
+            self._redirect.several.use(chosen)
+        return self._redirect.generator_of(chosen)
 
 
 def _forking(redirect: Redirect, fork_rng: Function) -> Function:
     def fork(devices: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if redirect.several is not None and len(args) < 4 and kwargs.get("device_type") is None:
+            kwargs["device_type"] = "cuda"
         # torch would ask itself how many CUDA devices there are, and find none.
         if devices is None and len(args) < 4 and (kwargs.get("device_type") or "cuda") in redirect.names.emulated:
-            devices = [0]
+            devices = range(max(gpu_count(), 1))
+        elif redirect.several is not None and len(args) < 4 and kwargs.get("device_type") == redirect.real != "cpu":
+            # The real device's module knows only the home GPU's stream.
+            kwargs["device_type"] = "cuda"
+            named = map(redirect.names.gpu_named, (each for each in devices or () if type(each) is not int))
+            devices = [index for index in named if index is not None] or [redirect.several.index]
         return fork_rng(devices, *args, **kwargs)
 
     return fork
@@ -132,7 +178,8 @@ def _cover_generator(redirect: Redirect) -> None:
         if (real := names[device]) is None:
             return None
         generator = Generator(real)
-        generator.named = torch.device(device) if isinstance(device, str | torch.device) else names.written_for_device()
+        is_name = isinstance(device, str | torch.device)
+        generator.named = torch.device(device) if is_name else torch.device(names.written_for, device)
         return generator.manual_seed(generator.initial_seed() ^ mask)
 
     redirect.ledger.set(torch, "Generator", proxy_class(original, make))

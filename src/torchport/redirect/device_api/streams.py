@@ -79,7 +79,7 @@ def _event_class(redirect: Redirect) -> Any:
             self._recorded_at = 0.0
 
         def record(self, stream: Any = None) -> None:
-            self.device = redirect.names.written_for_device()
+            self.device = getattr(stream, "device", None) or redirect.names.written_for_device()
             if self.enable_timing:
                 redirect.events.substitution(
                     "timing event", "the host's clock, after waiting for the device", "slower", "timing-event"
@@ -113,6 +113,11 @@ def _event_class(redirect: Redirect) -> Any:
 def _stream_class(redirect: Redirect, event_class: Any) -> Any:
     names, current, numbers = redirect.names, CurrentStream(), itertools.count(1)
 
+    def choose_gpu_of(stream: Any) -> None:
+        """As on CUDA, choosing a stream chooses its GPU."""
+        if redirect.several is not None and isinstance(stream, Stream):
+            names.current.set(stream.device_index)
+
     class Stream:
         device_type = _DEVICE_TYPES[redirect.written_for]
 
@@ -132,12 +137,15 @@ def _stream_class(redirect: Redirect, event_class: Any) -> Any:
 
         @classmethod
         def current(cls, device: Any = None) -> Stream:
-            return current.get() or cls.default(device)
+            chosen = current.get()
+            is_of_that_gpu = getattr(chosen, "device_index", None) == names.index_of(device, redirect.written_for)
+            return chosen if chosen and (is_of_that_gpu or redirect.several is None) else cls.default(device)
 
         @staticmethod
         def make_current(stream: Stream | None) -> None:
             if stream is not None:
                 current.set(stream)
+                choose_gpu_of(stream)
 
         @staticmethod
         def priority_range() -> tuple[int, int]:
@@ -145,10 +153,13 @@ def _stream_class(redirect: Redirect, event_class: Any) -> Any:
 
         def __enter__(self) -> Stream:
             current.push(self)
+            names.current.remember()
+            choose_gpu_of(self)
             return self
 
         def __exit__(self, *error: object) -> None:
             current.pop()
+            names.current.restore()
 
         def wait_event(self, event: Any) -> None:
             """The one queue keeps this order already."""
@@ -172,7 +183,7 @@ def _stream_class(redirect: Redirect, event_class: Any) -> Any:
             return torch.cuda.is_current_stream_capturing()
 
         def __eq__(self, other: object) -> bool:
-            return isinstance(other, Stream) and other.stream_id == self.stream_id
+            return isinstance(other, Stream) and (other.device, other.stream_id) == (self.device, self.stream_id)
 
         def __hash__(self) -> int:
             return hash(self.stream_id)

@@ -1,8 +1,9 @@
-"""DataParallel and its parts. With one device they move the module and its inputs there, and call it."""
+"""DataParallel and its parts. With one GPU they move the module and its inputs there, and call it."""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import sys
 from typing import Any
 
@@ -12,43 +13,69 @@ from torch.nn.utils.rnn import PackedSequence
 
 from torchport.compat.containers import NOT_A_LEAF, map_leaves, with_items
 from torchport.compat.patching import replace
-from torchport.gpus.visible import gpu_count
+from torchport.gpus.locations import ON_HOST
+from torchport.gpus.visible import gpu_count, requested_gpus
 from torchport.redirect.context import Redirect
+from torchport.redirect.distributed import between_gpus
+from torchport.redirect.distributed.replicas import call_replicas
 
 
 def install(redirect: Redirect) -> None:
     if redirect.backend.has_collectives or redirect.written_for != "cuda":
         return
-    names = redirect.names
+    between_gpus.install(redirect)
+    names, locations = redirect.names, redirect.locations
+    torch_scatter, torch_gather, torch_replicate = nn.parallel.scatter, nn.parallel.gather, nn.parallel.replicate
 
     def indices(device_ids: Any) -> list[int]:
+        if device_ids is None and requested_gpus():
+            return list(range(gpu_count()))
         return [names.index_of(each) for each in device_ids or [None]]
 
     def start(self: Any, module: nn.Module, device_ids: Any = None, output_device: Any = None, dim: int = 0) -> None:
         nn.Module.__init__(self)
         self.module, self.dim = module, dim
-        self.device_ids = indices(device_ids)[:1] if gpu_count() else []
+        self.device_ids = indices(device_ids) if gpu_count() else []
         if self.device_ids:
-            self.output_device, self.src_device_obj = names.index_of(output_device), names.written_for_device()
-            module.to(self.src_device_obj)
+            self.output_device = self.device_ids[0] if output_device is None else names.index_of(output_device)
+            self.src_device_obj = torch.device("cuda", self.device_ids[0])
+            if len(self.device_ids) == 1:
+                module.to(self.src_device_obj)
 
     def forward(self: Any, *inputs: Any, **kwargs: Any) -> Any:
-        if self.device_ids:
-            scattered, scattered_kwargs = self.scatter(inputs, kwargs, self.device_ids)  # subclasses override this
-            inputs, kwargs = (scattered or [()])[0], (scattered_kwargs or [{}])[0]
-        return self.module(*inputs, **kwargs)
+        if not self.device_ids:
+            return self.module(*inputs, **kwargs)
+        parts, keywords = self.scatter(inputs, kwargs, self.device_ids)  # subclasses override these methods
+        parts, keywords = parts or [()], keywords or [{}]
+        if len(self.device_ids) == 1:
+            return self.module(*parts[0], **keywords[0])
+        for tensor in itertools.chain(self.module.parameters(), self.module.buffers()):
+            if (location := locations.location_of(tensor)) not in (None, self.device_ids[0]):
+                raise RuntimeError(
+                    f"module must have its parameters and buffers on device {self.src_device_obj} (device_ids[0]) "
+                    f"but found one of them on device: {'cpu' if location == ON_HOST else f'cuda:{location}'}"
+                )
+        replicas = self.replicate(self.module, self.device_ids[: len(parts)])
+        return self.gather(self.parallel_apply(replicas, parts, keywords), self.output_device)
 
     def scatter(inputs: Any, target_gpus: Any, dim: int = 0) -> Any:
-        indices(target_gpus)
-        moved = move_all(inputs, names.real)
+        if len(gpus := indices(target_gpus)) > 1:
+            return torch_scatter(inputs, gpus, dim)
+        moved = move_all(inputs, torch.device("cuda", gpus[0]))
         return (moved,) if isinstance(inputs, torch.Tensor) else [moved]
 
     def gather(outputs: Any, target_device: Any, dim: int = 0) -> Any:
+        if redirect.several is not None:
+            return torch_gather(outputs, target_device, dim)
         return move_all(_joined(list(outputs), dim), "cpu" if target_device in ("cpu", -1) else names.real)
 
+    def replicate(network: nn.Module, devices: Any, detach: bool = False) -> list[nn.Module]:
+        gpus = indices(devices)
+        return [network] if redirect.several is None and len(gpus) == 1 else torch_replicate(network, gpus, detach)
+
     def parallel_apply(modules: Any, inputs: Any, kwargs_tup: Any = None, devices: Any = None) -> list[Any]:
-        calls = zip(modules, inputs, kwargs_tup or [{}] * len(modules), strict=True)
-        return [module(*(args if isinstance(args, list | tuple) else (args,)), **kw) for module, args, kw in calls]
+        gpus = indices(devices or [None] * len(modules))
+        return call_replicas(modules, inputs, kwargs_tup or [{}] * len(modules), gpus)
 
     def data_parallel(
         module: nn.Module,
@@ -58,9 +85,11 @@ def install(redirect: Redirect) -> None:
         dim: int = 0,
         module_kwargs: Any = None,
     ) -> Any:
-        indices(device_ids)
         inputs = inputs if isinstance(inputs, tuple) else () if inputs is None else (inputs,)
-        return module(*move_all(inputs, names.real), **move_all(module_kwargs or {}, names.real))
+        if len(gpus := indices(device_ids)) > 1:
+            return nn.DataParallel(module, gpus, output_device, dim)(*inputs, **module_kwargs or {})
+        inputs, kwargs = move_all((inputs, module_kwargs or {}), torch.device("cuda", gpus[0]))
+        return module(*inputs, **kwargs)
 
     replace(redirect.ledger, [nn.DataParallel], __init__=start, forward=forward)
     files = ("data_parallel", "scatter_gather", "replicate", "parallel_apply")
@@ -69,7 +98,7 @@ def install(redirect: Redirect) -> None:
         [*(sys.modules[f"torch.nn.parallel.{file}"] for file in files), nn.parallel],
         scatter=scatter,
         gather=gather,
-        replicate=lambda network, devices, detach=False: [network for _ in indices(devices)],
+        replicate=replicate,
         parallel_apply=parallel_apply,
         data_parallel=data_parallel,
     )

@@ -18,10 +18,12 @@ def install(redirect: Redirect) -> None:
 
     def translating(initialize: Callable[..., None]) -> Callable[..., None]:
         def start(self: Any, device: Any) -> None:
-            real = names[device]
+            real = device if names.is_real(device) else names[device]
             initialize(self, device if real is None else real)
             if real is not None:
-                self.device = real  # this very object: on the CPU target its identity tells the GPU from the host
+                # This very object: its identity tells one GPU from another, and on the CPU target from the host.
+                is_numbered = redirect.several is not None and device is not real and str(device) != "cuda"
+                self.device = names.real_of[names.gpu_named(device) or 0] if is_numbered else real
                 redirect.placements.hit()
 
         return start
@@ -32,9 +34,9 @@ def install(redirect: Redirect) -> None:
     get_default_device = torch.get_default_device
 
     def default_for_program() -> torch.device:
+        if names.is_real(chosen := torch_default_device()):
+            return torch.device(redirect.written_for, names.index_of(chosen, redirect.written_for))
         device = get_default_device()
-        if redirect.backend.is_host:
-            return names.written_for_device() if torch_default_device() is names.real else device
-        return names.written_for_device() if device.type == redirect.real else device
+        return names.written_for_device() if device.type == redirect.real and not redirect.backend.is_host else device
 
     per_caller(redirect.runtime, [torch], get_default_device=default_for_program)

@@ -60,7 +60,7 @@ class _Placer:
         self.redirect, self.names, self.locations = redirect, redirect.names, locations
 
     def location_named(self, spec: object) -> Location:
-        if spec is self.names.real:  # what torch's own code got from a device tensor's `.device`
+        if self.names.is_real(spec):  # what torch's own code got from a device tensor's `.device`
             return self.locations.index
         if self.names[spec] is not None:
             self.redirect.placements.hit()
@@ -84,7 +84,7 @@ class _Placer:
                 source = _later_source(factory.name, args, kwargs) if keeps_location else None
             if (spec := kwargs.get("device")) is not None:
                 location = self.location_named(spec)
-            elif torch_default_device() is names.real and not factory.follows_input:
+            elif names.is_real(torch_default_device()) and not factory.follows_input:
                 location = locations.index
             elif source is not None and keeps_location:
                 location = locations.location_of(source)
@@ -99,7 +99,7 @@ class _Placer:
                 if spec is not None:
                     kwargs["device"] = names.real
                 if is_random and kwargs.get("generator") is None and not torch.compiler.is_compiling():
-                    kwargs["generator"] = redirect.backend.generator()
+                    kwargs["generator"] = redirect.generator_of(location)
             elif kwargs.get("pin_memory"):
                 return pinned.make_pinned(redirect, original, args, kwargs)
             try:
@@ -114,7 +114,9 @@ class _Placer:
                         self._report_unknown()
                     made = made.clone()
                 if source is not None:
-                    return self._moved(source, made, was, location)
+                    return locations.mark_copy(source, made, was, location)
+            if source is not None and type(made) is not torch.Tensor:  # it may wrap other tensors
+                return locations.mark_copy(source, made, None, location)
             return locations.mark(made, location)
 
         return make
@@ -132,7 +134,10 @@ class _Placer:
             moved = original(tensor, *args, **kwargs)
             if location is None and isinstance(spec, str | torch.device):  # a third device, such as "meta"
                 return moved
-            return self._arrive(tensor, moved, location, trust_unmarked=spec is self.names.real)
+            moved = self._arrive(tensor, moved, location, trust_unmarked=self.names.is_real(spec))
+            if location == ON_HOST and pinned.is_non_blocking(args, kwargs):
+                pinned.pin_download(self.redirect, tensor, moved)
+            return moved
 
         return to
 
@@ -154,23 +159,14 @@ class _Placer:
         """Copy unless `source` is known to be there already: a real transfer never shares memory."""
         was = self.locations.location_of(source)
         if moved is not source:
-            return self._moved(source, moved, was, was if location is None else location)
+            return self.locations.mark_copy(source, moved, was, was if location is None else location)
         if was is None and (trust_unmarked or (location in _NOT_A_GPU and not self.locations.gpu_in_use)):
             return moved
         if location is None or was == location:
             return moved
         if was is None:
             self._report_unknown()
-        return self._moved(source, moved.clone(), was, location)
-
-    def _moved(self, source: torch.Tensor, copy: Any, was: Location, location: Location) -> Any:
-        """Mark a copy, and have its gradient travel back."""
-        if None not in (was, location) and was != location and (node := getattr(copy, "grad_fn", None)) is not None:
-            mark = self.locations.mark
-            node.register_hook(lambda gradients, _: tuple(g if g is None else mark(g.clone(), was) for g in gradients))
-        if type(copy) is not torch.Tensor and location not in (None, was) and self.locations.tracker is not None:
-            self.locations.tracker.mark_wrapped(copy, source, location)
-        return self.locations.mark(copy, location)
+        return self.locations.mark_copy(source, moved.clone(), was, location)
 
     def _report_unknown(self) -> None:
         """CUDA copies only if the tensor is elsewhere, and a later write to either tensor can show which it did."""

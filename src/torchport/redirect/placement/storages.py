@@ -83,7 +83,7 @@ def _answer_device(redirect: Redirect, owner: Any) -> None:
         if found.type != redirect.real or sees_real_device(caller):
             return found
         untyped = storage if isinstance(storage, torch.UntypedStorage) else storage.untyped()
-        return redirect.locations.gpu if redirect.locations.counts_as_gpu(untyped) else found
+        return redirect.locations.gpu_of(untyped) if redirect.locations.counts_as_gpu(untyped) else found
 
     redirect.ledger.set(owner, "device", property(lambda self: device_for(sys._getframe(1), self)))
     redirect.ledger.set(owner, "is_cuda", property(lambda self: device_for(sys._getframe(1), self).type == "cuda"))

@@ -24,7 +24,7 @@ from torchport.redirect.placement.legacy_types import DTYPES
 def install(redirect: Redirect, locations: MarkedLocations) -> None:
     ledger = redirect.ledger
     try:
-        tracker = Tracker(ledger, redirect.backend.generator())
+        tracker = Tracker(ledger, redirect.generators())
     except UsageError as error:
         locations.untracked_because = str(error).partition("\n")[0]
         return
@@ -53,7 +53,7 @@ def install(redirect: Redirect, locations: MarkedLocations) -> None:
         wrap(ledger, *place(name), functools.partial(_keeping_mark, locations))
     redirect.runtime.on_import(
         INDUCTOR_OUTPUT,
-        lambda _: wrap(ledger, *place("CompiledFxGraph.__call__"), functools.partial(_as_one_op, tracker)),
+        lambda _: wrap(ledger, *place("CompiledFxGraph.__call__"), functools.partial(as_one_op, tracker)),
     )
     ForkingPickler.register(torch.UntypedStorage, functools.partial(_reduce, locations))
     ledger.defer(lambda: ForkingPickler.register(torch.UntypedStorage, reduce_storage))
@@ -77,7 +77,7 @@ def _keeping_mark(locations: MarkedLocations, share: Function) -> Function:
     return wrapper
 
 
-def _as_one_op(tracker: Tracker, run: Function) -> Function:
+def as_one_op(tracker: Tracker, run: Function) -> Function:
     """Inductor's code allocates its results without the dispatcher."""
 
     def call(graph: object, inputs: list[Any]) -> Any:

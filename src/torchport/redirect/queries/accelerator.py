@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from typing import Any
 
 import torch
 
 from torchport.compat.newer_names import is_expected
-from torchport.compat.patching import Function, per_caller
+from torchport.compat.patching import Function, per_caller, wrap
 from torchport.gpus.visible import gpu_count
 from torchport.redirect.context import Redirect
 
@@ -66,9 +67,21 @@ def _cover_index_block(redirect: Redirect) -> None:
     sees_real_device, initialize = redirect.runtime.sees_real_device, torch.accelerator.device_index.__init__
 
     def start(self: Any, device: int | None, /) -> None:
+        self.torchport_block = contextlib.nullcontext()
         if device is not None and not sees_real_device(sys._getframe(1)):
             redirect.names.index_of(device, redirect.written_for)
+            if redirect.several is not None:
+                self.torchport_block = torch.cuda.device(device)
             device = None  # every index that the program may name is the one real device
         initialize(self, device)
 
+    def choosing_the_gpu(method: Function) -> Function:
+        def call(self: Any, *args: Any) -> Any:
+            getattr(self.torchport_block, method.__name__)(*args)
+            return method(self, *args)
+
+        return call
+
     redirect.ledger.set(torch.accelerator.device_index, "__init__", start)
+    for name in ("__enter__", "__exit__") if redirect.several is not None else ():
+        wrap(redirect.ledger, torch.accelerator.device_index, name, choosing_the_gpu)

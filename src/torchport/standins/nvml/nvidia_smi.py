@@ -41,7 +41,7 @@ def answer(arguments: list[str], now: Figures) -> str:
     options = parser.parse_args(arguments)
     chosen = [index for index in range(now.gpus) if options.id in (None, str(index), uuid(index))]
     if not chosen:
-        _stop(f"there is no GPU {options.id}. Use -i 0.", _NOT_FOUND)
+        _stop(f"there is no GPU {options.id}. Use -i 0, or show more GPUs with --gpus.", _NOT_FOUND)
     style = {word.strip() for word in options.format.split(",")}
     if "csv" not in style or style - {"csv", "noheader", "nounits"}:
         parser.error(f"--format={options.format} is not csv with noheader or nounits")

@@ -10,7 +10,7 @@ import torch
 
 from torchport.core.errors import not_portable
 from torchport.gpus.cuda_version import cuda_version
-from torchport.gpus.visible import own_gpu_index
+from torchport.gpus.visible import installed_gpus
 from torchport.standins import usage
 from torchport.standins.nvml import readings
 from torchport.standins.nvml.errors import NVMLError_InvalidArgument, NVMLError_NotFound, refuse_if_handled
@@ -48,20 +48,19 @@ def nvmlShutdown() -> None:
 
 
 def nvmlDeviceGetCount() -> int:
-    return readings.listed_gpus()
+    return installed_gpus()
 
 
 def nvmlDeviceGetHandleByIndex(index: int) -> _Handle:
-    if index not in range(readings.listed_gpus()):
-        raise NVMLError_InvalidArgument(*not_portable(f"there is no GPU {index!r}", "Use index 0.").args)
+    if index not in range(installed_gpus()):
+        advice = "Use index 0, or show more GPUs with --gpus."
+        raise NVMLError_InvalidArgument(*not_portable(f"there is no GPU {index!r}", advice).args)
     return _Handle(index)
 
 
 def nvmlDeviceGetHandleByUUID(uuid: str | bytes) -> _Handle:
     wanted = os.fsdecode(uuid).removeprefix("GPU-")
-    if wanted == str(torch.cuda.get_device_properties(None).uuid):
-        return _Handle(own_gpu_index())
-    for index in range(readings.listed_gpus()):
+    for index in range(installed_gpus()):
         if readings.uuid(index) == f"GPU-{wanted}":
             return _Handle(index)
     raise NVMLError_NotFound(*not_portable(f"there is no GPU {uuid!r}", "Use nvmlDeviceGetHandleByIndex.").args)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-from torchport.gpus.visible import gpu_count, own_gpu_index
+from torchport.gpus.visible import installed_gpus, installed_index, uuid_of
 
 
 class Figures(NamedTuple):
@@ -23,13 +23,8 @@ class Figures(NamedTuple):
         return self.total - self.free
 
 
-def listed_gpus() -> int:
-    """NVIDIA's tools list a GPU even if CUDA_VISIBLE_DEVICES hides it."""
-    return max(gpu_count(), 1)
-
-
 def uuid(index: int) -> str:
-    return f"GPU-00000000-0000-0000-0000-{index:012}"
+    return f"GPU-{uuid_of(index)}"
 
 
 def measure() -> Figures:
@@ -40,4 +35,5 @@ def measure() -> Figures:
 
     free, total = torch.cuda.mem_get_info()
     name, own = torch.cuda.get_device_name(), torch.cuda.memory_reserved()
-    return Figures(name, total, free, own, os.getpid(), cuda_version(), listed_gpus(), own_gpu_index())
+    own_gpu = installed_index(torch.cuda.current_device())
+    return Figures(name, total, free, own, os.getpid(), cuda_version(), installed_gpus(), own_gpu)

@@ -5,14 +5,15 @@ from __future__ import annotations
 import torch
 
 from torchport.compat.private_names import _add_suffixes, _tensor_str
-from torchport.gpus.visible import own_gpu_index
+from torchport.gpus.locations import Locations
 
 _PREFIX = "tensor("
 _COMPLEX_OF = {torch.float32: torch.complex64, torch.float64: torch.complex128}
 
 
 def describe(tensor: torch.Tensor, host: torch.Tensor, written_for: str) -> str:
-    suffixes = [f"device='{written_for}:{own_gpu_index(written_for)}'"]
+    index = 0 if Locations.active is None else Locations.active.gpu_of(tensor).index
+    suffixes = [f"device='{written_for}:{index}'"]
     if host.layout != torch.strided:
         return _add_suffixes(repr(host)[:-1], suffixes + _autograd_suffixes(tensor), len(_PREFIX), False)
     if host.numel() == 0 and host.dim() != 1:

@@ -14,11 +14,9 @@ from torchport.ops.dtypes.float64.tensor import ON_DEVICE, HostBacked, backed_by
 
 def install(runtime: Runtime) -> None:
     def tag(storage: Any) -> str | None:
-        if not getattr(storage, ON_DEVICE, False):
+        if (device := getattr(storage, ON_DEVICE, None)) is None:
             return None
-        return torch.serialization.location_tag(
-            torch.empty(1, dtype=torch.uint8, device=runtime.device).untyped_storage()
-        )
+        return torch.serialization.location_tag(torch.empty(1, dtype=torch.uint8, device=device).untyped_storage())
 
     # Not on the ledger: these tensors outlive `disable`, and would then arrive in another process as CPU tensors.
     # The entries are for torchport's own classes, so they change nothing for any other tensor.

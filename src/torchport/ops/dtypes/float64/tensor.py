@@ -23,11 +23,12 @@ from torchport.compat.private_names import (
 from torchport.compat.schemas import Op
 from torchport.core.errors import not_portable
 from torchport.core.held_memory import HeldMemory
+from torchport.gpus.locations import acting_for, place
 from torchport.ops.dtypes import mirrors
 from torchport.ops.dtypes.float64.printing import describe
 
 OWN_ATTRIBUTES = ("torchport_host", "torchport_emulator", "torchport_graph")
-ON_DEVICE = "_torchport_on_device"  # on a host storage that stands for device memory
+ON_DEVICE = "_torchport_on_device"  # on a host storage that stands for device memory: that device
 _PYTHON_KEY, _SNAPSHOT_KEY = DispatchKey.Python, DispatchKey.PythonTLSSnapshot
 _ACCESSORS = frozenset(("__get__", "__set__", "dim", "size", "stride", "numel", "is_floating_point", "is_complex"))
 
@@ -79,7 +80,8 @@ class HostBacked(torch.Tensor):
                 is_accessor = getattr(function, "__name__", None) in _ACCESSORS
                 if is_accessor or (emulator := _emulator_in(args, kwargs)) is None:
                     return function(*args, **kwargs)
-                return emulator.call_with_doubles(function, args, kwargs)
+                with acting_for(args, kwargs):
+                    return emulator.call_with_doubles(function, args, kwargs)
 
     @classmethod
     @never_compile
@@ -87,7 +89,8 @@ class HostBacked(torch.Tensor):
         emulator = _emulator_in(args, kwargs or {})
         if emulator is None or not all(map(is_familiar, types)):
             return NotImplemented
-        return emulator.dispatch(op, types, args, kwargs or {})
+        with acting_for(args, kwargs):
+            return emulator.dispatch(op, types, args, kwargs or {})
 
     def as_subclass(self, cls: type) -> Any:
         with DisableTorchFunctionSubclass():
@@ -134,7 +137,8 @@ class HostBacked(torch.Tensor):
         return copied
 
     def _like(self, host: torch.Tensor, attributes: dict[str, Any]) -> HostBacked:
-        copied = backed_by(host.detach(), self.torchport_emulator)
+        with acting_for(self):
+            copied = backed_by(host.detach(), self.torchport_emulator)
         copied.__class__, copied.requires_grad = type(self), self.requires_grad
         vars(copied).update(attributes)
         return copied
@@ -160,7 +164,7 @@ def backed_by(host: torch.Tensor, emulator: Emulator) -> HostBacked:
         _set_conj(tensor, True)
     if host.is_neg():
         _set_neg(tensor, True)
-    return tensor
+    return place(tensor)
 
 
 def follow_host(tensor: HostBacked) -> None:
@@ -185,7 +189,7 @@ def _as_plain(tensor: HostBacked) -> torch.Tensor:
     """A host tensor on the same memory, which a file will list under the device."""
     plain = _current(tensor).detach()
     for part in (torch.ops.aten._indices(plain), torch.ops.aten._values(plain)) if plain.is_sparse else (plain,):
-        setattr(part.untyped_storage(), ON_DEVICE, True)
+        setattr(part.untyped_storage(), ON_DEVICE, tensor.device)
     if isinstance(tensor, torch.nn.Parameter):
         plain = torch.nn.Parameter(plain, tensor.requires_grad)
     else:

@@ -18,6 +18,7 @@ from torchport.compat.private_names import DisableTorchFunctionSubclass
 from torchport.compat.schemas import map_tensors, tensors_in
 from torchport.core.errors import not_portable
 from torchport.core.runtime import Runtime
+from torchport.gpus.locations import acting_for, place
 from torchport.host import HOST, RoundTrip
 from torchport.ops.dtypes import mirrors
 from torchport.ops.dtypes.host_layouts import COMPRESSED_LAYOUTS
@@ -37,7 +38,7 @@ class HostLayoutTensor(Tensor):
         shell: HostLayoutTensor = make_shell(cls, torch.device(runtime.device.type, 0))
         shell.host, shell.runtime = host, runtime
         shell.refuse_lost_gradients()
-        return shell
+        return place(shell)
 
     def refuse_lost_gradients(self) -> None:
         """A custom autograd Function is handed the shell itself, whose gradient would never reach the host tensor."""
@@ -77,7 +78,9 @@ class HostLayoutTensor(Tensor):
         _refuse(f"{op} in scripted, compiled or C++ code")
 
     def __deepcopy__(self, memo: dict[int, Any]) -> HostLayoutTensor:
-        copy = HostLayoutTensor(self.current().detach().clone().requires_grad_(self.host.requires_grad), self.runtime)
+        host = self.current().detach().clone().requires_grad_(self.host.requires_grad)
+        with acting_for(self):
+            copy = HostLayoutTensor(host, self.runtime)
         vars(copy).update({name: value for name, value in vars(self).items() if name != "host"})
         return copy
 
@@ -179,7 +182,8 @@ def call_on_host(runtime: Runtime, function: Function, args: Any, kwargs: dict[s
         is_view = any(_shares_memory(tensor, part) for part in parts)
         return HostLayoutTensor(tensor, runtime) if is_view else _lift(runtime, tensor)
 
-    lifted = trip.up(result, lift, same=[written, shells if stays else ()])
+    with acting_for(trip.arguments):
+        lifted = trip.up(result, lift, same=[written, shells if stays else ()])
     _link_to_arguments(trip, lifted)
     if any(not isinstance(each, HostLayoutTensor) for each in tensors_in([args, lifted])):
         what = f"{name} (on a kind of tensor that {runtime.device.type} cannot hold)"

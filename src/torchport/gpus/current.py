@@ -1,0 +1,50 @@
+"""The current GPU: the one that plain "cuda" means."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import NamedTuple
+
+from torchport.compat.private_names import _current_graph_task_id
+from torchport.gpus.visible import own_gpu_index
+
+_NO_BACKWARD_PASS = -1
+
+
+class Choice(NamedTuple):
+    gpu: int
+    backward_pass: int  # the one that it was made in
+
+
+class _OfThread(threading.local):
+    def __init__(self) -> None:
+        self.choice: Choice | None = None
+        self.remembered: list[Choice | None] = []
+
+
+class CurrentGpu:
+    """As on CUDA, each thread has its own, and a backward function runs with that of its gradients."""
+
+    def __init__(self, kind: str) -> None:
+        self._kind, self._thread = kind, _OfThread()
+        self.of_gradients: Callable[[], int | None] | None = None  # set where there are several GPUs
+
+    def get(self) -> int:
+        choice = self._thread.choice
+        if self.of_gradients is not None and (running := _current_graph_task_id()) != _NO_BACKWARD_PASS:
+            is_chosen_here = choice is not None and choice.backward_pass == running
+            if not is_chosen_here and (index := self.of_gradients()) is not None:
+                return index
+        return own_gpu_index(self._kind) if choice is None else choice.gpu
+
+    def set(self, index: int) -> None:
+        self._thread.choice = Choice(index, _current_graph_task_id())
+
+    def remember(self) -> None:
+        """At the start of a block that chooses a GPU."""
+        self._thread.remembered.append(self._thread.choice)
+
+    def restore(self) -> None:
+        if self._thread.remembered:  # a generator's block may end in another thread
+            self._thread.choice = self._thread.remembered.pop()
