@@ -14,6 +14,7 @@ from torch.multiprocessing.reductions import reduce_storage
 from torchport.compat.patching import Function, wrap
 from torchport.core.callers import user_line
 from torchport.core.runtime import Runtime
+from torchport.gpus.locations import Location, Locations
 
 
 def install(runtime: Runtime) -> None:
@@ -42,15 +43,17 @@ def install(runtime: Runtime) -> None:
         if storage in meant_to_be_shared:
             _warn_of_copy(device_type)
         data = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-        return rebuild, (data.cpu().numpy(), device_type)
+        location = Locations.active and Locations.active.location_of(storage)
+        return rebuild, (data.cpu().numpy(), device_type, location)
 
     wrap(runtime.ledger, UntypedStorage, "share_memory_", sharing_nothing)
     ForkingPickler.register(UntypedStorage, reduce)
     runtime.ledger.defer(lambda: ForkingPickler.register(UntypedStorage, reduce_storage))
 
 
-def rebuild(data: Any, device_type: str) -> UntypedStorage:
-    return torch.from_numpy(data).to(device_type).untyped_storage()
+def rebuild(data: Any, device_type: str, location: Location = None) -> UntypedStorage:
+    storage = torch.from_numpy(data).to(device_type).untyped_storage()
+    return storage if Locations.active is None else Locations.active.mark(storage, location)
 
 
 def _warn_of_copy(device_type: str) -> None:

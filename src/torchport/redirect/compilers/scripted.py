@@ -41,10 +41,11 @@ def install(redirect: Redirect) -> None:
             if isinstance(f, str | os.PathLike) and not os.path.isfile(f):
                 return load(f, map_location, *args, **kwargs)  # torch names the mistake
             real = redirect.names[map_location]
-            loaded = load(for_this_machine(redirect, f), map_location if real is None else real, *args, **kwargs)
+            with redirect.locations.acting_on(redirect.names.gpu_named(map_location)):
+                loaded = load(for_this_machine(redirect, f), map_location if real is None else real, *args, **kwargs)
             for module in loaded.modules():
                 adapt_module(module)
-            return loaded
+            return loaded if redirect.several is None or real is None else loaded.to(map_location)
 
         return load_and_adapt
 

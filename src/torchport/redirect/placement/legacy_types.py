@@ -82,8 +82,13 @@ def install(redirect: Redirect) -> None:
             return name
         return written_for_type_name(redirect, name)
 
+    def device_for(tensor: torch.Tensor) -> torch.device | None:
+        """A type names no GPU, so a tensor stays on the one that it is on."""
+        gpus = redirect.several
+        return gpus.gpu_of(tensor) if gpus is not None and gpus.is_on_gpu(tensor) else None
+
     kinds = ["mps", "cuda"] if redirect.emulates_cuda else ["mps"]
-    define_types(redirect.ledger, {kind: holder(kind) for kind in kinds}, name_for)
+    define_types(redirect.ledger, {kind: holder(kind) for kind in kinds}, name_for, device_for)
     redirect.ledger.defer(_forget_default_type)
     if "cuda" in kinds:
         sparse = _make_types("cuda", holder("cuda"), torch.sparse_coo)
@@ -113,6 +118,7 @@ def define_types(
     ledger: Ledger,
     holders: dict[str, Callable[[torch.Tensor], bool]],
     name_for: Callable[[Any, torch.Tensor, str], str] = lambda caller, tensor, name: name,
+    device_for: Callable[[torch.Tensor], torch.device | None] = lambda tensor: None,
 ) -> None:
     """Define the classes of each device type in `holders`, whose values say if a tensor is on that device."""
     by_name: dict[str, TensorType] = {}
@@ -129,7 +135,7 @@ def define_types(
             if dtype is None:
                 return name_for(sys._getframe(1), self, original(self))
             if (wanted := ours(dtype)) is not None:
-                return self.to(wanted.kind, wanted.dtype, **kwargs)
+                return self.to(device_for(self) or wanted.kind, wanted.dtype, **kwargs)
             if isinstance(dtype, torch.dtype):
                 return self.to(dtype, non_blocking, **kwargs)
             is_for_host = getattr(dtype, "is_cuda", None) is False or str(dtype).count(".") == 1
