@@ -34,6 +34,8 @@ _FEATURES = {
     "amp.autocast": Feature("mixed precision", required=True),
     "placement.legacy_types": Feature("legacy tensor types"),
     "placement.storages": Feature("storages on a named device", required=True),
+    "placement.several_gpus": Feature("several GPUs", required=True),
+    "queries.other_callers": Feature("the device in torch's tests, fake tensors and grouping"),
     "checkpoints": Feature("portable checkpoints"),
     "placement.samplers": Feature("shuffling under a default device"),
     "device_api.backend_flags": Feature("attention and optimizer switches"),
