@@ -25,6 +25,8 @@ class Package(NamedTuple):
     patches_always: Mapping[str, str] = {}  # whenever torchport is on
     # Its modules that see the real device, with their submodules, because they have their own code for it.
     sees_real_device: tuple[str, ...] = ()
+    # The stand-ins that its own probes and guards find, because it has no path without them.
+    finds: tuple[str, ...] = ()
 
     # The rest is for `torchport install`. It leaves out a package that `needs_cuda`, and records its stand-in if it has
     # one. Any other package is installed, and its stand-in is used only where no release suits the machine.

@@ -61,4 +61,6 @@ PACKAGES = (
         tried=("0.6",),
         patches={"fla.utils": _NOT_NVIDIA, "fla.utils.hardware": _NOT_NVIDIA},
     ),
+    # 0.8 asks for each back end's modules by name before it chooses one.
+    Package(imports=("liger_kernel",), pypi=("liger-kernel",), tried=("0.8",), finds=("triton",)),
 )

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from torchport.catalog import ANSWERED_IMPORTS
+from torchport.catalog import ANSWERED_IMPORTS, BY_IMPORT_NAME
 from torchport.core.callers import is_installed, package_of
 from torchport.core.errors import not_portable
 from torchport.core.imports import FallbackFinder
@@ -93,7 +93,9 @@ class StandInFinder(FallbackFinder):
             return False
         key = top, guard.f_code.co_filename, guard.f_lineno
         if key not in self._decided:
-            self._decided[key] = top in self._provided or self._does_better_with(top, guard, importer)
+            asker = BY_IMPORT_NAME.get(package_of(guard))
+            is_wanted = top in self._provided or (asker is not None and top in asker.finds)
+            self._decided[key] = is_wanted or self._does_better_with(top, guard, importer)
         if self._decided[key]:
             self._granted.add(key[:2])
         return self._decided[key]

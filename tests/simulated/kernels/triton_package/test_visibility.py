@@ -120,3 +120,9 @@ def test_an_installed_triton_launches_here_unless_it_has_a_back_end(project, bac
         assert (result == "its own", x.item()) == ((True, 0) if steps_aside else (False, 3))
         assert (sample.driver.active == "its own") == steps_aside
         assert as_torch("from sample import driver\nactive = driver.active")["active"] == "its own"
+
+
+def test_a_library_of_triton_kernels_finds_it_but_its_users_guard_does_not(on_mps, project):
+    project.install("liger-kernel", {"liger_kernel/__init__": PROBE, "liger_kernel/ops": "import triton"})
+    sample = project.run("from liger_kernel import FOUND\n" + GUARD.replace("triton", "liger_kernel.ops"))
+    assert sample.FOUND and not sample.HAVE
