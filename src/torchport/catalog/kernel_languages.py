@@ -3,16 +3,31 @@
 from torchport.catalog.record import Package
 
 _REWRITE = "Rewrite that part with torch or NumPy, or make it optional."
+_CUPY = "torchport.standins.cupy"
+_SCALARS = "bool_ float16 float32 float64 int8 int16 int32 int64 intp uint8 uint16 uint32 uint64 uintp"
 
 PACKAGES = (
     Package(
-        imports=("cupy", "cupyx"),
+        imports=("cupy",),
         pypi=("cupy", "cupy-cuda11x", "cupy-cuda12x"),
         needs_cuda=True,
+        stand_in={
+            "cupy": (_CUPY, f"numpy:{_SCALARS}"),
+            "cupy.cuda": (f"{_CUPY}:Device ExternalStream Stream compile_with_cache get_cuda_path get_current_stream",),
+            "cupy.util": (f"{_CUPY}:memoize",),
+            "cupy._util": (f"{_CUPY}:memoize",),
+        },
+        is_last_resort=True,
         advice=_REWRITE,
-        patches={"cupy": "torchport.kernels.cupy:refuse_launches"},
+        patches={"cupy": "torchport.kernels.cuda_cpp.pointers:follow_data_pointers"},
     ),
-    Package(imports=("numba",), pypi=("numba",), patches={"numba.cuda": "torchport.kernels.numba:refuse_launches"}),
+    Package(imports=("cupyx",), needs_cuda=True, advice=_REWRITE),
+    Package(
+        imports=("numba",),
+        pypi=("numba",),
+        tried=("0.68",),
+        patches={"numba.cuda": "torchport.kernels.numba.patch:run_on_host"},
+    ),
     Package(imports=("pycuda",), pypi=("pycuda",), needs_cuda=True, advice=_REWRITE),
     # https://github.com/tile-ai/tilelang/issues/2040, and /2367 for the abort on import
     Package(

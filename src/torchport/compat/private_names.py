@@ -74,7 +74,7 @@ NAMES = {
     "torch.amp.autocast_mode": "_cast",
     "torch.autograd": "_engine_run_backward",
     "torch.backends.cudnn": "_cudnn",
-    "torch.cuda": "_exchange_device _maybe_exchange_device",
+    "torch.cuda": "_compile_kernel _exchange_device _maybe_exchange_device",
     "torch.cuda.graphs": "_cuda_isCurrentStreamCapturing",
     "torch.cuda.memory": "_dump_snapshot _record_memory_history",
     "torch.cuda.nvtx": "_nvtx",

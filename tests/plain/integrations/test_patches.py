@@ -72,30 +72,6 @@ def test_batch_size_searches_know_the_real_devices_error(load, name):
     assert not check.is_cuda_out_of_memory(RuntimeError("shapes cannot be multiplied"))
 
 
-def test_a_numba_kernel_stops_at_its_launch(load):
-    dispatcher = """
-        class CUDADispatcher:
-            __name__ = "add"
-            def __getitem__(self, grid): return "launched"
-            forall = __getitem__
-    """
-    cuda = load("numba.cuda", "from . import dispatcher\nis_available = lambda: False", dispatcher=dispatcher)
-    kernel = cuda.dispatcher.CUDADispatcher()
-    for launch in (lambda: kernel[1, 1], lambda: kernel.forall(1)):
-        with pytest.raises(NotPortableError, match=r"numba.cuda kernel add .*test_patches.py"):
-            launch()
-    cuda.is_available = lambda: True
-    assert kernel[1, 1] == "launched"
-
-
-@pytest.mark.skipif(torch.cuda.is_available(), reason="with a GPU, CuPy's kernels run")
-def test_a_cupy_kernel_stops_at_its_launch(load):
-    cupy = load("cupy", "class RawKernel:\n def __call__(self): ...\nclass RawModule:\n def get_function(self): ...")
-    for launch in (cupy.RawKernel(), cupy.RawModule().get_function):
-        with pytest.raises(NotPortableError, match=r"a cupy.Raw\w+ cannot be launched .*test_patches.py"):
-            launch()
-
-
 def test_linear_attention_takes_its_kernels_without_assembly(load):
     assert not load("fla.utils", "IS_NVIDIA = True").IS_NVIDIA
 

@@ -115,10 +115,10 @@ def test_uses_are_counted(run, runtime):
     ]
 
 
-def test_cupy_stops_at_its_import(run):
-    needs_absent("cupy")
-    with pytest.raises(ImportError, match=r"cupy runs only on an NVIDIA GPU \(at .*__init__.py:1\)"):
-        run("import cupy")
+def test_pycuda_stops_at_its_import(run):
+    needs_absent("pycuda")
+    with pytest.raises(ImportError, match=r"pycuda runs only on an NVIDIA GPU \(at .*__init__.py:1\)"):
+        run("import pycuda")
 
 
 @pytest.mark.parametrize(("real", "written_for"), [("cuda", "cuda"), ("cpu", "mps")])
