@@ -17,6 +17,7 @@ _FEATURES = {
     "queries.tensor_device": Feature("showing tensors on the written-for device", required=True),
     "queries.printing": Feature("printing device tensors on the CPU"),
     "queries.availability": Feature("showing the written-for device as present", required=True),
+    "queries.exchange": Feature("reporting the real device in DLPack"),
     "queries.unreachable": Feature("reporting a GPU that cannot be reached"),
     "device_api.cuda_device": Feature("the torch.cuda device functions"),
     "device_api.mps_device": Feature("the torch.mps functions"),

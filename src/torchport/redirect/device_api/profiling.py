@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import threading
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity, record_function
 
+from torchport.compat import profiler_events
 from torchport.compat.patching import Function, replace, wrap
 from torchport.compat.private_names import place
 from torchport.core.errors import not_portable
@@ -23,7 +25,15 @@ def install(redirect: Redirect) -> None:
     if not redirect.emulates_cuda:
         return
 
-    def note_host_only() -> None:
+    @functools.cache
+    def fill_device_columns() -> None:
+        with redirect.runtime.feature("the profiler's CUDA columns"):
+            profiler_events.show_ops_as_device_work(redirect.ledger)
+
+    def note_host_only(profile: Any) -> None:
+        if redirect.backend.is_host:  # elsewhere the host's time is only that of queueing the op
+            fill_device_columns()
+            setattr(profile, profiler_events.WANTS_DEVICE, True)
         redirect.events.substitution(
             "profiling CUDA activity", "host-side times of the same ops", "differs", "profiling"
         ).hit()
@@ -31,7 +41,7 @@ def install(redirect: Redirect) -> None:
     def without_cuda_activity(initialize: Function) -> Function:
         def start(self: Any, *args: Any, activities: Any = None, **kwargs: Any) -> None:
             if activities is not None and ProfilerActivity.CUDA in (activities := list(activities)):
-                note_host_only()
+                note_host_only(self)
                 others = [each for each in activities if each not in (ProfilerActivity.CUDA, ProfilerActivity.CPU)]
                 activities = [ProfilerActivity.CPU, *others]
             initialize(self, *args, activities=activities, **kwargs)
@@ -41,7 +51,7 @@ def install(redirect: Redirect) -> None:
     def without_cuda_device(initialize: Function) -> Function:
         def start(self: Any, *args: Any, **kwargs: Any) -> None:
             if kwargs.pop("use_cuda", False) or kwargs.get("use_device") == "cuda":
-                note_host_only()
+                note_host_only(self)
                 kwargs.update(use_device=None, use_cpu=True)
             initialize(self, *args, **kwargs)
 

@@ -108,3 +108,11 @@ def test_script_that_writes_before_it_makes_a_double_runs_once():
     source = "def f(x):\n    x.add_(7)\n    return x.sum(dtype=torch.float64) / 3\n"
     x = torch.zeros(1, device="cuda")
     assert torch.jit.CompilationUnit(source).f(x).item() == 7 / 3 and x.item() == 7
+
+
+def test_compiler_can_be_imported_after_a_double(python):
+    code = (
+        "import torch, torchport; torchport.enable('mps', written_for='cuda', quiet=True)\n"
+        "torch.ones(1, device='cuda').double(); import torch._dynamo; print('imported')"
+    )
+    assert python("-c", code).stdout == "imported\n"

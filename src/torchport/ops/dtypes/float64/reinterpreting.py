@@ -27,8 +27,8 @@ def _mirrored(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 
     shape, strides, offset = tensor.shape, tensor.stride(), tensor.storage_offset()
     length = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True)) if tensor.numel() else 0
-    # This raises torch's own errors, which depend on the offset too.
-    torch.empty(offset + length, dtype=tensor.dtype, device="meta").as_strided(shape, strides, offset).view(dtype)
+    if offset % (ratio := max(dtype.itemsize // tensor.itemsize, 1)):  # the view below checks the rest
+        raise RuntimeError(f"self.storage_offset() must be divisible by {ratio} to view {tensor.dtype} as {dtype}")
     span = tensor.as_strided((length,), (1,))
     host = span.cpu()
     mirrors.link(host, span)

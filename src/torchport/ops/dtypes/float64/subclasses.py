@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from types import ModuleType
 from typing import Any
 
 import torch
 
-from torchport.compat.patching import Function
+from torchport.compat.patching import Function, wrap
 from torchport.compat.private_attributes import never_compile
 from torchport.compat.private_names import DisableTorchFunction
 from torchport.core.runtime import Runtime
@@ -16,8 +17,12 @@ _MAKE_SUBCLASS = "_make_subclass"  # private by name, but it is how subclasses a
 
 
 def install(runtime: Runtime) -> None:
-    runtime.ledger.set(torch.Tensor, "__new__", staticmethod(_constructing(torch.Tensor.__new__)))
-    runtime.ledger.set(torch.Tensor, _MAKE_SUBCLASS, staticmethod(_detaching(getattr(torch.Tensor, _MAKE_SUBCLASS))))
+    for name, make in (("__new__", _constructing), (_MAKE_SUBCLASS, _detaching)):
+        # Wrapped as a module's function is, it equals its original. The compiler knows these two by value.
+        functions = ModuleType("torch")
+        setattr(functions, name, getattr(torch.Tensor, name))
+        wrap(runtime.ledger, functions, name, make)
+        runtime.ledger.set(torch.Tensor, name, staticmethod(getattr(functions, name)))
 
 
 def _constructing(original: Function) -> Function:
