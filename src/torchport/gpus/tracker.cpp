@@ -3,6 +3,7 @@
 // It observes ops as the profiler does, so tensors and dispatch stay exactly the device's. On the CPU a storage's
 // location is kept as the identity of its allocator, which needs no table and ends with the storage. Another device's
 // allocator is left alone: there the tracker runs only once a process uses a second GPU, and keeps a table.
+#define AT_PER_OPERATOR_HEADERS  // autograd's headers would declare every op
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/SparseCsrTensorImpl.h>
 #include <ATen/SparseTensorImpl.h>
@@ -17,6 +18,8 @@
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
+
+#include "gradients.h"
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
@@ -153,7 +156,19 @@ void swap_streams(int location) {
   gpu->set_next_double_normal_sample(next_double);
 }
 
+at::Tensor held(c10::TensorImpl* tensor) {
+  return at::Tensor(c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>::reclaim_copy(tensor));
+}
+
+at::Tensor moved(const at::Tensor& gradient, int location) {
+  if (location_of(storage_of(gradient.unsafeGetTensorImpl())) == location) return gradient;
+  auto copy = gradient.clone();
+  mark(storage_of(copy.unsafeGetTensorImpl()), location);
+  return copy;
+}
+
 struct Call final : at::ObserverContext {
+  std::vector<std::pair<at::Tensor, int>> from_elsewhere;  // inputs that need a gradient, and their locations
   int location = kUnknown, outer = kUnknown;
   bool is_aten = false, is_node = false, draws = false, has_swapped = false;
 };
@@ -175,6 +190,14 @@ std::unique_ptr<at::ObserverContext> before(const at::RecordFunction& op) {
   if (!(call->is_aten = name.starts_with("aten::"))) return call;
   call->outer = std::exchange(enclosing, call->location);
   ++depth;
+  if (device == c10::kCPU && call->location > kHost && c10::GradMode::is_enabled()) {
+    const int target = name == "aten::copy_" ? location_of(inputs.slice(0, 1)) : call->location;
+    for_tensors(inputs, [&](c10::TensorImpl* tensor) {
+      const int location = location_of(storage_of(tensor));
+      if (location != target && location != kUnknown && tensor->requires_grad())
+        call->from_elsewhere.emplace_back(held(tensor), location);
+    });
+  }
   if (!is_drawing && random_ops->count(name)) {
     drawing->lock();
     call->draws = true;
@@ -202,6 +225,7 @@ void after(const at::RecordFunction& op, at::ObserverContext* context) {
   if (call->location == kUnknown && device == c10::kCPU) return;
   for_tensors(op.outputs(), [&](c10::TensorImpl* tensor) {
     if (auto* storage = storage_of(tensor); location_of(storage, true) == kUnknown) mark(storage, call->location);
+    for (const auto& [input, location] : call->from_elsewhere) gradients::return_to(input, location, held(tensor), moved);
   });
 }
 

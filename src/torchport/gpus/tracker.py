@@ -26,7 +26,7 @@ def _library() -> ctypes.PyDLL:
         title="the location tracker",
         folder="tracker",
         prefix="tracker",
-        inputs=[SOURCE],
+        inputs=[SOURCE, *sorted(SOURCE.parent.glob("*.h"))],
         arguments=["-O2", "-fvisibility=hidden", "-w", "-DNDEBUG", str(SOURCE)],
         derive=lambda: None,
         advice="It needs C++20 (g++ 11 or later); set CXX to choose a compiler.",

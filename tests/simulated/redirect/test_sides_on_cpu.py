@@ -24,6 +24,36 @@ def test_each_output_has_its_own_side():
     assert [each.is_cuda for each in results] == [True, False, False, True, False, True]
 
 
+def test_a_download_into_a_buffer_leaves_it_on_the_host():
+    x, host = torch.ones(2, device="cuda"), torch.zeros(2)
+    results = compiled(lambda: (host.copy_(x), host + 1, x.type(torch.FloatTensor)))()
+    assert x.is_cuda and not any(each.is_cuda for each in (host, *results))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, host: x * host[0],
+        lambda x, host: torch.where(x > 0, host.sum().exp(), x),
+        lambda x, host: (x * 1)[:1].mul_(host[0]),
+        lambda x, host: (x * 1).copy_(host) * x,
+    ],
+)
+def test_the_gradient_of_a_host_operand_is_on_the_host(use):
+    x, host = torch.ones(2, device="cuda", requires_grad=True), torch.ones(2, requires_grad=True)
+    use(x, host).sum().backward()
+    expected = torch.ones(2, requires_grad=True)
+    use(x.detach().cpu(), expected).sum().backward()
+    assert x.grad.is_cuda and host.grad.tolist() == expected.grad.tolist()
+    assert "cuda" not in repr(host.grad)
+
+
+def test_the_gradient_of_a_host_scalar_is_on_the_host():
+    scale = torch.tensor(2.0, requires_grad=True)
+    (grad,) = torch.autograd.grad((torch.ones(3, device="cuda") * scale).sum(), scale)
+    assert grad.item() == 3 and not grad.is_cuda
+
+
 def test_traced_code_sees_the_side_of_what_it_computed():
     step = compiled(lambda x: x + (10 if (x * 2).is_cuda else 0) + (1 if (x * 2).cpu().is_cuda else 0))
     assert [step(torch.zeros(1, device=side)).item() for side in ("cuda", "cpu")] == [10, 0]
@@ -52,11 +82,16 @@ def test_the_gradient_of_a_compiled_upload_comes_back():
     assert x.grad.is_cuda and not host.grad.is_cuda
 
 
-def test_an_export_to_numpy_that_cuda_refuses_is_reported():
+@pytest.mark.parametrize(
+    "refused", [lambda x: x.numpy(), lambda x: torch.rand(2, device="cuda", generator=torch.Generator())]
+)
+def test_a_call_that_cuda_refuses_is_reported(refused):
     def codes():
         return [row["code"] for row in Runtime.active.events.as_json()["substitutions"]]
 
     x = torch.ones(2, device="cuda")
     x.cpu().numpy(), x.numpy(force=True)
-    assert "numpy-view" not in codes()
-    assert x.numpy().tolist() == [1, 1] and "numpy-view" in codes()
+    for generator in (None, torch.Generator("cuda"), torch.cuda.default_generators[0]):
+        torch.rand(2, device="cuda", generator=generator)
+    assert "mixed-sides" not in codes()
+    assert len(refused(x)) == 2 and "mixed-sides" in codes()

@@ -18,10 +18,13 @@ from torch.fx import Node
 from torchport.compat.patching import Function
 from torchport.compat.private_attributes import torch_default_device
 from torchport.compat.schemas import tensors_in
-from torchport.gpus.locations import ON_HOST, Location
+from torchport.gpus.locations import ON_HOST, Location, storage_of
 from torchport.redirect.context import Redirect
 
 _DRAWS = re.compile(r"rand|dropout|^(log_)?normal|uniform|bernoulli|multinomial|poisson|exponential|gumbel|rrelu")
+
+# Their results are where their first argument is, wherever the others are.
+_FOLLOWS_FIRST = re.compile(r"[^_]_$|_as$|_like$|^new_")
 
 
 class Origin(NamedTuple):
@@ -48,6 +51,16 @@ def _holds_tensors(node: Node) -> bool:
     return "example_value" not in node.meta or any(True for _ in tensors_in(node.meta["example_value"]))
 
 
+def _name_of(node: Node) -> str:
+    return str(getattr(node.target, "__name__", node.target))
+
+
+def _is_among(result: torch.Tensor, inputs: Iterable[object]) -> bool:
+    """Marking a view of an input would move the input."""
+    storage = storage_of(result)
+    return storage is not None and any(storage is storage_of(each) for each in tensors_in(tuple(inputs)))
+
+
 class _Plan(NamedTuple):
     runs_on: Location
     outputs: list[Location]
@@ -61,7 +74,9 @@ class Sides:
         self._origins: weakref.WeakKeyDictionary[Node, Origin] = weakref.WeakKeyDictionary()
 
     def location_named(self, spec: object) -> Location:
-        if spec is self._redirect.names.real or self._redirect.names[spec] is not None:
+        if (index := self._redirect.names.gpu_named(spec)) is not None:
+            return index
+        if self._redirect.names.is_real(spec):
             return self._locations.index
         return ON_HOST if str(spec).partition(":")[0] == "cpu" else None
 
@@ -87,6 +102,8 @@ class Sides:
         if device is not None:
             return _at(self.location_named(device))
         sources = [self._origins[each] for each in node.all_input_nodes if _holds_tensors(each)]
+        if _FOLLOWS_FIRST.search(_name_of(node)):
+            sources = sources[:1]
         if not sources:
             return _at(ON_HOST if node.op == "call_function" and torch_default_device() is None else None)
         named, inputs = zip(*sources, strict=True)
@@ -107,7 +124,7 @@ class Sides:
         results = graph.output_node().args[0]
         outputs = [self.origin_of(each) if isinstance(each, Node) else _at(None) for each in results]  # type: ignore[union-attr]
         calls = (node for node in graph.nodes if node.op.startswith("call_"))
-        draws = {self.origin_of(node) for node in calls if _DRAWS.search(getattr(node.target, "__name__", node.name))}
+        draws = {self.origin_of(node) for node in calls if _DRAWS.search(_name_of(node))}
         inputs = len(places)
 
         @functools.cache
@@ -125,7 +142,7 @@ class Sides:
         return plan
 
     def _marking(self, compiled: Function, module: torch.fx.GraphModule, planner: Function) -> Function:
-        locations, tracker = self._locations, self._locations.tracker  # type: ignore[attr-defined]
+        locations, tracker = self._locations, self._locations.tracker
         row = self._redirect.events.substitution(
             "a compiled graph that draws or differentiates on both sides", "op by op", "slower", "inductor-fallback"
         )
@@ -139,7 +156,10 @@ class Sides:
             with contextlib.nullcontext() if plan.runs_on is None else tracker.assuming(plan.runs_on):
                 results = compiled(*inputs)
             for result, location in zip(results or (), plan.outputs, strict=False):
-                locations.mark(result, location)
+                if location not in (None, found := tracker.location_of(result)) and (
+                    found is None or not _is_among(result, inputs)
+                ):
+                    locations.mark(result, location)
             return results
 
         return run

@@ -206,10 +206,10 @@ class Tracing:
     def calling_method(self, call_method: Function) -> Function:
         def call(tensor: Any, tracer: Any, name: str, args: Any, kwargs: Any) -> Any:
             build = VariableTracker.build
-            if name == "type" and len(args) == 1 and isinstance(wanted := getattr(args[0], "value", None), TensorType):
-                return call_method(
-                    tensor, tracer, "to", [build(tracer, wanted.kind), build(tracer, wanted.dtype)], kwargs
-                )
+            wanted: Any = getattr(args[0], "value", None) if name == "type" and len(args) == 1 else None
+            is_host_type = type(wanted) is type(torch.FloatTensor) and not (wanted.is_cuda or wanted.is_sparse)
+            if isinstance(wanted, TensorType) or is_host_type:
+                name, args = "to", [build(tracer, "cpu" if is_host_type else wanted.kind), build(tracer, wanted.dtype)]
             if self.redirect.backend.is_host and (rest := self.without_idle_move(tensor, name, args, kwargs)):
                 if not any(rest):
                     return tensor

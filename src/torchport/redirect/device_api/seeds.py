@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import sys
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 
+from torchport.compat.generators import Alias
+from torchport.compat.mps_bindings import address
 from torchport.compat.patching import Function, replace, wrap
 from torchport.compat.private_names import Generator as NativeGenerator
 from torchport.compat.proxy import proxy_class
@@ -18,6 +20,8 @@ from torchport.gpus.random.streams import CudaGenerator
 from torchport.gpus.visible import gpu_count
 from torchport.redirect.context import Redirect
 
+AsOnGpu = Callable[[torch.Generator, int], torch.Generator]  # a GPU's default generator and index -> what is shown
+
 
 def install(redirect: Redirect) -> None:
     backend = redirect.backend
@@ -25,8 +29,9 @@ def install(redirect: Redirect) -> None:
         from torchport.redirect.device_api import cuda_seeds
 
         cuda_seeds.install(redirect)
+        as_on_gpu = None
     else:
-        _cover_generator(redirect)
+        as_on_gpu = _cover_generator(redirect)
 
     def manual_seed(seed: int) -> None:
         with stream_of(redirect, None):
@@ -76,7 +81,7 @@ def install(redirect: Redirect) -> None:
             initial_seed=initial_seed,
             get_rng_state_all=lambda: [get_rng_state(index) for index in range(gpu_count())],
             set_rng_state_all=set_rng_state_all,
-            default_generators=_DefaultGenerators(redirect),
+            default_generators=_DefaultGenerators(redirect, as_on_gpu),
         )
     wrap(redirect.ledger, torch.random, "fork_rng", lambda fork_rng: _forking(redirect, fork_rng))
     if not redirect.locations.knows_results:
@@ -113,8 +118,9 @@ def _restore(redirect: Redirect, generator: torch.Generator, state: torch.Tensor
 class _DefaultGenerators(Sequence[torch.Generator]):
     """Looks the generator up when asked, because that starts the device."""
 
-    def __init__(self, redirect: Redirect) -> None:
-        self._redirect = redirect
+    def __init__(self, redirect: Redirect, as_on_gpu: AsOnGpu | None) -> None:
+        self._redirect, self._as_on_gpu = redirect, as_on_gpu
+        self._shown: dict[int, torch.Generator] = {}
 
     def __len__(self) -> int:
         return gpu_count()
@@ -124,7 +130,12 @@ class _DefaultGenerators(Sequence[torch.Generator]):
             return [self[each] for each in chosen]
         if self._redirect.several is not None:  # which object serves a GPU is settled by its use
             self._redirect.several.use(chosen)
-        return self._redirect.generator_of(chosen)
+        generator = self._redirect.generator_of(chosen)
+        if self._as_on_gpu is None:
+            return generator
+        if chosen not in self._shown or address(self._shown[chosen]) != address(generator):
+            self._shown[chosen] = self._as_on_gpu(generator, chosen)
+        return self._shown[chosen]
 
 
 def _forking(redirect: Redirect, fork_rng: Function) -> Function:
@@ -144,7 +155,7 @@ def _forking(redirect: Redirect, fork_rng: Function) -> Function:
     return fork
 
 
-def _cover_generator(redirect: Redirect) -> None:
+def _cover_generator(redirect: Redirect) -> AsOnGpu:
     names, sees_real_device, original = redirect.names, redirect.runtime.sees_real_device, NativeGenerator
     mask = redirect.backend.seed_mask
 
@@ -182,4 +193,14 @@ def _cover_generator(redirect: Redirect) -> None:
         generator.named = torch.device(device) if is_name else torch.device(names.written_for, device)
         return generator.manual_seed(generator.initial_seed() ^ mask)
 
+    class DefaultGenerator(Alias, Generator):
+        pass
+
+    def as_on_gpu(generator: torch.Generator, index: int) -> torch.Generator:
+        shown = DefaultGenerator(names.real)
+        shown.named = torch.device("cuda", index)
+        shown.become(generator)
+        return shown
+
     redirect.ledger.set(torch, "Generator", proxy_class(original, make))
+    return as_on_gpu

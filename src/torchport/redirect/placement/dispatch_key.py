@@ -27,7 +27,7 @@ def _allocate_on_the_real_device(redirect: Redirect) -> None:
 
     def allocating(op: Op) -> Function:
         def allocate(*args: Any, device: torch.device, **kwargs: Any) -> torch.Tensor:
-            return locations.mark(op(*args, device=redirect.names[device], **kwargs), locations.index)
+            return locations.mark(op(*args, device=redirect.names[device], **kwargs), redirect.names.gpu_named(device))
 
         return allocate
 

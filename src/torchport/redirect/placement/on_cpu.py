@@ -9,6 +9,7 @@ import torch
 
 from torchport.compat.patching import Function, wrap
 from torchport.compat.private_attributes import torch_default_device
+from torchport.compat.private_names import Generator as NativeGenerator
 from torchport.compat.schemas import map_tensors
 from torchport.gpus.locations import ON_HOST, Location, MarkedLocations
 from torchport.redirect.context import Redirect
@@ -100,6 +101,13 @@ class _Placer:
                     kwargs["device"] = names.real
                 if is_random and kwargs.get("generator") is None and not torch.compiler.is_compiling():
                     kwargs["generator"] = redirect.generator_of(location)
+                elif is_random and type(kwargs.get("generator")) is NativeGenerator and not names.is_real(spec):
+                    redirect.events.substitution(
+                        "a host generator for a draw on the device",
+                        "its numbers, not an error",
+                        "differs",
+                        "mixed-sides",
+                    ).hit()
             elif kwargs.get("pin_memory"):
                 return pinned.make_pinned(redirect, original, args, kwargs)
             try:

@@ -39,7 +39,7 @@ def install(redirect: Redirect) -> None:
 
     def exporting(numpy: Function) -> Function:
         row = redirect.events.substitution(
-            "a device tensor as a numpy array", "a view of it, rather than a TypeError", "differs", "numpy-view"
+            "a device tensor as a numpy array", "a view of it, rather than a TypeError", "differs", "mixed-sides"
         )
 
         def export(tensor: torch.Tensor, /, *, force: bool = False) -> Any:
