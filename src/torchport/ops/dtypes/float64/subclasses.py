@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from types import ModuleType
+import functools
 from typing import Any
 
 import torch
 
-from torchport.compat.patching import Function, wrap
-from torchport.compat.private_attributes import never_compile
+from torchport.compat.patching import Function
 from torchport.compat.private_names import DisableTorchFunction
 from torchport.core.runtime import Runtime
 from torchport.ops.dtypes.float64.tensor import HostBacked, backed_class
@@ -18,15 +17,11 @@ _MAKE_SUBCLASS = "_make_subclass"  # private by name, but it is how subclasses a
 
 def install(runtime: Runtime) -> None:
     for name, make in (("__new__", _constructing), (_MAKE_SUBCLASS, _detaching)):
-        # Wrapped as a module's function is, it equals its original. The compiler knows these two by value.
-        functions = ModuleType("torch")
-        setattr(functions, name, getattr(torch.Tensor, name))
-        wrap(runtime.ledger, functions, name, make)
-        runtime.ledger.set(torch.Tensor, name, staticmethod(getattr(functions, name)))
+        original = getattr(torch.Tensor, name)
+        runtime.ledger.set(torch.Tensor, name, staticmethod(functools.wraps(original)(make(original))))
 
 
 def _constructing(original: Function) -> Function:
-    @never_compile
     def __new__(cls: type, /, *args: Any, **kwargs: Any) -> Any:
         if len(args) == 1 and isinstance(args[0], HostBacked):
             return args[0].as_subclass(cls)
@@ -36,7 +31,6 @@ def _constructing(original: Function) -> Function:
 
 
 def _detaching(original: Function) -> Function:
-    @never_compile
     def make_subclass(cls: type, data: Any, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(data, HostBacked):
             return original(cls, data, *args, **kwargs)
