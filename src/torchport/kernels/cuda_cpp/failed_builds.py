@@ -75,7 +75,9 @@ def _leave_branch(frame: FrameType, tree: ast.Module) -> frozenset[int]:
         for question, sense in operands_of(branch.test):
             if (true_on_cuda := value_on_cuda(question)) is None:
                 continue
-            on_cuda, elsewhere = branch[1:] if sense == true_on_cuda else branch[:0:-1]
+            on_cuda, elsewhere = branch.if_true, branch.if_false
+            if sense != true_on_cuda:
+                on_cuda, elsewhere = elsewhere, on_cuda
             if not _is_portable_path(elsewhere) or names_a_device(on_cuda, may_allocate=True):
                 continue
             if _is_still_choosing(branch, on_cuda, frame.f_lineno) and sys.gettrace() is None:

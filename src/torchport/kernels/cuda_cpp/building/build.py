@@ -18,7 +18,7 @@ from torchport.kernels.cuda_cpp.building.sources import CUDA_SUFFIXES, Files, Un
 from torchport.kernels.cuda_cpp.building.toolchain import Toolchain, find_toolchain
 
 _SHOWN_LINES = 8
-_WORTH_SHOWING = re.compile(r"error[: ]|required from here|undefined|duplicate symbol|multiple definition|cannot find")
+_WORTH_SHOWING = re.compile(r"error: |required from here|undefined|duplicate symbol|multiple definition|cannot find")
 
 
 class Extension(NamedTuple):

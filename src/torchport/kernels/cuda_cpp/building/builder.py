@@ -70,20 +70,27 @@ class Builder:
     def _compile(self, scratch: Path, *arguments: object) -> None:
         self._cache.run([*self._tools.command, *self._tools.flags, *arguments], scratch)
 
+    def _link(self, scratch: Path, *arguments: object) -> None:
+        """Without the compiler's flags, some of which would bring in a sanitizer's library."""
+        self._cache.run([*self._tools.command, *arguments, "-o", scratch / LIBRARY], scratch)
+
     def runtime(self) -> Step:
         """The engine, which is loaded globally."""
-        sources, linking = [*engine.RUNTIME_SOURCES, NATIVE / "gate.cpp"], self._tools.link_flags(with_torch=False)
-        key = engine.fingerprint(), sources[-1].read_bytes()
-        return self._step(
-            "runtime", "the kernels' runtime", key, lambda to: self._compile(to, *sources, *linking, "-o", to / LIBRARY)
-        )
+        sources = [*engine.RUNTIME_SOURCES, NATIVE / "gate.cpp"]
+
+        def fill(to: Path) -> None:
+            for source in sources:
+                self._compile(to, "-c", source, "-o", to / f"{source.stem}.o")
+            self._link(to, *sorted(to.glob("*.o")), *self._tools.link_flags(with_torch=False))
+
+        return self._step("runtime", "the kernels' runtime", [engine.fingerprint(), _bytes_of(*sources)], fill)
 
     def calls(self) -> Step:
         source, linking = NATIVE / "calls.cpp", self._tools.link_flags(with_torch=True)
 
         def fill(to: Path) -> None:
             self._compile(to, *self._with_torch(), "-fno-sanitize=all", "-c", source, "-o", to / _OBJECT)
-            self._cache.run([*self._tools.command, to / _OBJECT, *linking, "-o", to / LIBRARY], to)
+            self._link(to, to / _OBJECT, *linking)
 
         return self._step("calls", "the link to torch", [self._torch, _bytes_of(source, NATIVE / "memory.h")], fill)
 
@@ -115,10 +122,10 @@ class Builder:
         macros = [f"-DTORCH_EXTENSION_NAME={extension}"] * unit.mentions("TORCH_EXTENSION_NAME") + unit.macros
         key = self._ours, unit.contents, macros, unit.installed_folders, unit.mentions_torch and self._torch
         failure = self._step("failure", unit.name, key, lambda to: None).entry
+        if self._cache.has(failure):
+            raise CompilerFailed((failure / _FAILURE).read_text())
 
         def fill(to: Path) -> None:
-            if self._cache.has(failure):
-                raise CompilerFailed((failure / _FAILURE).read_text())
             try:
                 self._compile_unit(unit, macros, to)
             except CompilerFailed as error:
@@ -157,7 +164,7 @@ class Builder:
 
         def fill(to: Path) -> None:
             self._compile(to, f'-DTORCHPORT_STAMP="{stamp}"', "-c", source, "-o", to / _OBJECT)
-            self._cache.run([*self._tools.command, *files, to / _OBJECT, *linking, "-o", to / LIBRARY], to)
+            self._link(to, *files, to / _OBJECT, *linking)
 
         given = [Path(flag) for flag in flags if os.path.isfile(flag)]
         return self._step("extension", title, [files, linking, stamp, _bytes_of(source, *given)], fill)

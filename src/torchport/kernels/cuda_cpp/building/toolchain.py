@@ -57,7 +57,7 @@ def find_toolchain(title: str) -> Toolchain:
     return Toolchain(
         command=command,
         version=version,
-        flags=common_flags("clang" in version),
+        flags=common_flags("clang" in version, for_mac=sys.platform == "darwin"),
         torch_headers=native_build.headers_folder(),
         torch_libraries=native_build.TORCH_FOLDER / "lib",
         torch_identity=native_build.torch_identity(),
@@ -65,10 +65,12 @@ def find_toolchain(title: str) -> Toolchain:
     )
 
 
-def common_flags(is_clang: bool) -> tuple[str, ...]:
+def common_flags(is_clang: bool, for_mac: bool) -> tuple[str, ...]:
     abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(_GLIBCXX_USE_CXX11_ABI)}"
+    # With C++20's modules on, as in any clang but Apple's, the math.h of macOS 15's SDK can lack INFINITY.
+    modules = ["-fno-cxx-modules"] * (is_clang and for_mac)
     # Our versions of torch's inline functions must never be exchanged for libtorch's own.
-    return (*engine.compile_flags(is_clang), "-fvisibility-inlines-hidden", "-w", abi)
+    return (*engine.compile_flags(is_clang), "-fvisibility-inlines-hidden", "-w", abi, *modules)
 
 
 @functools.cache

@@ -1,0 +1,47 @@
+import pytest
+
+from torchport.kernels.cuda_cpp.building.flags import Flags, as_a_shell_splits, link_flags, read_flags
+from torchport.kernels.cuda_cpp.building.sources import Files, Unit
+
+
+def test_only_macros_folders_and_headers_are_kept():
+    given = ["-O3 -D A=1", "-Xptxas -O3", "'-DTEXT=\"a b\"'", "-UB", "-I", "x", "--include-path=y", "-isystem z"]
+    given += ["-Xcompiler=-fPIC,-DC", "--pre-include first.h", "-D_GLIBCXX_USE_CXX11_ABI=0", "-arch=sm_90"]
+    expected = Flags(["-DA=1", '-DTEXT="a b"', "-UB", "-DC"], ["x", "y", "z"], ["first.h"])
+    assert read_flags(as_a_shell_splits(given)) == expected
+
+
+def test_nvidias_libraries_are_not_linked():
+    given = ["-lcuda", "-l", "cublasLt", "-L", "/a", "-lcurl", "-ltorch_cuda", "own.a", "-fopenmp", "-Wl,-z,now"]
+    assert link_flags(given) == ["-L/a", "-lcurl", "own.a"]
+
+
+@pytest.fixture
+def unit(tmp_path):
+    def make(files, folder="project", include=()):
+        for name, text in files.items():
+            (path := tmp_path / folder / name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+        root = tmp_path / folder
+        return Unit(root / next(iter(files)), Flags([], [str(root / each) for each in include], []), Files([], root))
+
+    return make
+
+
+def test_contents_follow_headers_and_not_the_folder(unit):
+    files = {"a.cu": '#include "sub/b.h"', "sub/b.h": '#include "../c.h"\n#include "b.h"', "c.h": "1", "unused.h": "1"}
+    first = unit(files).contents
+    assert first == unit({**files, "unused.h": "2"}, "elsewhere").contents != unit({**files, "c.h": "2"}).contents
+
+
+def test_a_copy_of_cub_is_passed_by_but_an_own_cuda_h_is_not(unit):
+    files = {"a.cu": '#include <cub/cub.cuh>\n#include "cuda.h"', "third/cub/cub.cuh": "VENDORED", "cuda.h": "OWN"}
+    made = unit(files, include=["third"])
+    assert made.mentions("OWN") and not made.mentions("VENDORED")
+
+
+@pytest.mark.parametrize(
+    ("header", "precompiled"), [("torch/extension.h", True), ("THC/THC.h", True), ("c10/util/Half.h", False)]
+)
+def test_what_needs_the_precompiled_header(unit, header, precompiled):
+    assert unit({"a.cu": '#include "b.h"', "b.h": f"#include <{header}>"}).uses_torch == precompiled
