@@ -13,7 +13,7 @@ endif
 DEVICE ?= sim
 export OMP_NUM_THREADS ?= 1
 
-.PHONY: demo test test-short test-newest releases lint idioms semantics hazards sharding like-a-mac cases sweeps bench test-install invisibility clean
+.PHONY: demo test test-short test-newest releases lint idioms semantics hazards sharding like-a-mac cases cuda-cases cuda-for-mac sweeps bench test-install invisibility clean
 
 $(VENV)/.demo: pyproject.toml src/torchport/core/releases.py
 	tools/make_venv.sh '$(PYTHON)' $(VENV)
@@ -83,6 +83,16 @@ cases: $(VENV)/.dev hazards like-a-mac
 	$(RUN_CASES) tests/cases/reports_mps -- torchport run --device sim --written-for mps
 	$(RUN_CASES) tests/cases/more_programs -- torchport run --device sim
 	$(RUN_CASES) tests/cases/repo_walls -- torchport run --device sim
+
+# Each program compiles its own extension.
+cuda-cases: $(VENV)/.dev
+	$(RUN_CASES) tests/cases/kernels_cuda -- torchport run --device $(DEVICE)
+	$(RUN_CASES) tests/cases/kernels_cuda -- torchport run --device cpu
+
+cuda-for-mac: $(VENV)/.dev
+	$(BIN)/python -m pip install -q --no-deps --upgrade --target build/zig ziglang==0.17.1
+	$(BIN)/python -m pip download -q --no-deps --only-binary=:all: --platform macosx_14_0_arm64 -d build/mac '$(TORCH)'
+	PYTHONPATH=build/zig $(BIN)/python tools/cuda_for_mac.py $$(ls -t build/mac/torch-*.whl | head -1)
 
 sweeps: $(VENV)/.dev
 	$(BIN)/torchport sim $(BIN)/python tools/sim_opinfo.py

@@ -5,6 +5,7 @@ import os
 
 from torchport.cli.parser import Parser
 from torchport.core.settings import CHOICES, load_settings
+from torchport.launch.installers import beside_torch
 from torchport.launch.launcher import run_program
 from torchport.launch.preflight import check_device, check_provided, check_report_path
 from torchport.launch.program import resolve_program, written_for
@@ -56,6 +57,8 @@ def launch(options: argparse.Namespace, program: list[str], verify: str) -> int:
         settings = settings._replace(report=check_report_path(settings.report))
     if settings.written_for == "auto":
         settings = settings._replace(written_for=written_for(program))
+    if settings.written_for == "cuda" and settings.device != "cuda":
+        command = beside_torch(command)
     environment = dict(os.environ)
     if settings.device == "sim":
         from torchport.sim.environment import enter

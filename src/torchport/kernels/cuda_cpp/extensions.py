@@ -7,6 +7,7 @@ import inspect
 import os
 import shutil
 import sys
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -47,7 +48,7 @@ def patch_cpp_extension(runtime: Runtime, cpp_extension: ModuleType) -> None:
                 if not given["is_python_module"] or (unbuilt := go_on_without(runtime, given["name"], error)) is None:
                     raise
                 say(f"taking the program's own path without CUDA, because {str(error).removeprefix('torchport: ')}")
-                return unbuilt
+                return _importable(unbuilt)
 
         return compile_and_load
 
@@ -87,7 +88,7 @@ class _Loaded:
             torch.ops.load_library(str(library))
             return str(library)
         if library not in self._modules:
-            self._modules[library] = _import(name, library)
+            self._modules[library] = _importable(_import(name, library))
         return self._modules[library]
 
     def _versioned(self, name: str, digest: str) -> str:
@@ -101,6 +102,11 @@ def _import(name: str, library: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, library)
     assert spec is not None and spec.loader is not None
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    # Older pybind11 put the module here, and StyleGAN imports it by name afterwards.
-    sys.modules.setdefault(name, module)
+    return module
+
+
+def _importable(module: ModuleType) -> ModuleType:
+    """Older pybind11 put each module into `sys.modules`, and StyleGAN imports its own by name after loading it."""
+    if module.__name__ not in sys.modules and PathFinder.find_spec(module.__name__) is None:
+        sys.modules[module.__name__] = module
     return module

@@ -32,7 +32,6 @@ def go_on_without(runtime: Runtime, name: str, error: Exception) -> Unbuilt | No
             runtime.tell_real_device(frame.f_globals, lines)
             what = f"the CUDA extension {name!r}, which was not built"
             runtime.events.substitution(what, "the portable branches beside it", "slower", "kernel-branch").hit()
-            sys.modules.setdefault(name, unbuilt)
             return unbuilt
     return None
 

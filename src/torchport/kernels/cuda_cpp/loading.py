@@ -37,8 +37,11 @@ class Loader:
     def host(self) -> Host:
         if self._host is None:
             from torchport.kernels.cuda_cpp.calling.host import Host
+            from torchport.kernels.cuda_cpp.pointers import follow_data_pointers
 
             self._host = Host(self._runtime)
+            if self._runtime.device.type != "cpu":
+                follow_data_pointers(self._runtime, torch)
         return self._host
 
     def _watching_library(self, load: Function) -> Function:
@@ -69,6 +72,7 @@ class Loader:
 
         check(path, stamp)
         self._ours.add(path)
+        self.host.read_needs(path)
         return self.host.adopt_operators(load)
 
 

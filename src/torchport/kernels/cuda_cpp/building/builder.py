@@ -148,8 +148,6 @@ class Builder:
             flags += [*engine.CUDA_FLAGS, "-include", prelude]
         if unit.only_binds:  # g++ cannot use its precompiled header with another -O
             flags += ["-O0"] if self._tools.is_clang else ["-fno-inline"]
-        if unit.source.suffix == ".c":
-            flags += ["-x", "c", "-std=gnu17"]
         try:
             self._compile(to, *flags, "-c", source, "-o", to / _OBJECT)
         except CompilerFailed as error:

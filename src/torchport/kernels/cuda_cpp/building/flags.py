@@ -31,7 +31,7 @@ def read_flags(given: Iterable[str]) -> Flags:
     for word in words:
         if not (option := _OPTION.match(word)):
             continue
-        value = word[option.end() :].removeprefix("=") or next(words, "")
+        value = word[option.end() :].removeprefix("=").strip() or next(words, "")
         if option["folder"]:
             flags.folders.append(value)
         elif option["header"]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import re
 import weakref
 from collections.abc import Callable
+from pathlib import Path
 from types import BuiltinFunctionType, ModuleType
 from typing import Any, TypeVar
 
@@ -25,6 +27,7 @@ from torchport.kernels.cuda_cpp.calling.staging import Kept, Stage
 
 Loaded = TypeVar("Loaded")
 _GPU = torch.device("cuda", 0)  # the only one that an extension sees
+_READS_GRADIENTS = re.compile(rb"TensorImpl(4grad|12mutable_grad)Ev")
 _KEPT_POINTER = (
     "If the extension keeps a tensor's data pointer from an earlier call, have it keep the tensor too, "
     "or run with --device cpu."
@@ -37,6 +40,11 @@ class Host:
         self._native.calls_use_copies(runtime.device.type != "cpu")
         self._rows, self._operators = KernelRows.of(runtime.events, self._engine), Operators(runtime, self.call)
         self._kept: Kept = weakref.WeakKeyDictionary()
+        self._copies_gradients = False
+
+    def read_needs(self, library: str) -> None:
+        """Copying each argument's `.grad` would double the traffic, so it waits for an extension that asks for one."""
+        self._copies_gradients |= _READS_GRADIENTS.search(Path(library).read_bytes()) is not None
 
     def adopt_operators(self, load: Callable[[], Loaded]) -> Loaded:
         return self._operators.adopt(load)
@@ -72,8 +80,9 @@ class Host:
 
     def call(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         assert Locations.active is not None
-        stage = Stage(Locations.active, self._runtime.device, self._kept)
+        stage = Stage(Locations.active, self._runtime.device, self._kept, self._copies_gradients)
         given = map_tensors(stage.down, (args, kwargs))
+        given = map_tensors(stage.address_down, given, int)
         args, kwargs = map_tensors(self._as_extensions_name, given, torch.device)
         self._engine.set_threads(torch.get_num_threads())
         try:

@@ -6,6 +6,7 @@ nor `const` says what a kernel writes.
 
 from __future__ import annotations
 
+import warnings
 import weakref
 from typing import Any, NamedTuple
 
@@ -30,6 +31,7 @@ class _Argument(NamedTuple):
     layout: tuple[object, ...]
     version: int | None
     history: object
+    gradient: Tensor | None
 
 
 class _Across(torch.autograd.Function):
@@ -48,11 +50,12 @@ class _Across(torch.autograd.Function):
 class Stage:
     """On the CPU target nothing is copied; nor is a float64 tensor, whose memory is the host's already."""
 
-    def __init__(self, locations: Locations, device: torch.device, kept: Kept) -> None:
+    def __init__(self, locations: Locations, device: torch.device, kept: Kept, copies_gradients: bool) -> None:
         self._locations, self._device, self._kept, self._native = locations, device, kept, calls()
         self._arguments: dict[int, _Argument] = {}  # by the original's id
         self._hosts: dict[UntypedStorage, UntypedStorage] = {}  # by the storage that the program has
         self._anchors: dict[UntypedStorage, Tensor] = {}  # the other way, as some tensor on that storage
+        self._copies_gradients = copies_gradients
         self.location = locations.index
         self.uses_gpu = self.makes_history = False
         for host, anchor in list(kept.items()):
@@ -76,8 +79,23 @@ class Stage:
             if storage not in self._hosts:
                 self._copy_down(tensor, None)
             copy = _joined(tensor, _like(tensor, tensor_on(self._hosts[storage], tensor.dtype)))
-            self._arguments[id(tensor)] = _Argument(tensor, copy, _layout(copy), _version(copy), copy.grad_fn)
+            if (gradient := self._gradient_of(tensor)) is not None:
+                copy.grad = gradient = self.down(gradient)
+            self._arguments[id(tensor)] = _Argument(tensor, copy, _layout(copy), _version(copy), copy.grad_fn, gradient)
         return self._arguments[id(tensor)].copy
+
+    def address_down(self, number: int) -> int:
+        """A number that the program got from `data_ptr()` carries its tensor; see pointers.py."""
+        if (pointer := getattr(number, "pointer", None)) is None or pointer.tensor.device == HOST:
+            return number
+        return int(self.down(pointer.tensor).data_ptr() + pointer.offset)
+
+    def _gradient_of(self, tensor: Tensor) -> Tensor | None:
+        if not self._copies_gradients:
+            return None
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # that it is no leaf
+            return tensor.grad
 
     def _copy_down(self, tensor: Tensor, host: UntypedStorage | None) -> None:
         if (storage := tensor.untyped_storage()).device == HOST:
@@ -93,7 +111,9 @@ class Stage:
         for storage, host in self._hosts.items():
             if host is not storage:
                 tensor_on(storage).resize_(host.nbytes()).copy_(tensor_on(host))
-        for original, copy, layout, version, history in self._arguments.values():
+        for original, copy, layout, version, history, gradient in self._arguments.values():
+            if (new := self._gradient_of(copy)) is not gradient:
+                original.grad = None if new is None else self._on_device(new.detach())
             if _layout(copy) != layout:  # resize_, set_ or the like
                 original.data = self._on_device(copy.detach())
             if copy.grad_fn is not history:

@@ -29,6 +29,10 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
   m.def("scratch", [] { return at::empty({0}, at::device(at::kCUDA).dtype(at::kByte)).resize_({1000}); });
   m.def("address", [](at::Tensor x) { return reinterpret_cast<uintptr_t>(x.data_ptr()); });
   m.def("first_long", [](at::Tensor x) { return x.data_ptr<long>()[0] + x.data_ptr<long long>()[0]; });
+  m.def("add_at", [](uintptr_t address) { add_at(reinterpret_cast<float*>(address), 1); });
+  m.def("descend", [](at::Tensor x) {
+    if (x.grad().defined()) x.data().sub_(x.grad()), x.mutable_grad().reset();
+  });
   m.def("keep_pointer", [](at::Tensor x) { kept_pointer = x.data_ptr<float>(); });
   m.def("use_pointer", [] { add_at(kept_pointer, 2); });
   py::class_<Counter>(m, "Counter").def(py::init<at::Tensor>()).def("step", &Counter::step).def_readonly("counts", &Counter::counts);

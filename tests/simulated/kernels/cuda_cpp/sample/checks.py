@@ -130,6 +130,19 @@ def check_a_pointer_that_the_extension_keeps():
             ext.use_pointer()
 
 
+def check_an_address_from_python():
+    x = on_gpu(0.0, 0.0, 0.0)
+    ext.add_at(x[1:].data_ptr() + 4)
+    assert x.tolist() == [0, 0, 1]
+
+
+def check_an_arguments_gradient():
+    x = on_gpu(5.0, requires_grad=True)
+    x.grad = on_gpu(2.0)
+    ext.descend(x)
+    assert x.item() == 3 and x.grad is None
+
+
 def check_refusals():
     with pytest.raises(NotPortableError, match=r"ptx_kernel.*kernels.cu:38"):
         ext.use_ptx()
