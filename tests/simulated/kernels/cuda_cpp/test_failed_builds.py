@@ -1,6 +1,7 @@
 """A program whose extension does not compile. The source has no torch in it, so that it fails quickly."""
 
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,12 +10,12 @@ from projects import project  # noqa: F401
 import torchport
 from torchport.core.errors import NotPortableError
 
-OPENING = """
-import functools, importlib, pathlib, torch
+OPENING = f"""
+import importlib, torch
 from torch.utils.cpp_extension import load
 
 def build():
-    return load("unbuildable", [str(pathlib.Path(__file__).with_name("gemm.cu"))])
+    return load("unbuildable", [{str(Path(__file__).parent / "sample/gemm.cu")!r}])
 """
 WITH_A_PATH = {
     "in the condition": """
@@ -95,7 +96,6 @@ def double(x):
 
 @pytest.fixture
 def run(project):  # noqa: F811
-    project.write({"gemm.cu": "\n#include <cutlass/cutlass.h>\n"})
     yield lambda source: project.run(OPENING + source)
     sys.modules.pop("unbuildable", None)
 

@@ -1,0 +1,2 @@
+// It cannot be built for the CPU.
+#include <cutlass/cutlass.h>
