@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import traceback
+from typing import Any
 
 from torchport.core.errors import NotPortableError, TorchportError
 
@@ -28,6 +29,8 @@ class KernelFault(TorchportError):
 class NotCovered(NotPortableError):
     """Valid Triton that torchport cannot run."""
 
+    place: Any = None  # a file and a line, if it is not the one that was running
+
 
 _NEXT_STEPS: dict[type[Exception], str] = {
     CompileTimeAssertionFailure: "Check the constants that the kernel is launched with.",
@@ -43,6 +46,7 @@ def located(error: Exception, kernel: str, file: str, line: int) -> Exception:
     for frame, number in traceback.walk_tb(error.__traceback__):
         if IN_KERNEL in frame.f_globals:
             file, line = frame.f_code.co_filename, number
+    file, line = getattr(error, "place", None) or (file, line)
     place = f"in the Triton kernel {kernel} (at {file}:{line}: `{linecache.getline(file, line).strip()}`)"
     if type(error) in _NEXT_STEPS:
         error.args = (f"torchport: {error}, {place}. {_NEXT_STEPS[type(error)]}",)

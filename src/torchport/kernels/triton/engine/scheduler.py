@@ -28,7 +28,10 @@ def run(stretches: list[Stretch], batch: Batch, results: Results) -> None:
             before, progress = progress, (launch.writes, sum(len(each.programs) for each in waiting))
             idle_turns = idle_turns + 1 if progress == before else 0
             if idle_turns > _MOST_IDLE_TURNS:
-                raise NotCovered(f"{progress[1]} programs wait in a loop for others that cannot run meanwhile")
+                loop = stretches[waiting[0].place]
+                error = NotCovered("programs wait in a loop for others that cannot run meanwhile")
+                error.place = loop.code and (loop.code.co_filename, loop.statements[0].lineno)
+                raise error
             ready, waiting = waiting, []
         batch = ready.pop() if len(ready) == 1 else _earliest(ready, stretches)
         _advance(stretches, batch, ready, waiting, results)
