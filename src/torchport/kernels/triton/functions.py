@@ -115,7 +115,7 @@ class Function:
         self._names = tuple(parameters)
         self._is_plain = all(each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters.values())
         self.types = {name: _annotated_type(each.annotation) for name, each in parameters.items()}
-        self.sizings: dict[object, Any] = {}
+        self.histories: dict[object, Any] = {}
 
     @staticmethod
     def of(function: Any) -> Function:

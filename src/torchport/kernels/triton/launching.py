@@ -15,7 +15,7 @@ import torch
 from torchport.compat.private_names import DisableTorchFunction, _DisableAutocast
 from torchport.kernels.triton.arguments import Arguments
 from torchport.kernels.triton.engine import errors
-from torchport.kernels.triton.engine.context import Launch, Sizing, now
+from torchport.kernels.triton.engine.context import History, Launch, host_array, now
 from torchport.kernels.triton.engine.recording import Recorder
 from torchport.kernels.triton.engine.replay import Replay
 from torchport.kernels.triton.functions import Function
@@ -82,13 +82,19 @@ def _grid(grid: Sequence[Any]) -> tuple[int, ...]:
 
 
 def _launch(function: Function, grid: tuple[int, ...], arguments: Arguments) -> None:
-    key = (function, grid, arguments.device, PROGRAMS_AT_ONCE, *arguments.key)
+    history = function.histories.setdefault(tuple(arguments.constants_key), History())
+    tables = {
+        each: host_array(each.flat) for each in arguments.memories if each.name in history.tables and each.is_table
+    }
+    contents = [(memory.name, array.tobytes()) for memory, array in tables.items()]
+    key = (function, grid, arguments.device, PROGRAMS_AT_ONCE, *arguments.key, *contents)
     known = replays.find(key) if arguments.is_repeatable else False
     if isinstance(known, Replay):
         known.run([memory.flat for memory in arguments.memories])
         return
-    sizing = function.sizings.setdefault(tuple(arguments.constants_key), Sizing())
-    state = Launch(arguments.device, grid, sizing, Recorder() if known else None)
+    state = Launch(arguments.device, grid, history, Recorder() if known else None)
+    for memory, array in tables.items():  # reading these does not end the recording, because they are in its key
+        state.host_copies.setdefault(memory.storage, {})[memory.flat.dtype] = array
     if arguments.device.type != "cpu":
         state.budget = _BUDGETS["accelerator"]
     else:

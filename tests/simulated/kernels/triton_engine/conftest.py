@@ -5,10 +5,18 @@ import textwrap
 import pytest
 import torch
 
+import torchport
 from torchport.kernels.triton import language
 from torchport.kernels.triton.package.jit import jit
 
 _NUMBERS = itertools.count()
+
+
+@pytest.fixture(scope="module", params=["mps", "cpu"])
+def target(request):
+    """Once for a file, because enabling takes longer than most of these tests."""
+    with torchport.enable(request.param, written_for="cuda", quiet=True):
+        yield request.param
 
 
 def _define(source):

@@ -26,10 +26,10 @@ def results(kernel, programs, size=None):
         ("v = [me if me % 2 else k for k in (7, 8)][1]", lambda me: me if me % 2 else 8),
         ("v = (me > 1 and not me > 5) or me == 9", lambda me: int(1 < me <= 5 or me == 9)),
         ("v, w = pair(me)\n    v += w", lambda me: 3 if me < 5 else 3 * me),
-        ("if me < 3: w = tl.arange(0, 4)\n    else: w = tl.arange(0, 4) * me\n    v = tl.sum(w)", lambda me: 6 * me if me > 2 else 6),
-        ("if me < 3: w = tl.arange(0, 4) < me\n    else: w = tl.arange(0, 4) > 0\n    v = tl.sum(w)", lambda me: min(me, 3)),
+        ("if me < 3: w = at\n    else: w = at * me\n    v = tl.sum(w)", lambda me: 6 * me if me > 2 else 6),
+        ("if me < 3: w = at < me\n    else: w = at > 0\n    v = tl.sum(w)", lambda me: min(me, 3)),
     ],
-)  # fmt: skip
+)
 def test_each_program_takes_its_own_path(target, define, monkeypatch, at_once, body, wanted):
     monkeypatch.setattr(launching, "PROGRAMS_AT_ONCE", at_once)
     kernel = define(f"""
@@ -41,7 +41,7 @@ def pair(me, first=1):
 
 @jit
 def kernel(out):
-    me, v = tl.program_id(0), 0
+    me, v, at = tl.program_id(0), 0, tl.arange(0, 4)
     {body}
     tl.store(out + 20 + me, v)
 """)
@@ -110,13 +110,13 @@ def test_a_queue_of_work_is_no_deadlock(target, define):
         ("undefined + 1", CompilationError, "NameError: name 'undefined'"),
     ],
 )
-def test_a_line_that_cannot_run_is_named(on_mps, define, line, error, problem):
+def test_a_line_that_cannot_run_is_named(target, define, line, error, problem):
     kernel = define(f"@jit\ndef helper(out):\n    {line}\n@jit\ndef kernel(out):\n    helper(out)")
     with pytest.raises(error, match=f"{problem}.*, in the Triton kernel kernel .at <kernels .*>:3: `"):
         results(kernel, 2)
 
 
-def test_a_branch_that_constants_rule_out_may_hold_anything(on_mps, define):
+def test_a_branch_that_constants_rule_out_may_hold_anything(target, define):
     kernel = define("""
         @jit
         def kernel(out, FAST: tl.constexpr = False):
@@ -128,7 +128,7 @@ def test_a_branch_that_constants_rule_out_may_hold_anything(on_mps, define):
     assert results(kernel, 1) == [1]
 
 
-def test_assertions_on_values_are_checked_only_for_debugging(on_mps, define, monkeypatch):
+def test_assertions_on_values_are_checked_only_for_debugging(target, define, monkeypatch):
     source = "@jit\ndef kernel(out):\n    tl.device_assert(tl.program_id(0) < 1, 'one only')"
     assert results(define(source), 2) == [0, 0]
     monkeypatch.setenv("TRITON_DEBUG", "1")
@@ -136,7 +136,7 @@ def test_assertions_on_values_are_checked_only_for_debugging(on_mps, define, mon
         results(define(source), 2)
 
 
-def test_printing_happens_at_every_launch(on_mps, define, capsys):
+def test_printing_happens_at_every_launch(target, define, capsys):
     kernel = define("@jit\ndef kernel(out):\n    tl.static_print('once')\n    print('half', tl.program_id(0) / 2)")
     for _ in range(3):
         results(kernel, 2)

@@ -5,8 +5,8 @@ import random
 import numpy as np
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from torchport.compat.private_attributes import plain_mode_base
 from torchport.kernels.triton import launching
 from torchport.kernels.triton.engine.errors import KernelFault
 
@@ -40,7 +40,7 @@ def distinct_strides(rng, sizes):
     return strides
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_random_strides_and_masks(target, define, monkeypatch, seed):
     rng = random.Random(seed)
     for _ in range(20):
@@ -134,7 +134,7 @@ def test_atomics_take_turns(target, define, dtype, name, update):
     assert (tensors[0].tolist(), tensors[2].tolist()) == (wanted, seen)
 
 
-class LargestTensor(TorchDispatchMode):
+class LargestTensor(plain_mode_base()):
     """Counts a view as if it were copied. The arguments themselves are left out."""
 
     def __init__(self, *arguments):

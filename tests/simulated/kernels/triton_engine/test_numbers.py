@@ -42,7 +42,9 @@ def test_integers_wrap_wherever_they_are_held(target, define, name):
     lefts = [f"(tl.arange(0, 4).to(tl.{name}) * 3 + a)", f"(tl.load(table + tl.arange(0, 4)).to(tl.{name}) + a)"]
     rights = ["b", f"(tl.load(table + tl.arange(0, 4) * 0).to(tl.{name}) + b)"]
     forms = [(form, left, right) for form in OPERATORS for left in (*lefts, "a") for right in rights]
-    lines = [f"tl.store(out + {4 * row} + tl.arange(0, 4), {form.format(*pair)})" for row, (form, *pair) in enumerate(forms)]
+    lines = [
+        f"tl.store(out + {4 * row} + tl.arange(0, 4), {form.format(*pair)})" for row, (form, *pair) in enumerate(forms)
+    ]
     kernel = define(f"@jit\ndef kernel(table, out, a: tl.{name}, b: tl.{name}):\n    " + "\n    ".join(lines))
     edges = [lowest, lowest + 2**bits - 5, wrapped(-1), 7, wrapped(-20), wrapped(2 ** (bits - 1) - 4)]
     for a in edges:
@@ -153,3 +155,37 @@ def test_results_keep_their_side_on_the_cpu(target, define):
         x = torch.zeros(2, device="cuda")
         kernel[1,](x)
         assert x.is_cuda and (x + 1).is_cuda and x.tolist() == [0, 0.5]
+
+
+def test_functions_for_scalars_may_branch(target, define):
+    kernel = define("""
+        @jit
+        def larger_in_size(a, b):
+            if tl.abs(a) > tl.abs(b):
+                return a
+            return b
+
+        @jit
+        def halved_if_even(a):
+            return a // 2 if a % 2 == 0 else tl.program_id(0)
+
+        @jit
+        def kernel(x, out):
+            at = tl.program_id(0) * 4 + tl.arange(0, 4)
+            tl.store(out + at, tl.associative_scan(tl.load(x + at), 0, larger_in_size))
+            tl.store(out + 8 + at, tl.map_elementwise(halved_if_even, at))
+    """)
+    out = torch.zeros(16, device="cuda")
+    kernel[2,](torch.tensor([1.0, -3, 2, 4, -5, 1, 6, 0], device="cuda"), out)
+    assert out.tolist() == [1, -3, -3, 4, -5, -5, 6, 6, 0, 0, 1, 0, 2, 1, 3, 1]
+
+
+def test_a_product_of_scaled_four_bit_floats(target, evaluate):
+    packed, right = torch.randint(0, 256, (64,), dtype=torch.uint8), torch.randint(-4, 4, (64,)).float()
+    lines = "scales = tl.reshape(tl.arange(126, 130), 2, 2).to(tl.uint8); a = tl.reshape(x, 2, 32); "
+    lines += "b = tl.reshape(y, 64, 1).to(tl.bfloat16); "
+    one_way = evaluate(lines + "tl.ravel(tl.dot_scaled(a, scales, 'e2m1', b, None, 'bf16'))", packed, right, size=2)
+    other = evaluate(lines + "tl.ravel(tl.dot_scaled(b.T, None, 'bf16', a.T, scales, 'e2m1'))", packed, right, size=2)
+    codes = torch.stack([packed % 16, packed // 16], -1).long().view(4, 32)
+    values = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])[codes % 8] * (1 - codes // 8 * 2)
+    assert one_way == other == ((values * torch.tensor([[0.5], [1], [2], [4]])).view(2, 64) @ right).tolist()

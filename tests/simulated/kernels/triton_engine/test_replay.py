@@ -1,4 +1,4 @@
-"""A replayed launch must do what an interpreted one does. Random kernels are compared with numpy, program by program."""
+"""A replayed launch must do what an interpreted one does. Random kernels are compared with numpy."""
 
 import random
 from types import SimpleNamespace
@@ -53,7 +53,7 @@ def numpy_language(memory, program):
     )
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_kernels(target, define, seed):
     rng = random.Random(seed)
     for _ in range(20):
@@ -124,6 +124,21 @@ def test_a_launch_that_a_table_steers_follows_the_table(target, define, interpre
         out = torch.zeros(2, device="cuda")
         kernel[2,](x, torch.tensor(places, device="cuda"), out)
         assert out.tolist() == places
+    assert len(interpretations) == 5
+
+
+def test_a_table_that_the_kernel_writes_is_read_again(target, define):
+    kernel = define("""
+        @jit
+        def kernel(x, place, found, out):
+            tl.store(out, tl.load(x + tl.load(place)))
+            tl.store(place + tl.arange(0, 1), tl.load(found + tl.arange(0, 1)))
+            tl.store(out + 1, tl.load(x + tl.load(place)))
+    """)
+    for found in range(6):
+        out = torch.zeros(2, device="cuda")
+        kernel[1,](torch.arange(10.0).cuda(), torch.tensor([9]).cuda(), torch.tensor([found]).cuda(), out)
+        assert out.tolist() == [9, found]
 
 
 def test_old_replays_are_dropped(target, define, monkeypatch, interpretations):

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from torchport.kernels.triton.engine import dtypes, indices
-from torchport.kernels.triton.engine.block import Block, common_shape, signed
+from torchport.kernels.triton.engine.block import NUMBERS, Block, aligned, common_shape, signed
 from torchport.kernels.triton.engine.boxes import Box
 from torchport.kernels.triton.engine.casts import as_block, cast, nearest, wrapped_array, wrapped_tensor
 from torchport.kernels.triton.engine.constants import plain
@@ -114,13 +114,18 @@ MAXIMUM = _extreme("maximum", max, np.maximum, torch.maximum, torch.fmax, "min")
 MINIMUM = _extreme("minimum", min, np.minimum, torch.minimum, torch.fmin, "max")
 
 _ORDERINGS = {">=": (False, 0), ">": (False, 1), "<=": (True, 0), "<": (True, 1)}  # is it reversed; its margin
+_INDEX_TYPES = (dtypes.int32, dtypes.int64)
 _ON_ONE_BIT = {"+": XOR, "-": XOR, "*": AND, "maximum": OR, "minimum": AND}
+
+
+def _literal_type(value: Any) -> dtypes.dtype:
+    return dtypes.type_of_literal(value) if type(value) in NUMBERS else as_block(value).dtype
 
 
 def common_type(a: Any, b: Any) -> dtypes.dtype:
     """A literal takes the other operand's type, unless it is of a higher kind. An argument is no literal."""
     a_is_block, b_is_block = type(a) is Block, type(b) is Block
-    a_type, b_type = (a if a_is_block else as_block(a)).dtype, (b if b_is_block else as_block(b)).dtype
+    a_type, b_type = a.dtype if a_is_block else _literal_type(a), b.dtype if b_is_block else _literal_type(b)
     if a_is_block != b_is_block:
         literal, other = (b_type, a_type) if a_is_block else (a_type, b_type)
         if literal.category <= other.category:
@@ -129,6 +134,11 @@ def common_type(a: Any, b: Any) -> dtypes.dtype:
 
 
 def binary(operation: Operation, a: Any, b: Any) -> Block:
+    if type(a) is Block and (dtype := a.dtype) in _INDEX_TYPES and operation is not DIVIDE:  # most calls, made short
+        if type(b) is int and -(1 << 31) <= b < 1 << 31:
+            return _of_indices(operation, a, Block(b, dtype, a.shape))
+        if type(b) is Block and b.dtype is dtype:
+            return _of_indices(operation, *((a, b) if a.shape == b.shape else aligned(a, b)))
     if (type(a) is Block and a.memory is not None) or (type(b) is Block and b.memory is not None):
         return _with_pointer(operation, as_block(a), as_block(b))
     if operation.compares:
@@ -148,6 +158,15 @@ def binary(operation: Operation, a: Any, b: Any) -> Block:
         shape = common_shape(a.shape, b.shape)
         a, b = a.expanded(shape), b.expanded(shape)
     return _apply(operation, a, b, dtype)
+
+
+def _of_indices(operation: Operation, a: Block, b: Block) -> Block:
+    if type(a.base) is int and type(b.base) is int and a.steps is None and b.steps is None:
+        number = operation.of_numbers(a.base, b.base)
+        if operation.compares:
+            return Block(number, dtypes.int1, a.shape)
+        return Block(number if -(1 << 31) <= number < 1 << 31 else nearest(number, a.dtype), a.dtype, a.shape)
+    return _apply(operation, a, b, a.dtype)
 
 
 def _operand(value: Any, dtype: dtypes.dtype) -> Block:

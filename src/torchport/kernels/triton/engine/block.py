@@ -6,6 +6,8 @@ without waiting for the device.
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 import weakref
 from collections.abc import Callable
@@ -56,12 +58,6 @@ class Block:
         self.base, self.dtype, self.shape, self.steps, self.memory = base, dtype, shape, steps, memory
         self.known_span: tuple[int, int] | None = None
         self._tensor: torch.Tensor | None = None
-        if shape:
-            launch, size = now.launch, math.prod(shape)
-            if size > launch.sizing.largest_block:
-                if size > MOST_ELEMENTS:
-                    raise CompilationError(f"a block of shape {shape} has more than {MOST_ELEMENTS} elements")
-                launch.sizing.largest_block = size
         if type(base) is torch.Tensor:
             borrowers = now.launch.borrowers.get(base.untyped_storage().data_ptr())
             if borrowers is not None:
@@ -171,15 +167,31 @@ class Block:
     def expanded(self, shape: Shape) -> Block:
         if shape == self.shape:
             return self
-        if not self.shape and type(self.base) in NUMBERS:
-            return Block(self.base, self.dtype, shape, None, self.memory)
-        missing = len(shape) - len(self.shape)
-        if missing < 0 or any(old not in (1, new) for old, new in zip(self.shape, shape[missing:], strict=True)):
-            raise CompilationError(f"the shape {list(self.shape)} does not broadcast to {list(shape)}")
-        ranked = self.with_axes([*[None] * missing, *range(len(self.shape))]) if missing else self
-        made = Block(ranked.base, self.dtype, shape, ranked.steps, self.memory)
+        base, steps = self.base, self.steps
+        if self.shape:
+            missing = len(shape) - len(self.shape)
+            if missing < 0 or common_shape(shape, self.shape) != shape:
+                raise CompilationError(f"the shape {list(self.shape)} does not broadcast to {list(shape)}")
+            if missing:
+                ranked = self.with_axes([*[None] * missing, *range(len(self.shape))])
+                base, steps = ranked.base, ranked.steps
+        elif type(base) is np.ndarray:
+            base = base.reshape((-1,) + (1,) * len(shape))
+        elif type(base) is torch.Tensor:
+            base = compute(torch.Tensor.view, base, (-1,) + (1,) * len(shape))
+        made = Block(base, self.dtype, noted(shape), steps, self.memory)
         made.known_span = self.known_span
         return made
+
+
+def noted(shape: Shape) -> Shape:
+    """Each function that makes a larger block than its operands must pass the shape through here."""
+    history, size = now.launch.history, math.prod(shape)
+    if size > history.largest_block:
+        if size > MOST_ELEMENTS:
+            raise CompilationError(f"a block of shape {list(shape)} has more than {MOST_ELEMENTS} elements")
+        history.largest_block = size
+    return shape
 
 
 def signed(number: Any) -> Any:
@@ -196,7 +208,10 @@ def offsets(steps: Shape, shape: Shape) -> np.ndarray:
 
 
 def span_of(base: Any, steps: Shape | None, shape: Shape) -> tuple[int, int]:
-    low, high = (int(base.min()), int(base.max())) if type(base) is np.ndarray else (base, base)
+    low = high = base
+    if type(base) is np.ndarray:
+        few = base.ravel().tolist() if base.size < 64 else None  # numpy's reductions are slow to start
+        low, high = (min(few), max(few)) if few else (int(base.min()), int(base.max()))
     for axis, step in enumerate(steps or ()):
         if step > 0:
             high += step * (shape[axis] - 1)
@@ -205,20 +220,20 @@ def span_of(base: Any, steps: Shape | None, shape: Shape) -> tuple[int, int]:
     return low, high
 
 
+@functools.lru_cache(4096)
 def common_shape(a: Shape, b: Shape) -> Shape:
-    if a == b or not b:
-        return a
-    if not a:
-        return b
-    rank = max(len(a), len(b))
-    return tuple(map(max, (1,) * (rank - len(a)) + a, (1,) * (rank - len(b)) + b))
+    pairs = list(itertools.zip_longest(a[::-1], b[::-1], fillvalue=1))[::-1]
+    if any(min(pair) not in (1, max(pair)) for pair in pairs):
+        raise CompilationError(f"the shape {list(a)} does not broadcast with {list(b)}")
+    return tuple(map(max, pairs))
 
 
 def aligned(*blocks: Block) -> list[Block]:
-    shape: Shape = ()
+    shape = blocks[0].shape
     for each in blocks:
-        shape = common_shape(shape, each.shape)
-    return [each.expanded(shape) for each in blocks]
+        if each.shape != shape:
+            shape = common_shape(shape, each.shape)
+    return [each if each.shape == shape else each.expanded(shape) for each in blocks]
 
 
 def elementwise(function: Callable[..., torch.Tensor], result: dtypes.dtype, *blocks: Block) -> Block:
@@ -229,4 +244,4 @@ def elementwise(function: Callable[..., torch.Tensor], result: dtypes.dtype, *bl
 
 def of_tensor(tensor: torch.Tensor, dtype: dtypes.dtype) -> Block:
     """For a tensor in which every axis of the block has its full size."""
-    return Block(tensor, dtype, tuple(tensor.shape[1:]))
+    return Block(tensor, dtype, noted(tuple(tensor.shape[1:])))

@@ -25,7 +25,12 @@ class Box(NamedTuple):
     @classmethod
     def not_negative(cls, starts: int | np.ndarray, step: int, axis: int, shape: tuple[int, ...]) -> Box:
         """Where `starts + step * index >= 0`, for the index along one axis."""
-        first = np.reshape(starts, -1)
+        if isinstance(starts, int):
+            lows, highs = [0] * len(shape), [ENDLESS] * len(shape)
+            edge = -(starts // step) if step > 0 else starts // -step + 1
+            (lows if step > 0 else highs)[axis] = min(max(edge, 0), shape[axis])
+            return cls(np.array([lows]), np.array([highs]))
+        first = starts.reshape(-1)
         low = np.zeros((len(first), len(shape)), np.int64)
         high = low + ENDLESS
         if step > 0:

@@ -21,23 +21,28 @@ is_cpu: Callable[[torch.Tensor], bool] = TensorBase.is_cpu.__get__  # quicker th
 _FIRST_PROGRAMS, _MOST_PROGRAMS = 8, 1 << 16
 
 
-class Sizing:
-    """What earlier programs of a kernel with the same constants have shown about its need for memory."""
+class History:
+    """What earlier programs of a kernel with the same constants have shown."""
 
     def __init__(self) -> None:
         self.largest_block = 1
         self.visited: set[object] = set()
+        self.tables: frozenset[str] = frozenset()  # the arguments whose few integers have steered it
 
 
 class Launch:
-    def __init__(self, device: torch.device, grid: tuple[int, ...], sizing: Sizing, recorder: Recorder | None) -> None:
-        self.device, self.grid, self.sizing, self.recorder = device, grid, sizing, recorder
+    def __init__(
+        self, device: torch.device, grid: tuple[int, ...], history: History, recorder: Recorder | None
+    ) -> None:
+        self.device, self.grid, self.history, self.recorder = device, grid, history, recorder
         # Masks and trip counts mostly depend on axis 0. With that axis slowest, programs that agree are neighbours.
-        self.axis_strides = (grid[1] * grid[2], grid[2], 1)
+        self.axis_strides: tuple[int, ...] = (grid[1] * grid[2], grid[2], 1)
         self.programs = np.zeros(1, np.int64)  # the numbers of those that are running, in order
         self.borrowers: dict[int, list[Any]] = {}  # for each argument's storage, the blocks that are views of it
         self.host_copies: dict[int, dict[object, np.ndarray]] = {}  # of small tables, until they are written
+        self.filled: dict[object, torch.Tensor] = {}
         self.keeps_doubles_on_host = False
+        self.written: set[int] = set()  # storages
         self.writes = 0
         self.budget = 1 << 17  # the most elements that one value should have, over all programs
         self.fixed_batch: int | None = None
@@ -46,8 +51,8 @@ class Launch:
         """How many programs should run this code at once. A few go first, to show how large its blocks are."""
         if self.fixed_batch is not None:
             return self.fixed_batch
-        most = min(max(self.budget // self.sizing.largest_block, 1), _MOST_PROGRAMS)
-        return most if code in self.sizing.visited else min(most, _FIRST_PROGRAMS)
+        most = min(max(self.budget // self.history.largest_block, 1), _MOST_PROGRAMS)
+        return most if code in self.history.visited else min(most, _FIRST_PROGRAMS)
 
 
 class _NoLaunch:
@@ -100,7 +105,12 @@ def upload(array: np.ndarray, carrier: torch.dtype | None = None) -> torch.Tenso
 
 def filled(number: float, carrier: torch.dtype, rank: int) -> torch.Tensor:
     """A tensor of one element. Unlike an upload, this does not wait for the device."""
-    return torch.full((1,) * rank, number, dtype=carrier, device=_device_for(carrier))
+    key = (repr(number), carrier, rank)
+    if key not in (made := now.launch.filled):
+        if len(made) > 256:
+            made.clear()
+        made[key] = torch.full((1,) * rank, number, dtype=carrier, device=_device_for(carrier))
+    return made[key]
 
 
 def _device_for(carrier: torch.dtype) -> torch.device:
@@ -122,6 +132,10 @@ def converted(tensor: torch.Tensor, carrier: torch.dtype, is_bitcast: bool = Fal
 def download(tensor: torch.Tensor) -> np.ndarray:
     """A copy that nothing else writes to, with integers as int64."""
     now.launch.recorder = None
+    return host_array(tensor)
+
+
+def host_array(tensor: torch.Tensor) -> np.ndarray:
     array = (tensor if is_cpu(tensor) else tensor.to(HOST)).numpy()
     return array.astype(np.int64 if array.dtype.kind in "iu" else array.dtype, order="C")
 

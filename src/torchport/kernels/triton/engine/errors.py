@@ -22,6 +22,10 @@ class CompileTimeAssertionFailure(CompilationError):
     wrote = False  # whether the launch had stored anything by then
 
 
+class BlockAsCondition(CompilationError):
+    """A branch on a block. A function that is written for scalars can then be run for each element instead."""
+
+
 class KernelFault(TorchportError):
     """What would crash a GPU or corrupt its memory, such as an access outside a tensor's storage."""
 
@@ -34,7 +38,7 @@ class NotCovered(NotPortableError):
 
 _NEXT_STEPS: dict[type[Exception], str] = {
     CompileTimeAssertionFailure: "Check the constants that the kernel is launched with.",
-    CompilationError: "Check the kernel and its arguments against Triton's rules.",
+    **dict.fromkeys((CompilationError, BlockAsCondition), "Check the kernel and its arguments against Triton's rules."),
     KernelFault: "Check the kernel's masks, and the sizes and strides that it is given.",
     NotCovered: _USE_TORCH,
 }

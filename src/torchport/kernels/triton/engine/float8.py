@@ -26,10 +26,10 @@ def _values(dtype: dtypes.dtype) -> np.ndarray:
 
 
 def decoded(raw: torch.Tensor, dtype: dtypes.dtype) -> torch.Tensor:
-    return compute(_look_up, upload(_values(dtype)), raw)
+    return compute(look_up, upload(_values(dtype)), raw)
 
 
-def _look_up(table: torch.Tensor, raw: torch.Tensor) -> torch.Tensor:
+def look_up(table: torch.Tensor, raw: torch.Tensor) -> torch.Tensor:
     return table.index_select(0, raw.int().reshape(-1)).view(raw.shape)
 
 

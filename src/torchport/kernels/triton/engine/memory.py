@@ -13,15 +13,22 @@ from torchport.kernels.triton.engine.block import Block, signed
 from torchport.kernels.triton.engine.context import compute, download, now
 from torchport.kernels.triton.engine.errors import KernelFault, NotCovered
 
+_LARGEST_TABLE = 1024  # elements; such a table is part of the key of a replay
 _TAG_SHIFT = 48  # a pointer into one of several memories has that memory's position above this bit
 
 
 class Memory:
     def __init__(self, flat: torch.Tensor, name: str, storage: int) -> None:
         self.flat, self.name, self.storage, self.size = flat, name, storage, flat.shape[0]
-        self._views = {flat.dtype: self}
+        self._views: dict[torch.dtype, Memory] = {}
+
+    @property
+    def is_table(self) -> bool:
+        return self.size <= _LARGEST_TABLE and not self.flat.dtype.is_floating_point
 
     def viewed_as(self, dtype: dtypes.dtype) -> Memory:
+        if dtype.stored is self.flat.dtype:
+            return self
         if dtype.stored not in self._views:
             if dtype is dtypes.float64 and self.flat.device.type == "mps":
                 raise NotCovered(f"the memory of `{self.name}` cannot be read as float64 on mps")
@@ -40,15 +47,19 @@ class Memory:
             )
 
     def host_copy(self) -> np.ndarray:
-        copies = now.launch.host_copies.setdefault(self.storage, {})
+        launch = now.launch
+        copies = launch.host_copies.setdefault(self.storage, {})
         if self.flat.dtype not in copies:
             copies[self.flat.dtype] = download(self.flat)
+            if self.is_table and self.storage not in launch.written:
+                launch.history.tables |= {self.name}
         return copies[self.flat.dtype]
 
     def before_writing(self) -> None:
         """A loaded block is often a view of this memory. Those that are still in use get their own copy."""
         launch = now.launch
         launch.host_copies.pop(self.storage, None)
+        launch.written.add(self.storage)
         borrowers, launch.borrowers[self.storage] = launch.borrowers[self.storage], []
         copies: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         for reference in borrowers:

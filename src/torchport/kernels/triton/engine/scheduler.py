@@ -69,7 +69,7 @@ def _advance(
                     batch.shares.pop(name, None)
             launch.programs = batch.programs
             exec(stretch.code, variables)
-            launch.sizing.visited.add(stretch)
+            launch.history.visited.add(stretch)
         batch.place = stretch.next
         if stretch.otherwise is not None and (truth := variables[TEST]) is not True:
             if truth is not False:

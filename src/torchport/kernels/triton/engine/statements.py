@@ -17,7 +17,12 @@ from torchport.kernels.triton.engine.batches import Mismatch, rebuilt, take, tog
 from torchport.kernels.triton.engine.block import NUMBERS, Block
 from torchport.kernels.triton.engine.casts import as_block, cast
 from torchport.kernels.triton.engine.context import now
-from torchport.kernels.triton.engine.errors import CompilationError, CompileTimeAssertionFailure, KernelFault
+from torchport.kernels.triton.engine.errors import (
+    BlockAsCondition,
+    CompilationError,
+    CompileTimeAssertionFailure,
+    KernelFault,
+)
 
 
 def variable(value: Any) -> Any:
@@ -34,7 +39,7 @@ def truth(value: Any) -> bool | np.ndarray:
     if type(value) is not Block:
         return bool(value)
     if value.numel != 1:
-        raise CompilationError(f"a condition must be a scalar, not {value}")
+        raise BlockAsCondition(f"a condition must be a scalar, not {value}")
     value = as_block(value, dtypes.int1)
     if value.is_uniform:
         return bool(value.base)

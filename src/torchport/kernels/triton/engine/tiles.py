@@ -6,6 +6,7 @@ No view has more elements than the block or the storage, so it does not matter i
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,7 +47,7 @@ class View(NamedTuple):
     @property
     def end(self) -> int:
         """The highest address."""
-        return self.offset + sum([stride * (size - 1) for stride, size in zip(self.strides, self.sizes, strict=True)])
+        return self.offset + sum(map(operator.mul, self.strides, self.sizes)) - sum(self.strides)
 
     def overlaps(self) -> bool:
         reach = 0
@@ -86,9 +87,13 @@ def pieces_of(tile: Tile, mask: Block) -> tuple[list[Piece], int]:
         return [Piece(None, None, tile)] if mask.base else [], len(tile.starts)
     box = as_box(mask.to_host())
     if box is not None:
+        if len(box.low) == 1:
+            return _cropped(tile, None, [*box.low[0].tolist(), *map(min, box.high[0].tolist(), tile.shape)]), len(
+                tile.starts
+            )
         bounds = np.concatenate((box.low, np.minimum(box.high, tile.shape)), 1)
         count = max(len(tile.starts), len(bounds))
-        if len(bounds) == 1 or (bounds == bounds[0]).all():
+        if (bounds == bounds[0]).all():
             return _cropped(tile, None, bounds[0].tolist()), len(tile.starts)
         kinds = np.ravel_multi_index(tuple(bounds.T), [size + 1 for size in tile.shape * 2])
         distinct, firsts = np.unique(kinds, return_index=True)
@@ -127,7 +132,9 @@ def _cropped(tile: Tile, programs: Any, bounds: list[int]) -> list[Piece]:
         return [Piece(programs, None, Tile(starts, tile.steps, shape))]
     crop = tuple(map(slice, lows, highs))
     shift = sum(low * step for low, step in zip(lows, tile.steps, strict=True))
-    return [Piece(programs, crop, Tile(starts[within(starts.shape, crop)] + shift, tile.steps, shape))]
+    if starts.size > len(starts):
+        starts = starts[within(starts.shape, crop)]
+    return [Piece(programs, crop, Tile(starts + shift if shift else starts, tile.steps, shape))]
 
 
 def within(sizes: Any, crop: tuple[slice, ...]) -> tuple[slice, ...]:
@@ -153,10 +160,10 @@ def as_view(tile: Tile) -> View | None:
     strides: Shape = ()
     while len(starts) > 1:  # each pass finds one axis of the grid
         gaps = starts[1:] - starts[:-1]
-        gap = int(gaps[0])
-        uneven = np.flatnonzero(gaps != gap)
-        size = int(uneven[0]) + 1 if len(uneven) else len(starts)
-        if gap < 0 or len(starts) % size or len(sizes) == 4 or ((uneven + 1) % size).any():
+        gap = gaps.item(0)
+        (uneven,) = (gaps != gap).nonzero()
+        size = uneven.item(0) + 1 if len(uneven) else len(starts)
+        if gap < 0 or len(starts) % size or len(sizes) == 4 or (len(uneven) and ((uneven + 1) % size).any()):
             return None
         sizes, strides, starts = (size, *sizes), (gap, *strides), starts[::size]
     return View((*(sizes or (1,)), *tile.shape), (*(strides or (1,)), *tile.steps), int(starts[0]))

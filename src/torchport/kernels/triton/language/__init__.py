@@ -12,6 +12,7 @@ from torchport.kernels.triton.language import (
     elementwise,
     extra,
     hints,
+    lanes,
     libdevice,
     math,
     methods,
@@ -30,7 +31,7 @@ _THIS = sys.modules[__name__]
 _NAMES: dict[str, Any] = {
     **{
         name: getattr(module, name)
-        for module in (access, elementwise, hints, math, products, randomness, reductions, shapes)
+        for module in (access, elementwise, hints, lanes, math, products, randomness, reductions, shapes)
         for name in module.__all__
     },
     **{each.codegen_name(): each for each in dtypes.NAMED.values()},

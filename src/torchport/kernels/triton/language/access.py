@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from torchport.kernels.triton.engine import atomics, dtypes, loads, stores
-from torchport.kernels.triton.engine.block import Block, aligned
+from torchport.kernels.triton.engine.block import Block, aligned, noted
 from torchport.kernels.triton.engine.casts import as_block
 from torchport.kernels.triton.engine.errors import CompilationError
 
@@ -23,8 +23,7 @@ def _operands(pointer: Any, mask: Any, *values: Any) -> list[Block]:
     if type(pointer) is not Block or pointer.memory is None:
         raise CompilationError(f"a pointer is needed, not {pointer!r}")
     dtype = pointer.dtype.element_ty
-    # A literal has its own type first. Memory holds a bool as a byte, which is true unless it is zero.
-    blocks = [as_block(as_block(each), dtype) for each in values]
+    blocks = [as_block(each if type(each) is Block else as_block(each), dtype) for each in values]
     return aligned(pointer, as_block(True if mask is None else mask, dtypes.int1), *blocks)
 
 
@@ -124,7 +123,7 @@ def make_block_ptr(base: Any, shape: Any, strides: Any, offsets: Any, block_shap
     if type(base) is not Block or base.memory is None or base.shape:
         raise CompilationError(f"the base must be one pointer, not {base!r}")
     parts = [tuple([as_block(each).to_host() for each in _tuple(part)]) for part in (shape, strides, offsets)]
-    sizes = tuple(map(operator.index, _tuple(block_shape)))
+    sizes = noted(tuple(map(operator.index, _tuple(block_shape))))
     if any(len(part) != len(sizes) for part in parts):
         raise CompilationError("the shape, strides, offsets and block shape must have the same length")
     return BlockPointer(base, parts[0], parts[1], parts[2], sizes)

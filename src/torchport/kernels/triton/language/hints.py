@@ -14,8 +14,8 @@ from torchport.kernels.triton.engine.casts import as_block
 from torchport.kernels.triton.engine.context import converted, download, now
 from torchport.kernels.triton.engine.errors import NotCovered
 
-__all__ = """assume condition debug_barrier device_assert device_print dot_scaled expect_zero inline_asm_elementwise
-max_constancy max_contiguous multiple_of static_assert static_print""".split()  # noqa: SIM905
+__all__ = """assume condition debug_barrier device_assert device_print expect_zero extern_elementwise
+inline_asm_elementwise max_constancy max_contiguous multiple_of static_assert static_print""".split()  # noqa: SIM905
 
 
 def multiple_of(input: Any, values: Any) -> Any:
@@ -52,7 +52,7 @@ def device_assert(cond: Any, msg: str = "", mask: Any = None) -> None:
 
 def static_print(*values: Any, **options: Any) -> None:
     """Triton prints as it compiles, so each text appears once for a kernel and its constants."""
-    text, seen = " ".join(map(str, values)), now.launch.sizing.visited
+    text, seen = " ".join(map(str, values)), now.launch.history.visited
     if text not in seen:
         seen.add(text)
         print(*values, **options)
@@ -88,4 +88,4 @@ def refusing(problem: str) -> Callable[..., NoReturn]:
 
 
 inline_asm_elementwise = refusing("inline assembly runs only on the GPU that it was written for")
-dot_scaled = refusing("`dot_scaled` is not covered")
+extern_elementwise = refusing("a function from an external library runs only on the GPU that it was built for")

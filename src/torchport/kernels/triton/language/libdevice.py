@@ -56,6 +56,10 @@ def _scaled(x: Any, exponent: Any) -> Block:
     return x * third * third * math.exp2(cast(exponent - exponent // 3 * 2, x.dtype))
 
 
+def _ilogb(x: Any) -> Block:
+    return elementwise.where(x != x, dtypes.int32.lowest, cast(FUNCTIONS["logb"](x), dtypes.int32))
+
+
 def _of_bits(count: Callable[[int, int], int], keeps_type: bool = False) -> Callable[[Any], Block]:
     """From a function of an unsigned integer and its width."""
 
@@ -145,6 +149,7 @@ FUNCTIONS: dict[str, Callable[..., Block]] = {
     "ffs": _of_bits(lambda bits, width: (bits & -bits).bit_length()),
     "float_as_int": _converting(bitcast, dtypes.int32),
     "float_as_uint": _converting(bitcast, dtypes.uint32),
+    "ilogb": _ilogb,
     "llrint": _rounded_to(dtypes.int64, torch.round),
     "llround": _rounded_to(dtypes.int64, _round),
     "longlong_as_double": _converting(bitcast, dtypes.float64),

@@ -1,19 +1,25 @@
-"""`tl.dot`. float32 is multiplied in full, also where a GPU would use TF32."""
+"""`tl.dot` and `tl.dot_scaled`. float32 is multiplied in full, also where a GPU would use TF32."""
 
 from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import torch
 
 from torchport.kernels.triton.engine import dtypes
 from torchport.kernels.triton.engine.block import Block, of_tensor
-from torchport.kernels.triton.engine.casts import cast
-from torchport.kernels.triton.engine.context import compute
+from torchport.kernels.triton.engine.casts import bitcast, cast
+from torchport.kernels.triton.engine.context import compute, upload
 from torchport.kernels.triton.engine.errors import CompilationError
+from torchport.kernels.triton.engine.float8 import look_up
+from torchport.kernels.triton.language import shapes
 
-__all__ = ["dot"]
+__all__ = ["dot", "dot_scaled"]
 
+_FORMATS = {"e4m3": dtypes.float8e4nv, "e5m2": dtypes.float8e5, "bf16": dtypes.bfloat16, "fp16": dtypes.float16}
+_E2M1 = np.outer([1, -1], [0, 0.5, 1, 1.5, 2, 3, 4, 6]).astype(np.float32).ravel()
+_E8M0 = np.append(2.0 ** np.arange(-127, 128), np.nan).astype(np.float32)
 _EXACT_TERMS = 256  # float32 holds the sum of this many products of bytes exactly
 
 
@@ -63,3 +69,49 @@ def _multiply_integers(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     pairs = zip(a.split(_EXACT_TERMS, -1), b.split(_EXACT_TERMS, -2), strict=True)
     first, *rest = ((left @ right).int() for left, right in pairs)
     return sum(rest, first)
+
+
+def _unpacked(x: Block, format: str, axis: int) -> Block:
+    """An operand of `dot_scaled` in float32. e2m1 has two values in each byte along `axis`, low half first."""
+    if format == "e2m1":
+        codes = shapes.join(x & 15, (x >> 4) & 15)
+        if axis < len(x.shape) - 1:
+            codes = shapes.trans(codes)
+        codes = shapes.reshape(codes, [size * (1 + (each == axis)) for each, size in enumerate(x.shape)])
+        return Block(compute(look_up, upload(_E2M1), codes.tensor()), dtypes.float32, codes.shape)
+    if format not in _FORMATS:
+        raise CompilationError(f"`dot_scaled` has no format {format!r}")
+    return cast(x if x.dtype.is_floating() else bitcast(x, _FORMATS[format]), dtypes.float32)
+
+
+def _scaled(x: Block, scales: Block | None) -> Block:
+    """Each scale serves a group along the last axis. An integer is an exponent, with 255 for NaN."""
+    if scales is None:
+        return x
+    if scales.dtype.is_int():
+        factors = Block(
+            compute(look_up, upload(_E8M0), (cast(scales, dtypes.uint8)).tensor()), dtypes.float32, scales.shape
+        )
+    else:
+        factors = cast(scales, dtypes.float32)
+    groups = shapes.reshape(x, *scales.shape, x.shape[-1] // scales.shape[-1])
+    return shapes.reshape(groups * shapes.expand_dims(factors, -1), x.shape)
+
+
+def dot_scaled(
+    lhs: Block,
+    lhs_scale: Block | None,
+    lhs_format: str,
+    rhs: Block,
+    rhs_scale: Block | None,
+    rhs_format: str,
+    acc: Block | None = None,
+    fast_math: bool = False,
+    lhs_k_pack: bool = True,
+    rhs_k_pack: bool = True,
+    out_dtype: dtypes.dtype = dtypes.float32,
+) -> Block:
+    last = len(lhs.shape) - 1
+    left = _scaled(_unpacked(lhs, lhs_format, last if lhs_k_pack else last - 1), lhs_scale)
+    right = _scaled(shapes.trans(_unpacked(rhs, rhs_format, last - 1 if rhs_k_pack else last)), rhs_scale)
+    return dot(left, shapes.trans(right), acc)

@@ -16,6 +16,7 @@ from torchport.kernels.triton.engine.context import compute, is_cpu
 from torchport.kernels.triton.engine.errors import CompilationError
 from torchport.kernels.triton.language import shapes
 from torchport.kernels.triton.language.elementwise import without_bfloat16
+from torchport.kernels.triton.language.lanes import apply_to_elements
 from torchport.kernels.triton.language.shapes import axis_of, part
 
 __all__ = """argmax argmin associative_scan bitonic_merge cumprod cumsum histogram max min reduce reduce_or softmax sort
@@ -108,7 +109,7 @@ def _blocks(values: Any) -> list[Block]:
 
 
 def _combined(combine: Any, left: list[Block], right: list[Block]) -> list[Block]:
-    return [each.expanded(left[0].shape) for each in _blocks(combine(*left, *right))]
+    return apply_to_elements(combine, aligned(*left, *right))
 
 
 def _parts(blocks: list[Block], axis: int, index: int | slice) -> list[Block]:

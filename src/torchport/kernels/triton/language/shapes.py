@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from torchport.kernels.triton.engine import casts, dtypes
-from torchport.kernels.triton.engine.block import Block, Shape, aligned, of_tensor
+from torchport.kernels.triton.engine.block import Block, Shape, aligned, noted, of_tensor
 from torchport.kernels.triton.engine.boxes import Box
 from torchport.kernels.triton.engine.casts import as_block
 from torchport.kernels.triton.engine.context import compute, now
@@ -27,7 +27,7 @@ def program_id(axis: Any) -> Block:
     launch, axis = now.launch, _grid_axis(axis)
     grid, stride = launch.grid, launch.axis_strides[axis]
     ids = launch.programs // stride if stride > 1 else launch.programs
-    if stride * grid[axis] < math.prod(grid):
+    if ids[-1] >= grid[axis]:
         ids = ids % grid[axis]
     if len(ids) == 1 or grid[axis] == 1 or (ids[0] == ids[-1] and (ids == ids[0]).all()):
         return Block(int(ids[0]), dtypes.int32)
@@ -53,7 +53,7 @@ def _shape(*args: Any) -> Shape:
     shape = _integers(args)
     if any(size <= 0 or size & (size - 1) for size in shape):
         raise CompilationError(f"each size of a block must be a power of 2, unlike those of {list(shape)}")
-    return shape
+    return noted(shape)
 
 
 def axis_of(x: Block, axis: Any) -> int:
@@ -181,7 +181,7 @@ def concatenated(a: Block, b: Block, axis: int) -> Block:
     a, b = in_one_space((a, b))
     arrays = [np.broadcast_to(each.array(), (len(now.launch.programs), *each.shape)) for each in (a, b)]
     array = np.concatenate(arrays, axis + 1)
-    return Block(array, a.dtype, array.shape[1:], None, a.memory)
+    return Block(array, a.dtype, noted(array.shape[1:]), None, a.memory)
 
 
 def _for_every_program(a: torch.Tensor, b: torch.Tensor) -> list[torch.Tensor]:
