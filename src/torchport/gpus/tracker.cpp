@@ -20,6 +20,7 @@
 #include <vector>
 
 #include "gradients.h"
+#include "meter.h"
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
@@ -28,8 +29,7 @@ namespace {
 constexpr int kUnknown = -2, kHost = -1, kMaxGpus = 128;
 
 struct Mark final : c10::Allocator {
-  c10::DataPtr allocate(size_t bytes) override { return c10::GetCPUAllocator()->allocate(bytes); }
-  c10::DeleterFnPtr raw_deleter() const override { return c10::GetCPUAllocator()->raw_deleter(); }
+  c10::DataPtr allocate(size_t bytes) override;
   void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
 };
 
@@ -79,6 +79,12 @@ thread_local int node_location = kUnknown;  // that of the gradients which the r
 thread_local int last_node_location = kUnknown;  // the same, but it also holds for the hooks that follow
 thread_local bool is_drawing = false;
 
+c10::DataPtr Mark::allocate(size_t bytes) {  // for a storage that is resized
+  auto data = c10::GetCPUAllocator()->allocate(bytes);
+  if (this != marks) meter::count(data, bytes);
+  return data;
+}
+
 c10::StorageImpl* storage_of(c10::TensorImpl* tensor) {
   if (auto* storage = tensor->unsafe_storage().unsafeGetStorageImpl()) return storage;
   if (auto* coo = dynamic_cast<at::SparseTensorImpl*>(tensor)) return storage_of(coo->values().unsafeGetTensorImpl());
@@ -103,8 +109,9 @@ void mark(c10::StorageImpl* storage, int location) {
   if (device != c10::kCPU || location < kHost) return;
   auto* allocator = storage->allocator();
   bool is_plain = !allocator || allocator == c10::GetCPUAllocator() || allocator == c10::GetDefaultCPUAllocator();
-  if (is_plain || location_of(storage) != kUnknown)
-    storage->set_allocator(&marks[location - kHost]);
+  if (!is_plain && location_of(storage) == kUnknown) return;
+  storage->set_allocator(&marks[location - kHost]);
+  meter::count(storage->_mutable_data_ptr_no_checks(), location == kHost ? 0 : storage->sym_nbytes().maybe_as_int().value_or(0));
 }
 
 template <typename Visit>
@@ -273,6 +280,7 @@ EXPORT void tracker_stop() {
 EXPORT void tracker_hold_draws(int hold) { hold ? drawing->lock() : drawing->unlock(); }
 EXPORT int tracker_enclosing() { return enclosing; }
 EXPORT int tracker_node_location() { return last_node_location; }
+EXPORT void tracker_memory(int64_t* now_and_peak, int resets_peak) { meter::read(now_and_peak, resets_peak); }
 EXPORT int tracker_enclose(int location) { return std::exchange(enclosing, location); }
 EXPORT int tracker_tensor_location(c10::TensorImpl* tensor) { return location_of(storage_of(tensor)); }
 EXPORT int tracker_storage_location(c10::StorageImpl* storage) { return location_of(storage); }

@@ -82,6 +82,12 @@ class Tracker:
         finally:
             self._native.hold_draws(0)
 
+    def memory(self, resets_peak: bool = False) -> tuple[int, int]:
+        """On the CPU: the bytes that the storages on the GPUs hold, now and at most."""
+        figures = (ctypes.c_int64 * 2)()
+        self._native.tracker_memory(figures, resets_peak)
+        return figures[0], figures[1]
+
     def mark(self, thing: object, location: int) -> None:
         if isinstance(thing, torch.Tensor):
             self._native.tracker_mark_tensor(_address_of_data(thing), location)

@@ -1,6 +1,7 @@
 """CUDA's out-of-memory error from any op, and that other errors stay as they are."""
 
 import errno
+import gc
 import pickle
 import sys
 
@@ -42,3 +43,27 @@ def test_other_errors_are_untouched():
         with pytest.raises(TypeError, match="keyword"):
             RuntimeError(text="")
     assert type(RuntimeError("Invalid buffer size: 1")) is RuntimeError and Late("x").args == Own("x").args == ("x",)
+
+
+def test_statistics_follow_ops_resizes_and_moves(target):
+    gc.collect()
+    before, size = torch.cuda.memory_allocated(), 1 << 16
+    x, host = torch.ones(size, dtype=torch.uint8, device="cuda") + 1, torch.ones(size)
+    host = x.cpu(), host + 1
+    assert torch.cuda.memory_allocated() - before == size
+    x.resize_(3 * size)
+    assert torch.cuda.memory_allocated() - before == 3 * size
+    del x
+    assert torch.cuda.memory_allocated() == before
+
+
+def test_fraction_limits_the_device_and_not_the_host(target):
+    size = 1 << 24
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_allocated() + size) / torch.cuda.mem_get_info()[1])
+    try:
+        host = torch.empty(2 * size, dtype=torch.uint8)
+        with pytest.raises(torch.OutOfMemoryError, match="CUDA out of memory"):
+            host.cuda()
+        assert host[:4].cuda().is_cuda
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import collections
+import functools
 import os
 from typing import Any
 
 import torch
 
 from torchport.compat import cuda_bindings
-from torchport.compat.patching import replace
+from torchport.compat.patching import Function, replace
 from torchport.compat.private_names import _C, place
+from torchport.gpus.locations import ON_HOST, Location
 from torchport.gpus.visible import requested_gpus
 from torchport.redirect.context import Redirect
 from torchport.redirect.device_api import out_of_memory
 
+_SEGMENT = 2 * 2**20  # the least that CUDA's allocator reserves
 _KINDS = ("allocated_bytes", "active_bytes", "requested_bytes", "reserved_bytes")
 # CUDA's allocator counts these too. They are zero here, and present so that logging code finds them.
 _UNCOUNTED = ("allocation", "segment", "active", "inactive_split", "inactive_split_bytes")
@@ -63,6 +66,10 @@ def install(redirect: Redirect) -> None:
     )
 
 
+def _in_segments(size: int) -> int:
+    return -(-size // _SEGMENT) * _SEGMENT
+
+
 def _mib(size: int) -> str:
     return f"{size / 2**20:.1f} MiB"
 
@@ -71,8 +78,10 @@ class _Memory:
     def __init__(self, redirect: Redirect) -> None:
         self._redirect, self._backend = redirect, redirect.backend
         self._held = redirect.runtime.held_on_host
+        self._meter = redirect.locations.tracker if self._backend.is_host else None
         self._highest_seen = (0, 0)
         self.fraction = 1.0
+        self._checks_placements = False
 
     def now(self, device: Any) -> tuple[int, int]:
         """Bytes allocated and reserved."""
@@ -81,6 +90,12 @@ class _Memory:
             self._redirect.events.substitution(
                 "each GPU's memory", "that of the one real device, which all share", "differs", "gpus"
             ).hit()
+        if self._meter is not None:
+            self._redirect.events.substitution(
+                "CUDA memory statistics", "the sizes of the tensors on the device", "same", "memory-statistics"
+            ).hit()
+            allocated = self._meter.memory()[0]
+            return allocated, _in_segments(allocated)
         if self._backend.is_host:
             self._redirect.events.substitution(
                 "CUDA memory statistics", "growth of the whole process's heap", "differs", "memory-statistics"
@@ -96,6 +111,8 @@ class _Memory:
 
     def peak(self, device: Any) -> tuple[int, int]:
         self.now(device)
+        if self._meter is not None:
+            return (most := self._meter.memory()[1]), _in_segments(most)
         if (counted := self._backend.peaks()) is None:
             self._redirect.events.substitution(
                 "CUDA peak memory", "the most seen at any memory query", "differs", "memory-statistics"
@@ -106,6 +123,8 @@ class _Memory:
 
     def reset_peak(self, device: Any = None) -> None:
         self._backend.reset_peaks()
+        if self._meter is not None:
+            self._meter.memory(resets_peak=True)
         self._held.peak = self._held.now
         self._highest_seen = (0, 0)
         self.now(device)
@@ -121,11 +140,26 @@ class _Memory:
         if not 0 <= fraction <= 1:
             raise ValueError(f"Invalid fraction value: {fraction}. Allowed range: 0~1")
         if not self._backend.can_limit_memory:
+            kept = "no limit" if self._meter is None else "a limit on factories and moves, and none on other ops"
             self._redirect.events.substitution(
-                "torch.cuda.set_per_process_memory_fraction", "no limit", "differs", "memory-limit"
+                "torch.cuda.set_per_process_memory_fraction", kept, "differs", "memory-limit"
             ).hit()
+        if self._meter is not None and not self._checks_placements:
+            self._checks_placements, locations = True, self._redirect.locations
+            self._redirect.ledger.set(locations, "mark", functools.partial(self._mark_within_limit, locations.mark))
         self._backend.limit_memory(fraction)
         self.fraction = fraction
+
+    def _mark_within_limit(self, mark: Function, thing: Any, location: Location) -> Any:
+        assert self._meter is not None
+        before, marked = self._meter.memory()[0], mark(thing, location)
+        if (now := self._meter.memory()[0]) > max(before, allowed := int(self.fraction * self._backend.total())):
+            mark(thing, ON_HOST)  # the error's traceback keeps it alive
+            raise torch.OutOfMemoryError(
+                f"CUDA out of memory. Tried to allocate {_mib(now - before)}, with {_mib(before)} in use and "
+                f"{_mib(allowed)} allowed by set_per_process_memory_fraction."
+            )
+        return marked
 
     def nested_stats(self, device: Any = None) -> dict[str, Any]:
         now, peak = self.now(device), self.peak(device)
