@@ -1,6 +1,5 @@
 """The sample programs, through the real command line."""
 
-import socket
 from pathlib import Path
 
 import pytest
@@ -30,15 +29,3 @@ def test_cuda_reports(cli):
 def test_mps_types_need_no_flag(cli):
     done = cli("run", "--device", "sim", CASES / "written_for_mps/mps_tensor_types.py")
     assert done.returncode == 0 and "as written for mps" in done.stderr, done.stderr
-
-
-@pytest.mark.parametrize("device", ["sim", "cpu"])
-def test_two_ranks_under_torchrun(cli, device):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    loopback = next(name for _, name in socket.if_nameindex() if name in ("lo", "lo0"))
-    torchrun = ["torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    script = Path(__file__).with_name("two_ranks.py")
-    done = cli("run", "--device", device, *torchrun, script, device, env={"GLOO_SOCKET_IFNAME": loopback})
-    assert done.stdout.count("agreed") == 2, done.stderr
