@@ -27,7 +27,10 @@ SHARDING = tuple(
         _composable _shard _state_dict_utils algorithms checkpoint device_mesh fsdp optim pipelining tensor
     """.split()  # noqa: SIM905
 )
-# For a CUDA tensor, the first calls a random op that needs CUDA, and the second mixes in the real device's module.
-SHARDING_ON_THE_REAL_DEVICE = ("torch.distributed.tensor._dispatch", "torch.distributed.checkpoint.filesystem")
+SHARDING_ON_THE_REAL_DEVICE = (
+    "torch.distributed.checkpoint.filesystem",  # it would mix torch.cuda with the real device's module
+    "torch.distributed.tensor._decompositions",  # its dispatch mode sees only meta tensors
+    "torch.distributed.tensor._dispatch",  # it would call a random op that needs CUDA
+)
 # The module of the functions that remain only to raise "is now removed".
 STUB_MODULE = "torch._linalg_utils"
