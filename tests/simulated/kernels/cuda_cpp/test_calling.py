@@ -8,7 +8,7 @@ import pytest
 HERE = Path(__file__).parent
 
 
-@pytest.mark.parametrize("device", ["mps", "cpu"])
+@pytest.mark.parametrize("device", ["sim", "cpu"])
 def test_an_extension_behaves_as_on_cuda(cli, tmp_path, device):
     done = cli("run", "--device", device, "--report", "report.json", HERE / "sample" / "checks.py")
     assert done.returncode == 0, done.stdout + done.stderr

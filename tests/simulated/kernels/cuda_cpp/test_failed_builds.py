@@ -122,4 +122,8 @@ def test_a_missing_compiler(on_mps, run, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     with pytest.raises(torchport.TorchportError, match=r"'unbuildable' needs a C.. compiler.*(apt-get|xcode-select)"):
         run(WITHOUT["no branch"])
+
+
+def test_a_missing_compiler_leads_to_the_programs_path_too(on_mps, run, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
     assert run(WITH_A_PATH["at import"]).double(torch.ones(1, device="cuda")).item() == 2

@@ -63,7 +63,7 @@ def site(tmp_path_factory):
 
 
 def test_it_runs_under_torchport(site, cli):
-    done = cli("run", "--device", "mps", "-c", "import torch, counter; print(counter.total())", cwd=site)
+    done = cli("run", "--device", "sim", "-c", "import torch, counter; print(counter.total())", cwd=site)
     assert done.stdout == "42\n" and "the CUDA kernel count (kernel.cuh:2)" in done.stderr, done.stderr
 
 

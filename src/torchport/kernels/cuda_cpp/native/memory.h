@@ -39,7 +39,7 @@ inline void retire(void* context) {
 
 // With a spare page on each side, because a GPU forgives a read just outside a tensor.
 inline c10::DataPtr short_lived(size_t bytes) {
-  const size_t page = getpagesize(), total = bytes + 2 * page;
+  const size_t page = sysconf(_SC_PAGESIZE), total = bytes + 2 * page;
   void* start = mmap(nullptr, total, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
   TORCH_CHECK_WITH(OutOfMemoryError, start != MAP_FAILED, "out of memory for ", bytes, " bytes");
   return {static_cast<char*>(start) + page, new Mapping{start, total}, retire, c10::Device(c10::kCPU)};
