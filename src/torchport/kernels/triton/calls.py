@@ -9,6 +9,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
+from torchport.compat.opaque_calls import call_opaque
 from torchport.compat.private_names import FakeTensor
 from torchport.core.errors import not_portable
 from torchport.core.runtime import Runtime
@@ -25,6 +26,7 @@ _OPTIONS = frozenset(
     reg_inc_consumer sanitize_overflow waves_per_eu
     """.split()  # noqa: SIM905
 )
+_HOLD_A_TENSOR = ("TensorDescriptor", "TensorWrapper")
 _PARAMETERS = "_torchport_parameters"
 
 
@@ -79,8 +81,16 @@ def _launch(function: Callable[..., Any], grid: Any, values: dict[str, Any], con
             f"the Triton kernel {name} was launched on tensors without data, as torch.export does",
             "Make the function that launches it a `torch.library.triton_op`.",
         )
-    start = time.perf_counter()
-    launch(function, sizes, values, constants)
+    described = [each.base for each in values.values() if type(each).__name__ in _HOLD_A_TENSOR]
+    call_opaque(_timed_launch, function, sizes, values, constants, described)
+
+
+def _timed_launch(
+    function: Callable[..., Any], grid: tuple[int, ...], values: dict[str, Any], constants: frozenset[str], _: object
+) -> None:
+    """The last argument shows a CUDA graph's capture the tensors that are inside descriptors."""
+    name, start = function.__name__, time.perf_counter()
+    launch(function, grid, values, constants)
     if (runtime := Runtime.active) is not None:
         row = runtime.events.substitution(f"the Triton kernel {name}", "torch ops", "slower", "triton-kernel")
         row.hit_kernel(time.perf_counter() - start)

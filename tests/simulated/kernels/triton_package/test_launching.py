@@ -38,6 +38,21 @@ def test_a_wrong_launch_names_the_kernel(on_mps, program, grid, args, kwargs, pr
         program().add[grid](torch.zeros(4, device="cuda"), *args, **kwargs)
 
 
+def test_a_cuda_graph_repeats_a_launch_on_the_data_of_the_time(target, program):
+    sample = program("""
+        @triton.jit
+        def count_up(x):
+            for _ in range(tl.load(x)):
+                tl.atomic_add(x + 1, 1)
+    """)
+    x, graph = torch.tensor([1, 0], device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        sample.count_up[1,](x)
+    x[0] = 3
+    graph.replay()
+    assert x.tolist() == [3, 3]
+
+
 TUNED = """
     hooks = []
     configs = [triton.Config({"BLOCK": n}, pre_hook=lambda meta: hooks.append(meta["BLOCK"])) for n in (2, 4, 8)]
