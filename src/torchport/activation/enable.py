@@ -57,8 +57,8 @@ def enable(
     gpus: int | None = None,
 ) -> Enabled:
     """Do for this process and its children what `torchport run` does. The arguments are that command's options."""
-    given = dict(device=device, written_for=written_for, float64=float64, heal=heal, truthful=truthful, provide=provide)
-    given["rng"], given["gpus"] = rng, gpus
+    given: dict[str, Any] = dict(device=device, written_for=written_for, float64=float64, heal=heal)
+    given.update(truthful=truthful, provide=provide, rng=rng, gpus=gpus)
     settings = load_settings(**given, report=report, quiet=quiet)
     settings = settings._replace(provide=check_provided(settings.provide))
     if settings.device == "sim":

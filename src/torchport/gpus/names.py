@@ -30,7 +30,7 @@ class DeviceNames(dict[Any, "torch.device | None"]):
         self._events = runtime.events
         count = installed_gpus() if runtime.translates and self.written_for == "cuda" else 1
         # What torch's own code gets as a tensor's `.device`. They are all equal, and their identity tells the GPU.
-        self.real_of = [torch.device(self.real.type, None if self.real.type == "cpu" else 0) for _ in range(count)]
+        self.real_of = [torch.device("cpu" if self.real.type == "cpu" else f"{self.real.type}:0") for _ in range(count)]
         self._indices = {id(device): index for index, device in enumerate(self.real_of)}
 
     def is_real(self, spec: object) -> bool:

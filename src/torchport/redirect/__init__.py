@@ -50,6 +50,7 @@ _FEATURES = {
     "overrides.functions": Feature("showing placement calls to __torch_function__"),
     "overrides.dispatch_modes": Feature("showing CUDA's ops to dispatch modes"),
     "compilers.compiled": Feature("running the graphs that Inductor cannot build"),
+    "compilers.several_gpus": Feature("several GPUs in compiled code", required=True),
     "compilers.scripted": Feature("devices in TorchScript"),
 }
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 import torch
 
 from torchport.backends.base import backend_for
-from torchport.compat import private_more_names  # noqa: F401
 from torchport.core.runtime import Runtime
 from torchport.gpus.locations import Location, Locations, MarkedLocations
 from torchport.gpus.names import DeviceNames

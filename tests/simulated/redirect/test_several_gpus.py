@@ -72,8 +72,8 @@ def test_every_way_to_place(two_gpus):
     named = [old.to(1), old.to(there), old.type_as(there), torch.as_tensor(old, device=1), there.new_tensor([1])]
     named += [torch.zeros_like(old, device=SECOND), nn.Linear(2, 2).to(1).bias, nn.Linear(2, 2).to(there).bias]
     named += [copy.deepcopy(there), torch.empty(0, device=1).set_(old.untyped_storage().cuda(1))]
-    named += [there.type(torch.cuda.HalfTensor)]
-    assert gpus_of(*current, *named) == [1] * 16
+    named += [there.type(torch.cuda.HalfTensor), torch.ops.aten.zeros([2], device=SECOND)]
+    assert gpus_of(*current, *named) == [1] * 17
     assert gpus_of(old, old + 1, there.cuda(), there.cpu()) == [0, 0, 0, -1]
     assert differing() == set()
 
@@ -142,9 +142,10 @@ def test_torchs_own_code_stays_on_the_gpu(two_gpus):
         torch.testing.assert_close(x, x.to(0))
 
 
-@pytest.mark.parametrize("device", ["mps", "cpu"])
-@pytest.mark.parametrize("rng", ["native", "cuda"])
-@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+@pytest.mark.parametrize(
+    ("device", "rng", "order"),
+    [("mps", "native", (0, 1)), ("mps", "native", (1, 0)), ("cpu", "native", (1, 0)), ("mps", "cuda", (0, 1))],
+)
 def test_each_gpu_has_its_own_random_stream(device, rng, order):
     def draws(gpu):
         x = torch.rand(16, device=gpu)

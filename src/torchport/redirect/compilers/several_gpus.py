@@ -6,26 +6,32 @@ for one or moves a tensor breaks the graph and runs eagerly.
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from torchport.compat.patching import Function, wrap
-from torchport.compat.private_names import AttrSource, GuardBuilder, VariableTracker, graph_break, install_guard, place
-from torchport.gpus.several import SeveralGpus
-from torchport.redirect.compilers.tracing import Tracing
+from torchport.compat.private_modules import DYNAMO
+from torchport.compat.private_names import current, place
 from torchport.redirect.context import Redirect
+
+if TYPE_CHECKING:
+    from torchport.gpus.several import SeveralGpus
 
 _ATTRIBUTE_READERS = ("tp_getattro_impl", "getattro_impl", "var_getattr")  # one method's names, newest first
 _MOVES = ("to", "cuda", "cpu", "type_as")
 
 
-def install(redirect: Redirect, gpus: SeveralGpus) -> None:
-    _Tracing(redirect, gpus).install()
+def install(redirect: Redirect) -> None:
+    if (gpus := redirect.several) is not None:
+        redirect.runtime.on_import(DYNAMO, lambda _: _Tracing(redirect, gpus).install())
 
 
 class _Tracing:
     def __init__(self, redirect: Redirect, gpus: SeveralGpus) -> None:
+        from torchport.redirect.compilers.tracing import Tracing  # it imports the compiler
+
         self._redirect, self._gpus, self._tracing = redirect, gpus, Tracing(redirect)
 
     def install(self) -> None:
@@ -38,20 +44,21 @@ class _Tracing:
         """`spec` is the device that the traced call names."""
         gpus, index = self._gpus, self._redirect.names.gpu_named(spec)
         gpus.use(gpus.index if index is None else index)
-        active = AttrSource(AttrSource(tracer.import_source(SeveralGpus.__module__), SeveralGpus.__name__), "active")
-        install_guard(AttrSource(active, "traced_state").make_guard(GuardBuilder.CONSTANT_MATCH))
+        path = type(gpus).__name__, "active", "traced_state"
+        state = functools.reduce(current("AttrSource"), path, tracer.import_source(type(gpus).__module__))
+        current("install_guard")(state.make_guard(current("GuardBuilder").CONSTANT_MATCH))
         if gpus.are_in_use:
             self._redirect.events.substitution(
                 "a device in compiled code, with several GPUs in use", "a graph break", "slower", "gpus"
             ).hit()
-            VariableTracker.build(tracer, graph_break).call_function(tracer, [], {})
+            current("VariableTracker").build(tracer, current("graph_break")).call_function(tracer, [], {})
 
     def _reading(self, read_attribute: Function) -> Function:
         def read(tensor: Any, tracer: Any, name: str) -> Any:
             if name != "device" or not self._tracing.is_seen_on_gpu(tracer, tensor):
                 return read_attribute(tensor, tracer, name)
             self._break_unless_alone(tracer)
-            return VariableTracker.build(tracer, self._gpus.gpu)
+            return current("VariableTracker").build(tracer, self._gpus.gpu)
 
         return read
 

@@ -12,7 +12,6 @@ import torch
 
 from torchport.compat.patching import Function, wrap
 from torchport.compat.private_attributes import torch_default_device
-from torchport.compat.private_modules import DYNAMO
 from torchport.compat.private_names import place
 from torchport.compat.schemas import map_tensors, tensors_in
 from torchport.gpus.locations import ON_HOST, Location
@@ -45,13 +44,6 @@ def install(redirect: Redirect) -> None:
     ledger.set(torch.UntypedStorage, "__new__", staticmethod(placer.new_storage(torch.UntypedStorage.__new__)))
     wrap(ledger, torch.UntypedStorage, "to", placer.storage_to)
     gpus.on_second_gpu.append(lambda: second_gpu.start(redirect, gpus))
-    redirect.runtime.on_import(DYNAMO, lambda _: _cover_tracing(redirect, gpus))
-
-
-def _cover_tracing(redirect: Redirect, gpus: SeveralGpus) -> None:
-    from torchport.redirect.compilers import several_gpus
-
-    several_gpus.install(redirect, gpus)
 
 
 def _report_if_ignored(redirect: Redirect) -> None:

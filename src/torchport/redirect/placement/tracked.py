@@ -83,7 +83,7 @@ def as_one_op(tracker: Tracker, run: Function) -> Function:
     def call(graph: object, inputs: list[Any]) -> Any:
         known = {tracker.location_of(each) for each in tensors_in(inputs)}
         location = max((each for each in known if each is not None), default=None)
-        if location is None or (location == ON_HOST and None in known):
+        if location is None or (location == ON_HOST and None in known) or len(known - {None, ON_HOST}) > 1:
             return run(graph, inputs)
         with tracker.assuming(location):
             results = run(graph, inputs)

@@ -9,6 +9,7 @@ import torch
 
 from torchport.compat.patching import Function, per_caller, wrap
 from torchport.compat.private_names import FakeTensor, place, tree_leaves
+from torchport.core.callers import package_of
 from torchport.gpus.locations import ON_HOST
 from torchport.redirect.context import Redirect
 
@@ -29,15 +30,13 @@ def _shown_device(redirect: Redirect, tensor: torch.Tensor) -> torch.device:
 
 
 def _fake_device(redirect: Redirect) -> property:
-    original, sees_real_device, locations = (
-        vars(FakeTensor)["device"],
-        redirect.runtime.sees_real_device,
-        redirect.locations,
-    )
+    original, runtime, locations = vars(FakeTensor)["device"], redirect.runtime, redirect.locations
 
     def device(self: torch.Tensor) -> torch.device:
-        found = original.__get__(self)
-        if found.type != redirect.real or sees_real_device(sys._getframe(1)) or not locations.counts_as_gpu(self):
+        found, caller = original.__get__(self), sys._getframe(1)
+        # Sharding sees CUDA on real tensors, but computes only shapes with fake ones.
+        is_told_the_truth = runtime.sees_real_device(caller) or package_of(caller) == "torch"
+        if is_told_the_truth or found.type != redirect.real or not locations.counts_as_gpu(self):
             return found
         if redirect.backend.is_host or (redirect.several is not None and redirect.several.are_in_use):
             redirect.events.substitution(
