@@ -32,6 +32,7 @@ class NamedKernel:
 
     @functools.cached_property
     def library(self) -> Path:
+        running_engine()  # the library loads only after it
         file = re.sub(r"\W+", "_", self.name).strip("_")[:80]
         return build_source(file, self._source + engine.exports([self.name]), self._options)
 

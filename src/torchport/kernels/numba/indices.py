@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from numba import njit, types
-from numba.extending import models, overload, overload_attribute, register_model
+from numba.core.imputils import lower_constant
+from numba.core.typeconv import Conversion
+from numba.extending import lower_cast, models, overload, overload_attribute, register_model
 
 from torchport.kernels.numba.requests import INDEX, ask, request
 
@@ -19,13 +21,13 @@ class _Dim3Type(types.Dummy):
         self.code = code
 
 
-class _Dim3:
-    def __init__(self, code: int) -> None:
-        self._numba_type_ = _Dim3Type(code)
+class _Stub:
+    def __init__(self, kind: types.Type) -> None:
+        self._numba_type_ = kind
 
 
 def _add_axis(name: str, axis: int) -> None:
-    @overload_attribute(_Dim3Type, name)
+    @overload_attribute(_Dim3Type, name, strict=False)
     def read(sizes: Any) -> Any:
         code = sizes.code
         return lambda sizes: types.int32(ask(code, axis, 0, 0))
@@ -54,20 +56,37 @@ def lane() -> Any:
     return types.int32((row * ask(_BLOCK_SIZE, 0, 0, 0) + ask(_THREAD, 0, 0, 0)) % WARP_SIZE)
 
 
-@overload_attribute(types.Module, "laneid")
-def _read_lane(module: Any) -> Any:
-    return lambda module: lane()
+class _LaneType(types.Type):
+    """`laneid` is a module's attribute, which numba takes for a constant. Its "constant" is code that computes it."""
+
+    def can_convert_to(self, context: Any, other: Any) -> Any:
+        return context.can_convert(types.int32, other) and max(context.can_convert(types.int32, other), Conversion.safe)
+
+    def unify(self, context: Any, other: Any) -> Any:
+        return context.unify_pairs(types.int32, other)
 
 
+@lower_constant(_LaneType)
+def _compute_lane(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    return context.compile_internal(builder, lambda: lane(), types.int32(), [])
+
+
+@lower_cast(_LaneType, types.Number)
+def _cast_lane(context: Any, builder: Any, kind: Any, wanted: Any, value: Any) -> Any:
+    return context.cast(builder, value, types.int32, wanted)
+
+
+register_model(_LaneType)(lambda manager, kind: manager.lookup(types.int32))
 register_model(_Dim3Type)(models.OpaqueModel)
 for _axis, _name in enumerate("xyz"):
     _add_axis(_name, _axis)
 
 NAMES = {
-    "threadIdx": _Dim3(_THREAD),
-    "blockIdx": _Dim3(_BLOCK),
-    "blockDim": _Dim3(_BLOCK_SIZE),
-    "gridDim": _Dim3(_GRID_SIZE),
+    "threadIdx": _Stub(_Dim3Type(_THREAD)),
+    "blockIdx": _Stub(_Dim3Type(_BLOCK)),
+    "blockDim": _Stub(_Dim3Type(_BLOCK_SIZE)),
+    "gridDim": _Stub(_Dim3Type(_GRID_SIZE)),
+    "laneid": _Stub(_LaneType("laneid")),
     "warpsize": WARP_SIZE,
     "grid": _along_axes(njit(lambda n: ask(_BLOCK, n, 0, 0) * ask(_BLOCK_SIZE, n, 0, 0) + ask(_THREAD, n, 0, 0))),
     "gridsize": _along_axes(njit(lambda n: ask(_GRID_SIZE, n, 0, 0) * ask(_BLOCK_SIZE, n, 0, 0))),

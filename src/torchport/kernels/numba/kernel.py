@@ -50,10 +50,14 @@ class Kernel:
         self._threads: dict[tuple[Any, ...], Any] = {}
 
     @functools.cached_property
-    def _numba_type_(self) -> Any:
-        """Lets another kernel call this one."""
+    def _compiled(self) -> Any:
         signatures = [self._signature] if self._signature else []
-        return numba.typeof(numba.njit(*signatures, error_model="numpy", boundscheck=True)(_as_on_cuda(self.py_func)))
+        return numba.njit(*signatures, error_model="numpy", boundscheck=True)(_as_on_cuda(self.py_func))
+
+    @property
+    def _numba_type_(self) -> Any:
+        """Lets compiled code call it."""
+        return numba.typeof(self._compiled)
 
     def __call__(self, *args: Any) -> NoReturn:
         raise ValueError("Kernel launch configuration was not specified. Use kernel[blocks, threads](arguments).")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from types import ModuleType
 
@@ -17,4 +16,3 @@ def run_on_host(runtime: Runtime, cuda: ModuleType) -> None:
 
     for name, value in {**language.NAMES, **arrays.NAMES, "jit": kernel.jit}.items():
         runtime.ledger.set(cuda, name, value)
-    runtime.ledger.defer(functools.partial(setattr, cuda, "laneid", vars(cuda).pop("laneid")))  # indices.py computes it
