@@ -44,6 +44,7 @@ def compile_flags(is_clang: bool) -> list[str]:
         flags += ["-fno-strict-float-cast-overflow", "-Wno-c++11-narrowing", "-Wno-register", "-fno-strict-return"]
     else:
         flags += ["-fsanitize=float-cast-overflow", "-fno-trapping-math", "-ffp-contract=fast", "-fpermissive"]
+        flags += ["-fpeel-loops"]  # it ignores `#pragma unroll`
     if platform.machine() == "x86_64":
         flags += _x86_flags()
     else:

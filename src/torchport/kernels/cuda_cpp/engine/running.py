@@ -53,7 +53,8 @@ class Engine:
     """Loads the runtime where extensions can find it."""
 
     def __init__(self, library: str | os.PathLike[str]) -> None:
-        self._library = ctypes.CDLL(os.fspath(library), ctypes.RTLD_GLOBAL)
+        ctypes.CDLL(os.fspath(library), ctypes.RTLD_GLOBAL)
+        self._library = ctypes.CDLL(None)  # as extensions do: if another runtime came first, all use that one
         self.add_region = self._function("add_region", None, c_void_p, c_size_t)
         self.remove_region = self._function("remove_region", None, c_void_p)
         self.set_threads = self._function("set_threads", None, c_int)
@@ -65,9 +66,6 @@ class Engine:
         function = getattr(self._library, f"torchport_cuda_{name}")
         function.restype, function.argtypes = result, parameters
         return function
-
-    def allow_race(self, kernel: str) -> None:
-        self._function("allow_race", None, c_char_p)(kernel.encode())
 
     def statistics(self) -> list[KernelStatistics]:
         rows = (line.split("\t", 5) for line in os.fsdecode(self._function("statistics", c_char_p)()).split("\n")[:-1])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchport.kernels.cuda_cpp.engine.rewriting import casts, includes, kernels, keywords, waiting
+from torchport.kernels.cuda_cpp.engine.rewriting import casts, includes, kernels, keywords, reductions, waiting
 from torchport.kernels.cuda_cpp.engine.tokens import join, split, tokenize
 
 _DEVICE_WORDS = frozenset({"__device__", "__global__", "__shared__", "threadIdx"})
@@ -23,4 +23,5 @@ def rewrite(text: str, is_cuda: bool = False) -> str:
         keywords.rewrite(code)
         casts.rewrite(code)
         waiting.rewrite(code)
+        reductions.rewrite(code)
     return _SUPPORT + join(tokens)

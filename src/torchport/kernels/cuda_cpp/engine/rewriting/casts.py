@@ -80,8 +80,8 @@ def _saturate_initializers(code: Code, first_name: int, saturated: str) -> None:
         end = code.next_of(name, ",", ";")
         if end is None:
             return
-        is_whole_number = end == name + 3 and code.text(name + 2).isdigit()
-        if code.text(name + 1) == "=" and code.text(name + 2) != "{" and not is_whole_number:
+        is_literal = end == name + 3 and not code.is_name(name + 2)
+        if code.text(name + 1) == "=" and code.text(name + 2) != "{" and not is_literal:
             code.tokens[name + 1].after += f" {saturated}() ="
         name = end + 1 if code.text(end) == "," else None
 

@@ -41,7 +41,8 @@ class AtomicTrace {
     uint64_t old = 0;
     memcpy(&old, step.address, step.size);
     memcpy(step.address, &step.result, step.size);
-    if (mode_ == Mode::record && ++recorded_ <= kMostSteps) thread.steps.push_back({step, old, recorded_});
+    if (mode_ == Mode::record && ++recorded_ <= kMostSteps)
+      thread.steps.push_back({step.operand, old, step.result, recorded_});
     return old;
   }
 
@@ -49,21 +50,20 @@ class AtomicTrace {
   static constexpr size_t kMostSteps = 1 << 21;
 
   struct Recorded {
-    AtomicStep step;
-    uint64_t old, time;
+    uint64_t operand, old, result, time;
   };
   struct History {
     std::vector<Recorded> steps;
     size_t replayed = 0;
   };
 
-  // Memory keeps the result of the step that came last in the recording.
+  // Memory keeps the result of the step that came last in the recording. Shared memory has moved since then.
   uint64_t replay(const AtomicStep& step, const Recorded& recorded) {
-    has_other_operands |= step.address != recorded.step.address || step.operand != recorded.step.operand;
-    uint64_t& latest = latest_[recorded.step.address];
+    has_other_operands |= step.operand != recorded.operand;
+    uint64_t& latest = latest_[step.address];
     if (recorded.time > latest) {
       latest = recorded.time;
-      memcpy(recorded.step.address, &recorded.step.result, recorded.step.size);
+      memcpy(step.address, &recorded.result, step.size);
     }
     return recorded.old;
   }

@@ -19,7 +19,8 @@ inline const char* name_of(Fault fault) {
 
 inline const char* remark_on(Verdict verdict) {
   switch (verdict) {
-    case Verdict::same: return "";
+    case Verdict::same:
+    case Verdict::wrote_nothing: return "";
     case Verdict::race: return "its result depends on the order of its threads";
     case Verdict::decided_by_atomics: return "its result depends on the order of its atomics";
     case Verdict::unknown_memory: return "thread order not checked: unknown memory";

@@ -1,13 +1,25 @@
 // Finds races that a GPU hides: runs some of a launch's blocks with their threads in both orders, and undoes each run.
 // Without a race or atomics, the results are the same to the last bit.
 #pragma once
+#include <future>
+
 #include "atomic_trace.h"
 #include "memory.h"
 #include "worker.h"
 
 namespace torchport_cuda {
 
-enum class Verdict { same, race, unknown_memory, too_large, decided_by_atomics, waits, reads_the_clock, fails };
+enum class Verdict {
+  same,
+  wrote_nothing,
+  race,
+  unknown_memory,
+  too_large,
+  decided_by_atomics,
+  waits,
+  reads_the_clock,
+  fails
+};
 
 inline uint64_t count_of(Index size) { return uint64_t(size.x) * size.y * size.z; }
 
@@ -15,7 +27,7 @@ class OrderCheck {
  public:
   AtomicTrace trace;
 
-  OrderCheck(Worker& worker, const Launch& launch) : worker_(worker), launch_(launch) {}
+  OrderCheck(Worker& (*own_worker)(), const Launch& launch) : own_worker_(own_worker), launch_(launch) {}
 
   Verdict run(const Regions& regions) {
     const auto memory = reachable_memory(launch_, regions);
@@ -28,9 +40,9 @@ class OrderCheck {
 
     const Outcome forward = trial(snapshot, AtomicTrace::Mode::record);
     if (forward.fault) return forward.fault == Fault::spin ? Verdict::waits : Verdict::fails;
-    if (worker_.read_the_clock) return Verdict::reads_the_clock;
+    if (forward.read_the_clock) return Verdict::reads_the_clock;
     const Outcome backward = trial(snapshot, AtomicTrace::Mode::pass);
-    if (backward == forward) return Verdict::same;
+    if (backward == forward) return forward.changes.empty() ? Verdict::wrote_nothing : Verdict::same;
     if (backward.fault == Fault::spin) return Verdict::waits;
     if (trace.is_empty()) return Verdict::race;
     if (!trace.is_complete()) return Verdict::too_large;
@@ -44,11 +56,12 @@ class OrderCheck {
 
  private:
   static constexpr size_t kMostBytes = size_t(1) << 30;
-  static constexpr uint64_t kMostTrialThreads = 1 << 18;
+  static constexpr uint64_t kMostTrialThreads = 1 << 17;
   static constexpr double kTrialSeconds = 0.5, kSpinSeconds = 0.2;
 
   struct Outcome {
     std::optional<Fault> fault;
+    bool read_the_clock = false;
     Snapshot::Changes changes;
     bool operator==(const Outcome&) const = default;
   };
@@ -59,22 +72,30 @@ class OrderCheck {
     for (uint64_t i = 0; i < count; i++) blocks_.push_back(i ? __uint128_t(total - 1) * i / (count - 1) : 0);
   }
 
-  // The recording runs forward, and drops the blocks that it has no time or room for.
+  // Each gets a new host thread, and so blank shared memory. What an earlier run left there could hide a missing
+  // barrier.
   Outcome trial(const Snapshot& snapshot, AtomicTrace::Mode mode) {
+    Outcome outcome = std::async(std::launch::async, [&] { return run_blocks(own_worker_(), mode); }).get();
+    outcome.changes = snapshot.restore();
+    return outcome;
+  }
+
+  // The recording runs forward, and drops the blocks that it has no time or room for.
+  Outcome run_blocks(Worker& worker, AtomicTrace::Mode mode) {
     const bool is_first = mode == AtomicTrace::Mode::record;
     const auto start = Clock::now();
     trace.start(mode);
-    const auto failure = worker_.run_blocks(launch_, {true, !is_first, kSpinSeconds}, [&] {
+    const auto failure = worker.run_blocks(launch_, {true, !is_first, kSpinSeconds}, [&] {
       for (size_t i = 0; i < blocks_.size(); i++) {
-        trace.start_block(worker_.size);
-        worker_.run(blocks_[i], blocks_[i] + 1);
+        trace.start_block(worker.size);
+        worker.run(blocks_[i], blocks_[i] + 1);
         if (is_first && (trace.is_full() || seconds_since(start) > kTrialSeconds)) blocks_.resize(i + 1);
       }
     });
-    return {failure ? std::optional(failure->fault) : std::nullopt, snapshot.restore()};
+    return {failure ? std::optional(failure->fault) : std::nullopt, worker.read_the_clock, {}};
   }
 
-  Worker& worker_;
+  Worker& (*own_worker_)();
   const Launch& launch_;
   std::vector<uint64_t> blocks_;
 };

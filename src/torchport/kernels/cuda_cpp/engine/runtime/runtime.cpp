@@ -1,4 +1,6 @@
 // The runtime, of which a process has one: it checks, runs and counts the launches of every extension.
+#include <torchport_cuda/casts.h>  // the handlers of the checks that the compiler adds
+
 #include <tuple>
 
 #include "messages.h"
@@ -18,7 +20,7 @@ struct Statistics {
 // One for each compiled kernel and block size.
 struct Variant {
   Statistics* statistics = nullptr;
-  int checks_left = 3;  // more than one is used only where a check was not possible
+  int checks_left = 5;  // more than one is used only where a check was not possible, or showed nothing
   double seconds_per_block = 1;
 };
 
@@ -43,7 +45,6 @@ struct State {
   HostThreads* host_threads = nullptr;
   std::map<std::tuple<std::string, std::string, int>, Statistics> statistics;
   std::map<std::pair<void*, uint64_t>, Variant> variants;
-  std::set<std::string> allowed_races;
 };
 
 State& state = *new State;  // never destroyed: other threads may outlive the exit handlers
@@ -83,7 +84,8 @@ Worker& this_worker() {
   return *owner.worker;
 }
 
-Worker& watched_worker(HostThreads& threads) {
+Worker& watched_worker() {
+  HostThreads& threads = host_threads();
   thread_local HostThreads* watcher = nullptr;
   if (std::exchange(watcher, &threads) != &threads) threads.watchdog.watch(&this_worker());
   return this_worker();
@@ -96,28 +98,36 @@ Variant& variant_of(const Launch& launch) {
   return variant;
 }
 
-Verdict check_order(Worker& worker, const Launch& launch) {
+Verdict check_order(const Launch& launch) {
   std::lock_guard lock(state.regions_mutex);  // so that none is freed meanwhile
-  OrderCheck check(worker, launch);
+  OrderCheck check(watched_worker, launch);
   state.check = &check, *launch.atomics = Atomics::traced;
   Verdict verdict = Verdict::too_large;
   try {
     verdict = check.run(state.regions);
-  } catch (const std::bad_alloc&) {
+  } catch (const std::exception&) {  // no memory for the copies, or for a thread
   }
   state.check = nullptr, *launch.atomics = Atomics::locked;
   return verdict;
 }
 
-bool may_run(Worker& worker, const Launch& launch, Variant& variant) {
+bool is_race_allowed(const std::string& kernel) {
+  const char* given = getenv("TORCHPORT_ALLOW_RACES");
+  std::string names = given ? given : "";
+  std::replace(names.begin(), names.end(), ',', ' ');
+  return (' ' + names + ' ').find(' ' + kernel + ' ') != std::string::npos;
+}
+
+bool may_run(const Launch& launch, Variant& variant) {
   if (!variant.checks_left) return true;
-  const Verdict verdict = check_order(worker, launch);
+  const Verdict verdict = check_order(launch);
   std::lock_guard lock(state.mutex);
-  if (verdict == Verdict::race && !state.allowed_races.count(launch.name)) return false;
+  if (verdict == Verdict::race && !is_race_allowed(launch.name)) return false;
   if (verdict == Verdict::fails) return true;  // the launch itself will say why
-  const bool may_work_later = verdict == Verdict::unknown_memory || verdict == Verdict::too_large;
+  const bool may_work_later =
+      verdict == Verdict::wrote_nothing || verdict == Verdict::unknown_memory || verdict == Verdict::too_large;
   variant.checks_left = may_work_later ? variant.checks_left - 1 : 0;
-  if (verdict != Verdict::same) variant.statistics->verdict = verdict;
+  if (*remark_on(verdict)) variant.statistics->verdict = verdict;
   return true;
 }
 
@@ -128,7 +138,7 @@ std::optional<Failure> run_grid(HostThreads& host, const Launch& launch, uint64_
   std::atomic<bool> has_failed = false;
   std::optional<Failure> first_failure;
   const auto work = [&] {
-    Worker& worker = watched_worker(host);
+    Worker& worker = watched_worker();
     const auto failure = worker.run_blocks(launch, {false, false, state.patience_seconds / 6}, [&] {
       for (uint64_t first; !has_failed && (first = next.fetch_add(step)) < total;)
         worker.run(first, std::min(total, first + step));
@@ -147,7 +157,7 @@ const char* run_launch(const Launch& launch) {
   HostThreads& host = host_threads();
   std::lock_guard one_at_a_time(host.launching);
   Variant& variant = variant_of(launch);
-  if (!may_run(watched_worker(host), launch, variant)) return report(Fault::race, describe_race(launch));
+  if (!may_run(launch, variant)) return report(Fault::race, describe_race(launch));
 
   const uint64_t blocks = count_of(launch.grid);
   const uint64_t threads =
@@ -187,11 +197,6 @@ TORCHPORT_CUDA_EXPORTED void torchport_cuda_set_patience(double seconds) { state
 TORCHPORT_CUDA_EXPORTED uint64_t torchport_cuda_launches() { return state.launches; }
 TORCHPORT_CUDA_EXPORTED const char* torchport_cuda_take_fault() { return std::exchange(last_fault, nullptr); }
 TORCHPORT_CUDA_EXPORTED const char* torchport_cuda_last_message() { return last_message.c_str(); }
-
-TORCHPORT_CUDA_EXPORTED void torchport_cuda_allow_race(const char* kernel) {
-  std::lock_guard lock(state.mutex);
-  state.allowed_races.insert(kernel);
-}
 
 // A line for each kernel, with tabs between its fields.
 TORCHPORT_CUDA_EXPORTED const char* torchport_cuda_statistics() {

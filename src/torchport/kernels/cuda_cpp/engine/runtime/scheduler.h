@@ -24,6 +24,7 @@ class Stacks {
  public:
   ~Stacks() {
     for (unsigned rank = 0; rank < count_; rank++) munmap(bottoms_[rank], kBytes);
+    in_process_ -= count_;
   }
 
   void* top(unsigned rank) {
@@ -41,16 +42,16 @@ class Stacks {
   static constexpr int kMostGuards = 16384;  // each takes two of the 65,530 mappings that Linux allows a process
 
   void add() {
-    static std::atomic<int> guards;
     void* memory = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON | MAP_NORESERVE, -1, 0);
     if (memory == MAP_FAILED) leave_kernel(Fault::crash, "found no memory for its threads' stacks. Free some memory");
-    if (guards++ < kMostGuards || count_ == 0) mprotect(memory, kGuardBytes, PROT_NONE);
+    if (in_process_++ < kMostGuards || count_ == 0) mprotect(memory, kGuardBytes, PROT_NONE);
 #ifdef MADV_NOHUGEPAGE
     else madvise(memory, kBytes, MADV_NOHUGEPAGE);
 #endif
     bottoms_[count_++] = static_cast<char*>(memory);
   }
 
+  static inline std::atomic<int> in_process_;
   char* bottoms_[kMostThreads];
   unsigned count_ = 0;
 };
@@ -62,7 +63,7 @@ class Scheduler : public Block {
   Stacks stacks;
   std::atomic<unsigned> batches = 0;  // a sign of life
 
-  void prepare(const Launch& request, void (*entry)(), bool reversed, double spin_seconds) {
+  void prepare(const Launch& request, void (*entry)(Context*, Context*), bool reversed, double spin_seconds) {
     launch = &request, fiber_entry = (void*)entry, threads = threads_;
     next_batch = [](Block& block) { return static_cast<Scheduler&>(block).choose_batch(); };
     size = request.block.x * request.block.y * request.block.z;
@@ -74,6 +75,7 @@ class Scheduler : public Block {
         for (unsigned x = 0; x < request.block.x; x++, rank++) {
           void* top = stacks.top(rank);
           threads_[rank] = {{top, fiber_entry, nullptr},
+                            this,
                             nullptr,
                             &warps_[rank / kLanes],
                             {x, y, z},
@@ -89,8 +91,11 @@ class Scheduler : public Block {
   void run_block() {
     for (unsigned warp = 0; warp < warp_count_; warp++) due_[warp] = kAllLanes;
     if (size % kLanes) due_[warp_count_ - 1] = (1u << size % kLanes) - 1;
-    position_ = 0, spins = 0, is_spinning_ = false;
-    running = choose_batch();
+    position_ = 0, spins = 0, is_spinning_ = false, is_plain_ = !reversed_;
+    if (is_plain_)
+      for (unsigned warp = 0; warp < warp_count_; warp++) link(warp, due_[warp]);
+    plain_until = is_plain_ ? threads_ + size - 1 : nullptr;
+    running = is_plain_ ? threads_ : choose_batch();
     *thread_index = running->index;
     switch_context(&home_.context, &running->context);
   }
@@ -98,6 +103,10 @@ class Scheduler : public Block {
  private:
   Thread* choose_batch() {
     batches.store(batches.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    if (std::exchange(is_plain_, false)) {  // the plain loop went through the warps up to here
+      position_ = running->rank / kLanes;
+      std::fill_n(due_, position_ + 1, 0);
+    }
     do {
       for (; position_ < warp_count_; position_++) {
         const unsigned warp = reversed_ ? warp_count_ - 1 - position_ : position_;
@@ -187,7 +196,7 @@ class Scheduler : public Block {
   unsigned due_[kMostThreads / kLanes];     // the lanes that this pass has yet to run
   unsigned linked_[kMostThreads / kLanes];  // the lanes of each warp's last batch
   unsigned warp_count_, position_;
-  bool reversed_, is_spinning_;
+  bool reversed_, is_spinning_, is_plain_;
   double spin_seconds_;
   Clock::time_point spinning_since_;
 };

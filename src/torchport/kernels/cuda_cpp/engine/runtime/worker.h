@@ -7,7 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <set>
+
 #include <thread>
 
 #include "scheduler.h"
@@ -32,7 +32,7 @@ inline constinit thread_local Worker* busy_worker = nullptr;  // set while this 
 
 class Worker : public Scheduler {
  public:
-  alignas(1024) char dynamic_shared[kMostSharedBytes];
+  alignas(1024) char dynamic_shared[kMostSharedBytes] = {};
   const pthread_t thread = pthread_self();
   std::atomic<bool> is_busy = false, is_stuck = false;
 
@@ -85,8 +85,8 @@ class Worker : public Scheduler {
   }
 
  private:
-  static void fiber_main() {
-    Worker& worker = *busy_worker;
+  static void fiber_main(Context*, Context* own) {
+    Worker& worker = static_cast<Worker&>(*reinterpret_cast<Thread*>(own)->block);
     try {
       worker.launch->run_threads(worker);
     } catch (const std::exception& error) {

@@ -14,6 +14,8 @@ struct Index {
   unsigned x, y, z;
 };
 
+struct Block;
+
 // Each field but `sent` is a set of lanes.
 struct Warp {
   unsigned at_barrier, paused;
@@ -23,7 +25,8 @@ struct Warp {
 };
 
 struct Thread {
-  Context context;
+  Context context;  // comes first, so that a new fiber can find its thread
+  Block* block;
   Thread* next;  // in the batch
   Warp* warp;
   Index index;
@@ -35,6 +38,7 @@ struct Thread {
 
 struct Block {
   Thread* running;
+  Thread* plain_until;  // until a thread waits, the block is one plain loop up to this thread
   Index* thread_index;  // the extension's `threadIdx`
   void* fiber_entry;
   Thread* (*next_batch)(Block&);
@@ -75,14 +79,18 @@ struct Launch {
 
 inline constinit thread_local Block* current_block = nullptr;  // null in host code
 
-inline Block& this_block() {
-  Block* block = current_block;
+// It cannot change during a call of kernel code. Saying so saves most lookups of the thread-local variable.
+__attribute__((const, noinline)) inline Block* running_block() { return current_block; }
+
+TORCHPORT_CUDA_INLINE Block& this_block() {
+  Block* block = running_block();
   if (!block) [[unlikely]]
     refuse("a barrier or a warp operation outside a kernel", {});
   return *block;
 }
 
 TORCHPORT_CUDA_INLINE Thread* successor(Block& block, Thread& thread) {
+  block.plain_until = nullptr;
   Thread* next = thread.next;
   if (!next) [[unlikely]]
     next = block.next_batch(block);
@@ -125,7 +133,7 @@ inline unsigned converge(int line = __builtin_LINE()) {
 
 // Lets every other thread of the block run until it waits too.
 TORCHPORT_CUDA_INLINE void let_others_catch_up() {
-  if (Block* block = current_block) wait_in(*block, &Warp::paused);
+  if (Block* block = running_block()) wait_in(*block, &Warp::paused);
 }
 
 // For each round of a loop that may be waiting for another thread.

@@ -4,6 +4,7 @@
 
 namespace torchport_cuda {
 
+// A function that `code` points to is entered with the two arguments of `switch_context`.
 struct Context {
   void *stack, *code, *frame;
 };

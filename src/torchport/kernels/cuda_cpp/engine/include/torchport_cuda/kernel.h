@@ -64,15 +64,20 @@ void run_threads(Block& block) {
   const dim3 block_size(launch.block.x, launch.block.y, launch.block.z),
       grid(launch.grid.x, launch.grid.y, launch.grid.z);
   const Body& body = *static_cast<const Body*>(launch.arguments);
+  Index& thread_index = *block.thread_index;
   Thread* thread = block.running;
-  do {
+  for (bool is_new = true; is_new; thread_index = thread->index) {
     Body with_own_arguments = body;
     with_own_arguments(uint3{thread->index.x, thread->index.y, thread->index.z}, block_index, block_size, grid);
+    if (uintptr_t(thread) < uintptr_t(block.plain_until)) {
+      block.running = ++thread;
+      continue;
+    }
     thread->context.stack = thread->stack_top;
     thread->context.code = block.fiber_entry;
     thread = successor(block, *thread);
-    *block.thread_index = thread->index;
-  } while (thread->context.code == block.fiber_entry);
+    is_new = thread->context.code == block.fiber_entry;
+  }
   Context finished;
   switch_context(&finished, &thread->context);
 }

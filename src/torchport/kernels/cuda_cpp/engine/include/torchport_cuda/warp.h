@@ -14,6 +14,14 @@ inline void __nanosleep(unsigned, torchport_cuda::Site site = torchport_cuda::Si
 
 namespace torchport_cuda {
 
+constexpr unsigned lane_down(unsigned lane, unsigned gap, unsigned width) {
+  return (lane & (width - 1)) + gap % kLanes < width ? lane + gap % kLanes : lane;
+}
+
+constexpr unsigned lane_xor(unsigned lane, unsigned flipped, unsigned width) {
+  return (lane ^ flipped % kLanes) <= (lane | (width - 1)) ? lane ^ flipped % kLanes : lane;
+}
+
 // The value of lane `source(own lane)`. CUDA leaves that of an absent lane undefined; GPUs give zero.
 template <class T, class Source>
 TORCHPORT_CUDA_INLINE T shuffle(unsigned mask, T value, Source source) {
@@ -28,6 +36,31 @@ TORCHPORT_CUDA_INLINE T shuffle(unsigned mask, T value, Source source) {
     memcpy((void*)&value, words, sizeof value);
     return value;
   }
+}
+
+// A whole loop `for (gap = first_gap; gap; gap /= 2) combine(value, shuffle(mask, value, gap, width))`, with one wait.
+template <bool by_xor, class T, class Combine>
+TORCHPORT_CUDA_INLINE void shuffle_by_halves(T& value, Combine combine, unsigned mask, unsigned first_gap,
+                                             unsigned width = kLanes) {
+  using Value = std::remove_cv_t<T>;
+  Block& block = this_block();
+  exchange(block, mask, to_bits<Value>(Value(value)));
+  if (block.first_of_warp) {
+    block.first_of_warp = false;
+    Value values[kLanes], others[kLanes];
+    for (unsigned lane = 0; lane < kLanes; lane++) values[lane] = from_bits<Value>(block.received[lane]);
+#pragma GCC unroll 5
+    for (unsigned gap = first_gap; gap; gap /= 2) {
+#pragma GCC unroll 32
+      for (unsigned lane = 0; lane < kLanes; lane++)
+        others[lane] = values[by_xor ? lane_xor(lane, gap, width) : lane_down(lane, gap, width)];
+      for (unsigned lane = 0; lane < kLanes; lane++) combine(values[lane], others[lane]);
+      for (unsigned absent = ~block.present; absent; absent &= absent - 1)
+        values[__builtin_ctz(absent)] = from_bits<Value>(0);
+    }
+    for (unsigned lane = 0; lane < kLanes; lane++) block.received[lane] = to_bits(values[lane]);
+  }
+  value = from_bits<Value>(block.received[block.running->rank % kLanes]);
 }
 
 // Every lane gets the reduction of all, combined as a tree of neighbours.
@@ -80,16 +113,14 @@ TORCHPORT_CUDA_INLINE T __shfl_up_sync(unsigned mask, T value, unsigned gap, int
 
 template <class T>
 TORCHPORT_CUDA_INLINE T __shfl_down_sync(unsigned mask, T value, unsigned gap, int width = 32) {
-  gap %= 32;
   return torchport_cuda::shuffle(mask, value,
-                                 [=](unsigned lane) { return (lane & (width - 1)) + gap < width ? lane + gap : lane; });
+                                 [=](unsigned lane) { return torchport_cuda::lane_down(lane, gap, width); });
 }
 
 template <class T>
 TORCHPORT_CUDA_INLINE T __shfl_xor_sync(unsigned mask, T value, int flipped, int width = 32) {
-  flipped &= 31;
-  return torchport_cuda::shuffle(
-      mask, value, [=](unsigned lane) { return (lane ^ flipped) <= (lane | (width - 1)) ? lane ^ flipped : lane; });
+  return torchport_cuda::shuffle(mask, value,
+                                 [=](unsigned lane) { return torchport_cuda::lane_xor(lane, flipped, width); });
 }
 
 inline unsigned __ballot_sync(unsigned mask, int vote) {

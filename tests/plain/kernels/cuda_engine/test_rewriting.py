@@ -1,0 +1,67 @@
+"""The rewriter's own promises. What rewritten code computes is tested by running it."""
+
+from pathlib import Path
+
+import pytest
+
+from torchport.kernels.cuda_cpp import engine
+
+PROGRAMS = sorted((Path(__file__).parent / "programs").iterdir())
+
+
+def rewritten(source):
+    return engine.rewrite(source, is_cuda=True).partition("#line 1\n")[2]
+
+
+@pytest.mark.parametrize("file", PROGRAMS, ids=lambda file: file.name)
+def test_lines_are_kept_however_the_file_was_saved(file):
+    source = file.read_text()
+    assert engine.join(engine.tokenize(source)) == source
+    assert rewritten(source).count("\n") == source.count("\n")
+    assert rewritten("\ufeff" + source.replace("\n", "\r\n")) == rewritten(source)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        '// k<<<1, 1>>>()\n/* __global__ void f() { */ auto s = "k<<<1, 1>>>(", r = R"x()" (int)y)x";',
+        "long n = 1'000; char c = '\"';",
+        "template <class T> ostream& operator<<<T>(ostream&, vector<vector<vector<T>>>);",
+        "void f(int) const; int (*g)(int); function<int(float)> h; X operator++(int); auto n = sizeof(int) * m;",
+        "template <int N = M> void f(int a = b, int c = d);",
+        "#if (int)X\n#endif\n#include <ATen/cuda/CUDAContext.h>",
+        "__global__ void declared(int);",
+        'asm volatile("" ::: "memory"); __attribute__((__noinline__)) void f();',
+        "while (a[i++] < x); do { f(); } while (0);",
+        "for (int gap = lane; gap > 0; gap /= 2) v += __shfl_xor_sync(m, v, gap);",
+        "for (int gap = 16; gap > 0; gap /= 2) v += __shfl_xor_sync(m, w, gap);",
+        "for (int gap = 16; gap > 0; gap /= 2) v[gap] += __shfl_xor_sync(m, v[gap], gap);",
+        "for (int gap = 16; gap > 1; gap /= 2) v += __shfl_xor_sync(m, v, gap);",
+    ],
+)
+def test_lookalikes_are_left_alone(source):
+    assert rewritten(source).replace(" ::torchport_cuda::Saturated<int>() = lane", " lane") == source
+
+
+def test_reduction_loop_becomes_one_call():
+    assert "shuffle_by_halves<false>" in rewritten("for (int d = 16; d; d >>= 1) v += __shfl_down_sync(~0u, v, d);")
+
+
+def test_host_code_keeps_its_casts():
+    assert engine.rewrite("int f(float x) { return (int)x; }") == "int f(float x) { return (int)x; }"
+
+
+@pytest.mark.parametrize("source", ["__global__ void f() {", "k<<<1, 1", "<<<>>>", "} ) volatile", "#define", "#else"])
+def test_broken_source_is_left_to_the_compiler(source):
+    assert rewritten(source) == source
+
+
+def test_libraries_that_are_not_covered_are_named_with_their_line(builder):
+    source = "#include <cublas_v2.h>\nvoid f() { cublasHandle_t handle; }\n#include <cutlass/gemm/gemm.h>\n"
+    with pytest.raises(RuntimeError, match="uses.cu") as error:
+        builder.build("uses.cu", source)
+    first, last = sorted(line for line in str(error.value).splitlines() if "error: " in line)
+    assert first.startswith("uses.cu:2:") and last.startswith("uses.cu:3:")
+    assert engine.explain(first) == "It uses cuBLAS, which torchport cannot run on a CPU."
+    assert engine.explain(last) == "cutlass/gemm/gemm.h is part of CUTLASS, which needs an NVIDIA GPU."
+    assert engine.explain("a.cu:1: error: expected ';'") is None
