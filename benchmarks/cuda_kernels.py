@@ -145,9 +145,8 @@ def measure(running, kernel, clock):
     ours, torchs = map(min, zip(*[(seconds(launch), seconds(in_torch)) for _ in range(15)], strict=True))
     for tensor in tensors:
         running.remove_region(tensor.data_ptr())
-    print(
-        f"{kernel.name:18} {ours * 1e3:7.2f} ms  torch {torchs * 1e3:6.2f} ms  {ours / torchs:5.1f}x  first {first / ours:.1f}x"
-    )
+    times = f"{ours * 1e3:7.2f} ms  torch {torchs * 1e3:6.2f} ms"
+    print(f"{kernel.name:18} {times}  {ours / torchs:5.1f}x  first {first / ours:.1f}x")
 
 
 def main():
