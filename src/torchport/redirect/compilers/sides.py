@@ -143,6 +143,8 @@ class Sides:
 
     def _marking(self, compiled: Function, module: torch.fx.GraphModule, planner: Function) -> Function:
         locations, tracker = self._locations, self._locations.tracker
+        if tracker is None:
+            return compiled
         row = self._redirect.events.substitution(
             "a compiled graph that draws or differentiates on both sides", "op by op", "slower", "inductor-fallback"
         )

@@ -33,8 +33,8 @@ def install(redirect: Redirect) -> None:
 
         return enter_mode
 
-    def notice_subclass(cls: type, /, **options: Any) -> None:
-        super(torch.Tensor, cls).__init_subclass__(**options)  # type: ignore[arg-type]
+    def notice_subclass(cls: type[torch.Tensor], /, **options: Any) -> None:
+        super(torch.Tensor, cls).__init_subclass__(**options)
         if handlers.is_programs(cls):
             handlers.offer_moves()
 
@@ -44,7 +44,7 @@ def install(redirect: Redirect) -> None:
         handlers.offer_moves()
 
 
-def _subclasses(cls: type) -> Iterator[type]:
+def _subclasses(cls: type[torch.Tensor]) -> Iterator[type]:
     for each in cls.__subclasses__():
         yield each
         yield from _subclasses(each)
