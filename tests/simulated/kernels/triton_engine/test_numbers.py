@@ -7,6 +7,7 @@ import random
 import pytest
 import torch
 
+from torchport.core.runtime import Runtime
 from torchport.kernels.triton.language import libdevice
 
 NAN, INF = math.nan, math.inf
@@ -149,7 +150,7 @@ def test_a_long_product_of_bytes_is_exact(target, evaluate):
     assert evaluate(lines, x, result=torch.int32, size=1) == [127 * 127 * 2048 - 127]
 
 
-def test_results_keep_their_side_on_the_cpu(target, define):
+def test_results_keep_their_side(target, define):
     kernel = define("@jit\ndef kernel(x):\n    tl.store(x + tl.arange(0, 2), tl.arange(0, 2) * 0.5)")
     for _ in range(3):
         x = torch.zeros(2, device="cuda")
@@ -189,3 +190,13 @@ def test_a_product_of_scaled_four_bit_floats(target, evaluate):
     codes = torch.stack([packed % 16, packed // 16], -1).long().view(4, 32)
     values = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])[codes % 8] * (1 - codes // 8 * 2)
     assert one_way == other == ((values * torch.tensor([[0.5], [1], [2], [4]])).view(2, 64) @ right).tolist()
+
+
+def test_the_engine_adds_no_row_of_its_own(target, evaluate):
+    def codes():
+        return {row["code"] for row in Runtime.active.events.as_json()["substitutions"]}
+
+    evaluate("x", torch.ones(2))
+    before = codes()
+    assert evaluate("tl.load(xs + x).to(tl.float8e5)", torch.tensor([1, 0], dtype=torch.int32)) == [0, 1]
+    assert codes() == before and "mixed-sides" not in before

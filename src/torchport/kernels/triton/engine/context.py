@@ -1,7 +1,7 @@
 """The launch that this thread is running, and the only ways in which the engine touches the device.
 
 Whatever goes through `compute` and `mutate` can be recorded and replayed. `download` ends a recording, because what
-follows it depends on the tensors' contents.
+follows it depends on the tensors' contents. Moves use `TensorBase`, because the program's `Tensor.to` is patched.
 """
 
 from __future__ import annotations
@@ -78,7 +78,7 @@ def compute(function: Callable[..., torch.Tensor], *args: Any) -> torch.Tensor:
     launch = now.launch
     if launch.keeps_doubles_on_host and any(isinstance(each, torch.Tensor) and is_cpu(each) for each in args):
         result = function(*_moved(args, HOST))
-        return result if result.dtype is torch.float64 else result.to(launch.device)
+        return result if result.dtype is torch.float64 else TensorBase.to(result, launch.device)
     result = function(*args)
     if launch.recorder is not None:
         launch.recorder.add(function, args, result)
@@ -97,9 +97,9 @@ def upload(array: np.ndarray, carrier: torch.dtype | None = None) -> torch.Tenso
     launch = now.launch
     tensor = torch.from_numpy(np.require(array, requirements=("C", "W")))
     if carrier is not None and tensor.dtype is not carrier:
-        tensor = tensor.to(carrier)
+        tensor = convert(tensor, carrier)
     if (device := _device_for(tensor.dtype)).type != "cpu":
-        tensor = tensor.to(device)
+        tensor = TensorBase.to(tensor, device)
     return tensor if launch.recorder is None else launch.recorder.constant(tensor, array)
 
 
@@ -125,7 +125,7 @@ def converted(tensor: torch.Tensor, carrier: torch.dtype, is_bitcast: bool = Fal
     if tensor.dtype is carrier:
         return tensor
     if carrier is torch.float64 and _device_for(carrier) is HOST:
-        tensor = tensor.to(HOST)
+        tensor = TensorBase.to(tensor, HOST)
     return compute(torch.Tensor.view if is_bitcast else convert, tensor, carrier)
 
 
@@ -136,9 +136,9 @@ def download(tensor: torch.Tensor) -> np.ndarray:
 
 
 def host_array(tensor: torch.Tensor) -> np.ndarray:
-    array = (tensor if is_cpu(tensor) else tensor.to(HOST)).numpy()
+    array = TensorBase.numpy(tensor if is_cpu(tensor) else TensorBase.to(tensor, HOST))
     return array.astype(np.int64 if array.dtype.kind in "iu" else array.dtype, order="C")
 
 
 def _moved(args: tuple[Any, ...], device: torch.device) -> list[Any]:
-    return [each.to(device) if isinstance(each, torch.Tensor) else each for each in args]
+    return [TensorBase.to(each, device) if isinstance(each, torch.Tensor) else each for each in args]

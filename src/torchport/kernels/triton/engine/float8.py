@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from torchport.kernels.triton.engine import dtypes
-from torchport.kernels.triton.engine.context import HOST, compute, upload
+from torchport.kernels.triton.engine.context import HOST, compute, host_array, upload
 from torchport.kernels.triton.engine.errors import NotCovered
 
 _FORMATS = {dtypes.float8e4nv: (torch.float8_e4m3fn, 448.0), dtypes.float8e5: (torch.float8_e5m2, 57344.0)}
@@ -22,7 +22,7 @@ def _format(dtype: dtypes.dtype) -> tuple[torch.dtype, float]:
 
 @functools.cache
 def _values(dtype: dtypes.dtype) -> np.ndarray:
-    return torch.arange(256, dtype=torch.uint8, device=HOST).view(_format(dtype)[0]).to(torch.float16).numpy()
+    return host_array(torch.arange(256, dtype=torch.uint8, device=HOST).view(_format(dtype)[0]).to(torch.float16))
 
 
 def decoded(raw: torch.Tensor, dtype: dtypes.dtype) -> torch.Tensor:

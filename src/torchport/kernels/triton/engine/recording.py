@@ -17,7 +17,7 @@ MOST_CONSTANT_BYTES = 32 << 20
 
 
 def convert(tensor: torch.Tensor, carrier: torch.dtype) -> torch.Tensor:
-    return tensor.to(carrier)
+    return TensorBase.to(tensor, carrier)
 
 
 def crop(tensor: torch.Tensor, index: Index) -> torch.Tensor:

@@ -16,7 +16,9 @@ _ELEMENTWISE = frozenset(getattr(torch, name) for name in _NAMES.split())  # the
 
 def improved(steps: list[Step], is_cpu: bool) -> list[Step]:
     steps = _without_unused(_cropping_early(_without_unused(steps)))
-    return _reusing_memory(_writing_directly(steps, is_cpu))
+    steps = _without_unused(_viewing_directly(steps))
+    steps = _reusing_memory(_writing_directly(steps, is_cpu))
+    return _with_numbers_wrapped(steps) if is_cpu else steps
 
 
 def inputs_of(step: Step) -> Iterator[Slot]:
@@ -36,6 +38,25 @@ def _without_unused(steps: list[Step]) -> list[Step]:
             needed.update(inputs_of(step))
             kept.append(step)
     return kept[::-1]
+
+
+def _viewing_directly(steps: list[Step]) -> list[Step]:
+    """A view of a view of an argument is one `as_strided`, and equal views are made once."""
+    direct: list[Step] = []
+    views: dict[tuple[Slot, Layout], Slot] = {}
+    same: dict[Slot, Slot] = {}
+    for step in steps:
+        view = step.result
+        if view is None or view.owner.is_temporary or view.layout.dtype is not view.owner.layout.dtype:
+            direct.append(
+                step._replace(args=tuple([same.get(each, each) if type(each) is Slot else each for each in step.args]))
+            )
+        elif (view.owner, view.layout) in views:
+            same[view] = views[view.owner, view.layout]
+        else:
+            views[view.owner, view.layout] = view
+            direct.append(Step(torch.as_strided, (view.owner, *view.layout[1:]), view))
+    return direct
 
 
 def _cropping_early(steps: list[Step]) -> list[Step]:
@@ -148,4 +169,17 @@ def _reusing_memory(steps: list[Step]) -> list[Step]:
             if is_free and is_alone and slot.layout == step.result.layout:
                 steps[index] = step._replace(out=slot)
                 break
+    return steps
+
+
+def _with_numbers_wrapped(steps: list[Step]) -> list[Step]:
+    """On the CPU, making a tensor of a Python number takes as long as a small op itself. So it is done once."""
+    wrapped: dict[tuple[str, torch.dtype], Slot] = {}
+    for index, step in enumerate(steps):
+        if step.function in _ELEMENTWISE and type(number := step.args[-1]) is float:
+            key = (repr(number), dtype := step.args[0].layout.dtype)
+            if key not in wrapped:
+                wrapped[key] = Slot(Layout(dtype, (), (), 0))
+                wrapped[key].constant = torch.full((), number, dtype=dtype, device="cpu")
+            steps[index] = step._replace(args=(step.args[0], wrapped[key]))
     return steps
