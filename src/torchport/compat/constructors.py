@@ -53,7 +53,8 @@ def wrap_direct_calls(ledger: Ledger, cls: type, construct: Callable[..., Any]) 
 
 def _inherit_new(cls: type) -> None:
     """Give the subclasses that were defined meanwhile the C function that they would have inherited."""
-    for subclass in type.__subclasses__(cls):
+    subclasses: list[type] = type.__subclasses__(cls)
+    for subclass in subclasses:
         slot = ctypes.c_void_p.from_address(id(subclass) + _TP_NEW_OFFSET)
         if isinstance(subclass.__new__, BuiltinFunctionType) and "__new__" not in vars(subclass):
             slot.value = _get_slot(subclass.__base__, _TP_NEW_SLOT)
