@@ -118,13 +118,13 @@ class Case:
         spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
         return module.kernel
 
-    def run(self, folder, device="cuda"):
+    def run(self, kernel, device="cuda"):
         """The outputs, as buffers."""
         values = {
             name: unpacked(each).to(device) if isinstance(each, dict) else each for name, each in self.arguments.items()
         }
         # Without fused multiply-adds, a sum of products has one right answer.
-        self.load(folder)[tuple(self.grid)](*values.values(), enable_fp_fusion=False)
+        kernel[tuple(self.grid)](*values.values(), enable_fp_fusion=False)
         return {name: packed(values[name].cpu(), self.arguments[name]["dtype"]) for name in self.outputs}
 
     def difference(self, ours, theirs):

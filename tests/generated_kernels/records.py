@@ -47,7 +47,7 @@ def _work(cases, file, deadline):
             entry = {"format": FORMAT, "case": dataclasses.asdict(case)}
             signal.alarm(SECONDS_PER_CASE)
             try:
-                entry["outputs"] = case.run(folder)
+                entry["outputs"] = case.run(case.load(folder))
             except Exception as error:
                 entry["refusal"] = f"{type(error).__name__}: {str(error)[-300:]}"
             print(json.dumps(entry), file=stream)
@@ -67,15 +67,16 @@ def read(file):
 
 
 def verdict(entry, folder):
-    """One word, and its reason."""
+    """One word, and its reason. A kernel runs three times, because torchport replays a launch that it has seen."""
     case = entry["case"]
     try:
-        outputs = case.run(folder)
+        kernel = case.load(folder)
+        runs = [case.run(kernel) for _ in range(3)]
     except Exception as error:
         return "both-refuse" if "refusal" in entry else "stops", f"{type(error).__name__}: {error}"
     if "refusal" in entry:
         return "accepts", entry["refusal"]
-    difference = case.difference(outputs, entry["outputs"])
+    difference = next(filter(None, (case.difference(outputs, entry["outputs"]) for outputs in runs)), "")
     return ("differs" if case.defined else "undefined") if difference else "same", difference
 
 
