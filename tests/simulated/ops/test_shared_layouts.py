@@ -46,3 +46,9 @@ def test_double_values_are_followed_and_get_gradients():
     assert matrix.to_dense().diagonal().tolist() == [1 / 3] * 2
     matrix.values().square().sum().backward()
     assert values.grad.tolist() == [2 / 3] * 2
+
+
+def test_write_that_a_graph_could_not_replay_is_refused():
+    matrix = torch.eye(2, device="cuda").to_sparse_csr().mul_(2)
+    with pytest.raises(NotImplementedError, match="mul_ in a CUDA graph"), torch.cuda.graph(torch.cuda.CUDAGraph()):
+        matrix.mul_(2)

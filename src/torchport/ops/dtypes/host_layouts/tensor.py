@@ -165,6 +165,9 @@ def call_on_host(runtime: Runtime, function: Function, args: Any, kwargs: dict[s
 
     in_place = name in _IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__"))
     written = list(tensors_in([args[0] if in_place and args else None, kwargs.get("out")]))
+    writes_shell = any(isinstance(each, HostLayoutTensor) for each in written) and name != "requires_grad_"
+    if writes_shell and runtime.written_for == "cuda" and torch.cuda.is_current_stream_capturing():
+        _refuse(f"{name} in a CUDA graph")  # a replay would leave out this write on the host
     trip.write_back([each for each in written if not isinstance(each, HostLayoutTensor)])
     for shell in shells:
         shell.refuse_lost_gradients()
