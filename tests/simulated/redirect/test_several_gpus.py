@@ -89,7 +89,11 @@ def test_a_move_between_gpus_is_a_copy(two_gpus):
     assert gpus_of(x.copy_(moved), x[0], x.to(torch.half)) == [0, 0, 0]
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    ("two_gpus", "dtype"),
+    [("mps", torch.float32), ("mps", torch.float64), ("cpu", torch.float32)],
+    indirect=["two_gpus"],
+)
 def test_a_model_over_two_gpus_trains(two_gpus, dtype):
     def train(devices):
         torch.manual_seed(0)
@@ -170,17 +174,17 @@ def test_each_gpu_has_its_own_random_stream(device, rng, order):
         assert [draws(1), draws(0)] == [later, later]
 
 
-@pytest.mark.parametrize("reentrant", [False, True])
-def test_activation_checkpoints_replay_the_second_gpus_stream(two_gpus, reentrant):
+def test_activation_checkpoints_replay_the_second_gpus_stream(two_gpus):
     from torch.utils.checkpoint import checkpoint
 
     torch.ones(1, device=0)
-    x = torch.ones(64, device=1, requires_grad=True)
-    y = checkpoint(nn.functional.dropout, x, use_reentrant=reentrant)
-    torch.rand(1, device=1)
-    before = torch.cuda.get_rng_state_all()
-    y.sum().backward()
-    assert x.grad.tolist() == y.tolist() and all(map(torch.equal, before, torch.cuda.get_rng_state_all()))
+    for reentrant in (False, True):
+        x = torch.ones(64, device=1, requires_grad=True)
+        y = checkpoint(nn.functional.dropout, x, use_reentrant=reentrant)
+        torch.rand(1, device=1)
+        before = torch.cuda.get_rng_state_all()
+        y.sum().backward()
+        assert x.grad.tolist() == y.tolist() and all(map(torch.equal, before, torch.cuda.get_rng_state_all()))
 
 
 def saved(value):
@@ -189,13 +193,11 @@ def saved(value):
     return file
 
 
-@pytest.mark.parametrize(
-    ("where", "expected"), [(None, [1, -1, 0, 1]), ({"cuda:1": "cuda:0"}, [0, -1, 0, 0]), ("cuda:1", [1] * 4)]
-)
-def test_a_checkpoint_keeps_each_tensors_gpu(two_gpus, where, expected):
+def test_a_checkpoint_keeps_each_tensors_gpu(two_gpus):
     tensors = [torch.full((2,), 1.0 + place).to(device) for place, device in enumerate([1, "cpu", 0, 1])]
-    loaded = torch.load(saved(tensors), map_location=where)
-    assert gpus_of(*loaded) == expected and [each[0].item() for each in loaded] == [1, 2, 3, 4]
+    for where, expected in (None, [1, -1, 0, 1]), ({"cuda:1": "cuda:0"}, [0, -1, 0, 0]), ("cuda:1", [1] * 4):
+        loaded = torch.load(saved(tensors), map_location=where)
+        assert gpus_of(*loaded) == expected and [each[0].item() for each in loaded] == [1, 2, 3, 4]
 
 
 def test_such_a_checkpoint_loads_with_one_gpu_or_none(two_gpus):
