@@ -27,16 +27,17 @@ class Trainer:
         sizes = {"hidden_size": 512, "intermediate_size": 1408, "vocab_size": 8192, "num_attention_heads": 8}
         self.model = modeling_llama.LlamaForCausalLM(LlamaConfig(num_hidden_layers=layers, use_cache=False, **sizes))
         self.optimizer = torch.optim.AdamW(self.model.cuda().train().parameters(), lr=1e-4)
-        self.tokens = torch.randint(8192, (2, tokens // 2), device="cuda")
+        self.shape, self.generator = (2, tokens // 2), torch.Generator().manual_seed(0)
         self.names = {name: getattr(modeling_llama, name) for name in PATCHED}
         self.forward = functools.partial(modeling_llama.LlamaForCausalLM.forward, self.model)
         self.losses = []
 
     def step(self):
         vars(modeling_llama).update(self.names)
+        tokens = torch.randint(8192, self.shape, generator=self.generator).cuda()
         clock = time.process_time if torch.get_num_threads() == 1 else time.perf_counter
         start = clock()
-        loss = self.forward(input_ids=self.tokens, labels=self.tokens).loss
+        loss = self.forward(input_ids=tokens, labels=tokens).loss
         loss.backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
@@ -55,7 +56,6 @@ def main():
     apply_liger_kernel_to_llama()
     liger = Trainer(options.layers, options.tokens)
     liger.model.load_state_dict(plain.model.state_dict())
-    liger.tokens = plain.tokens
     pairs = compare(plain.step, liger.step, options.rounds)
     torch.testing.assert_close(liger.losses, plain.losses, rtol=1e-4, atol=0)
     print(row("A Llama training step with Liger", "the plain model", TARGET, pairs))

@@ -14,6 +14,13 @@ from generated_kernels.case import Case
 
 FORMAT = 1
 SECONDS_PER_CASE = 30
+H100 = Path(__file__).with_name("h100.jsonl.xz")  # Triton 3.6
+# The cases of that record in which torchport is known to give another result, and why.
+KNOWN = {
+    "elementwise_400": "-x overflows an int16, and the GPU computes it in 32 bits",
+    "elementwise_1152": "-x overflows an int16, and the GPU computes it in 32 bits",
+    "probe_109_i32": "a loop's variable has no value after the loop",
+}
 
 
 def record(cases, folder, jobs, seconds):
@@ -77,7 +84,9 @@ def verdict(entry, folder):
     if "refusal" in entry:
         return "accepts", entry["refusal"]
     difference = next(filter(None, (case.difference(outputs, entry["outputs"]) for outputs in runs)), "")
-    return ("differs" if case.defined else "undefined") if difference else "same", difference
+    if not difference:
+        return "same", ""
+    return "known" if case.name in KNOWN else "differs" if case.defined else "undefined", difference
 
 
 def compare(file, words):
