@@ -13,7 +13,7 @@ endif
 DEVICE ?= sim
 export OMP_NUM_THREADS ?= 1
 
-.PHONY: demo test test-short test-newest releases lint idioms semantics hazards sharding like-a-mac cases cuda-cases cuda-for-mac sweeps bench test-install invisibility clean
+.PHONY: demo test test-short test-newest releases lint idioms semantics hazards sharding like-a-mac cases triton cuda-cases cuda-for-mac sweeps bench test-install invisibility clean
 
 $(VENV)/.demo: pyproject.toml src/torchport/core/releases.py
 	tools/make_venv.sh '$(PYTHON)' $(VENV)
@@ -85,6 +85,13 @@ cases: $(VENV)/.dev hazards like-a-mac
 	$(RUN_CASES) tests/cases/repo_walls -- torchport run --device sim
 
 # Each program compiles its own extension.
+triton: $(VENV)/.dev
+	$(BIN)/torchport sim $(BIN)/pytest -q tests/simulated/kernels/triton_engine tests/simulated/kernels/triton_package
+	for device in $(DEVICE) cpu; do \
+	  $(RUN_CASES) tests/cases/kernels_in_libraries -- torchport run --device $$device && \
+	  PYTHONPATH=tests $(BIN)/torchport run --quiet --device $$device -m generated_kernels compare || exit 1; \
+	done
+
 cuda-cases: $(VENV)/.dev
 	$(RUN_CASES) tests/cases/kernels_cuda -- torchport run --device $(DEVICE)
 	$(RUN_CASES) tests/cases/kernels_cuda -- torchport run --device cpu

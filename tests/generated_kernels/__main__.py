@@ -12,7 +12,7 @@ recording.add_argument("--seeds", type=int, default=640)
 recording.add_argument("--jobs", type=int, default=6)
 recording.add_argument("--seconds", type=float, default=600)
 comparing = commands.add_parser("compare", help="run a record's kernels, or those with a WORD in their name")
-comparing.add_argument("file")
+comparing.add_argument("file", nargs="?", default=records.H100)
 comparing.add_argument("words", nargs="*")
 options = parser.parse_args()
 
