@@ -25,7 +25,7 @@ TARGET = "arm64-apple-macos14"
 # What Python, libc++ and torchport's runtime supply as an extension is loaded.
 SUPPLIED = re.compile(
     r"__?Py|_this_extension_was_built|___cxa_|___gxx_|___dynamic_cast|__Z(nw|na|dl|da)"
-    r"|__Z(T[IVTS]|Thn\d+_|Tv0_n\d+_)?(NK?)?(St|10__cxxabiv1)|__ZTI\w{1,2}$"
+    r"|__Z(T[IVTS]|Thn\d+_|Tv0_n\d+_)?(NK?)?(St|10__cxxabiv1)|__ZTI(PK?)?[a-z]$"
 )
 
 

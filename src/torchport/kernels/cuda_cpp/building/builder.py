@@ -20,6 +20,7 @@ from torchport.kernels.cuda_cpp.building.sources import Unit
 from torchport.kernels.cuda_cpp.building.toolchain import NATIVE, Toolchain
 
 LIBRARY, _OBJECT, _FAILURE = "library.so", "object.o", "failure.txt"
+_OUR_OWN_CODE = "-fno-sanitize=all"  # the engine's checks are for kernels, and their handlers are not linked here
 _BYTES_PER_COMPILER = 2 * 2**30
 # These may pass another time, so they are not remembered.
 _PASSING_FAILURE = re.compile(r"file not found|No such file|Killed|signal|out of memory|PCH|precompiled")
@@ -77,19 +78,20 @@ class Builder:
     def runtime(self) -> Step:
         """The engine, which is loaded globally."""
         sources = [*engine.RUNTIME_SOURCES, NATIVE / "gate.cpp"]
+        key = engine.fingerprint(), _bytes_of(*sources), _OUR_OWN_CODE
 
         def fill(to: Path) -> None:
             for source in sources:
-                self._compile(to, "-c", source, "-o", to / f"{source.stem}.o")
+                self._compile(to, _OUR_OWN_CODE, "-c", source, "-o", to / f"{source.stem}.o")
             self._link(to, *sorted(to.glob("*.o")), *self._tools.link_flags(with_torch=False))
 
-        return self._step("runtime", "the kernels' runtime", [engine.fingerprint(), _bytes_of(*sources)], fill)
+        return self._step("runtime", "the kernels' runtime", key, fill)
 
     def calls(self) -> Step:
         source, linking = NATIVE / "calls.cpp", self._tools.link_flags(with_torch=True)
 
         def fill(to: Path) -> None:
-            self._compile(to, *self._with_torch(), "-fno-sanitize=all", "-c", source, "-o", to / _OBJECT)
+            self._compile(to, *self._with_torch(), _OUR_OWN_CODE, "-c", source, "-o", to / _OBJECT)
             self._link(to, to / _OBJECT, *linking)
 
         return self._step("calls", "the link to torch", [self._torch, _bytes_of(source, NATIVE / "memory.h")], fill)
