@@ -35,4 +35,5 @@ PACKAGES = (
         pypi=("tilelang",),
         unstated_requirements={"0.1.8": "apache-tvm-ffi<0.1.10", "0.1.11": "apache-tvm-ffi<0.1.12"},
     ),
+    Package(imports=("torch",), pypi=("torch",)),  # so `install` takes torch==X+cu124 for PyPI's torch
 )

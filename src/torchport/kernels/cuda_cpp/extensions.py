@@ -32,7 +32,10 @@ def patch_cpp_extension(runtime: Runtime, cpp_extension: ModuleType) -> None:
 
     def building_for_the_host(original: Function) -> Function:
         def compile_and_load(*args: Any, **kwargs: Any) -> Any:
-            given = inspect.signature(original).bind(*args, **kwargs).arguments
+            try:
+                given = inspect.signature(original).bind(*args, **kwargs).arguments
+            except TypeError:  # callers tell torch's releases apart by the wording of Python's own error
+                return original(*args, **kwargs)
             if not (given["with_cuda"] or has_cuda_file(given["sources"])):
                 return original(*args, **kwargs)
             if given["is_standalone"]:
