@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy
@@ -143,6 +144,18 @@ def test_implicit_conversion_saturates_or_stops(launch, builder):
     else:
         with pytest.raises(KernelError, match=rf"at {line_of('// conversion')}.*Install clang"):
             launch("fail", 8, 64, out, 14)
+
+
+def test_endless_loop_with_barriers_is_named(launch, running, capfd):
+    stop, said = zeros(1), ""
+    running.set_patience(0.3)
+    with ThreadPoolExecutor(1) as pool:
+        launched = pool.submit(launch, "barriers_until_told", 1, 2, stop, known=False)
+        while not (said := capfd.readouterr().err) and not wait([launched], 0.05).done:
+            pass
+        stop[0] = 1
+    running.set_patience(60)
+    assert "kernel barriers_until_told is taking long over one block" in said
 
 
 def test_lanes_that_wait_for_each_other(launch):

@@ -28,6 +28,7 @@ def test_lines_are_kept_however_the_file_was_saved(file):
         "long n = 1'000; char c = '\"';",
         "template <class T> ostream& operator<<<T>(ostream&, vector<vector<vector<T>>>);",
         "void f(int) const; int (*g)(int); function<int(float)> h; X operator++(int); auto n = sizeof(int) * m;",
+        "auto f = [](int) __device__ {}; X operator--(int) HOST;",
         "template <int N = M> void f(int a = b, int c = d);",
         "#if (int)X\n#endif\n#include <ATen/cuda/CUDAContext.h>",
         "__global__ void declared(int);",

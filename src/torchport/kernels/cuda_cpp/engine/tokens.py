@@ -98,7 +98,8 @@ def split(tokens: list[Token]) -> tuple[list[Code], list[list[Token]]]:
     for token in tokens:
         if token.directive and token.kind != "end":
             directives.setdefault(token.directive, []).append(token)
-    plain, brackets = [], _Brackets()
+    plain: list[Token] = []
+    brackets = _Brackets()
     for token in tokens:
         if not token.directive:
             brackets.add(len(plain), token.text)

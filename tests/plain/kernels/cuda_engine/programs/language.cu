@@ -108,6 +108,25 @@ CASE(shared_memory_and_threads_that_leave) {
   for (int i = 0; i < 50 * 1000; i += 7) EXPECT(rows[i], 999 - i % 1000);
 }
 
+__device__ __noinline__ int raise_flag(int* __restrict__ flag, int t) {
+  *flag = 0;
+  __syncthreads();
+  if (t == 5) *flag = 1;
+  __syncthreads();
+  return *flag;
+}
+
+__device__ int raise_flags(int t) {
+  __shared__ int direct, through_pointer;
+  direct = 0;
+  __syncthreads();
+  if (t == 5) direct = 2;
+  __syncthreads();
+  return direct + raise_flag(&through_pointer, t);
+}
+
+CASE(values_are_not_kept_across_barriers) { EXPECT_IN_BLOCK(40, raise_flags(t), 3); }
+
 CASE(barriers_that_vote) {
   EXPECT_IN_BLOCK(70, __syncthreads_count(t % 3 == 0) + 100 * __syncthreads_count(t < 5), 524);
   EXPECT_IN_BLOCK(70, __syncthreads_or(t == 69) + 2 * __syncthreads_and(t != 3) + 4 * __syncthreads_and(7), 5);

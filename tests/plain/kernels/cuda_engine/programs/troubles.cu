@@ -108,4 +108,8 @@ __global__ void fail(int* out, int how) {
   }
 }
 
+__global__ void barriers_until_told(volatile int* stop) {
+  while (!__syncthreads_or(*stop)) continue;
+}
+
 __global__ void crossed_masks(int* out) { __syncwarp(threadIdx.x ? 7 : 3); }

@@ -47,6 +47,8 @@ def _is_cast(code: Code, opener: int, closer: int) -> bool:
     """Rather than `sizeof(int)` or the parameters of `f(int)`."""
     if code.is_name(opener - 1) and code.text(opener - 1) not in _WORDS_BEFORE_AN_OPERAND:
         return False
+    if code.text(opener - 1) == "]" or code.text(opener - 2) == "operator":
+        return False
     if code.is_name(closer + 1):
         return code.text(closer + 1) not in _WORDS_AFTER_PARAMETERS
     return code.text(closer + 1) in ("(", "-", "*", "::") and code.text(opener - 1) != ")"

@@ -33,6 +33,9 @@ def rewrite(code: Code) -> None:
     for index in code.find("__noinline__"):  # standard headers use it as an attribute's name
         if code.text(index - 1) != "(" and not (code.is_macro and index == 0):
             code.tokens[index].replacement = ""
+    for index in code.find("__restrict__", "__restrict"):  # the compiler would move such accesses across barriers
+        if not (code.is_macro and index == 0):
+            code.tokens[index].replacement = ""
     for index in code.find(*_CALLS):
         is_ours = code.text(index - 1) not in ("::", ".", "->", "int", "void") and not (code.is_macro and index == 0)
         if is_ours and code.text(index + 1) == "(":

@@ -75,20 +75,27 @@ class Watchdog {
 
  private:
   struct Sighting {
-    unsigned batches;
+    unsigned blocks, batches;
     const Thread* running;
-    int ticks;
+    int ticks_in_block, ticks_in_thread;
   };
 
   void look(int most_ticks) {
     std::lock_guard lock(mutex_);
     for (auto& [worker, last] : sightings_) {
-      const Sighting now{worker->batches, __atomic_load_n(&worker->running, __ATOMIC_RELAXED), 0};
-      if (!worker->is_busy || now.batches != last.batches || now.running != last.running) {
-        last = now;
-      } else if (++last.ticks >= most_ticks) {
-        last = now, worker->is_stuck = true, stops_under_way++;
+      const char* kernel = worker->busy_with;
+      Sighting now{worker->blocks_started, worker->batches, __atomic_load_n(&worker->running, __ATOMIC_RELAXED), 0, 0};
+      if (kernel && now.blocks == last.blocks) {
+        now.ticks_in_block = last.ticks_in_block + 1;
+        if (now.batches == last.batches && now.running == last.running) now.ticks_in_thread = last.ticks_in_thread + 1;
+      }
+      last = now;
+      if (now.ticks_in_thread == most_ticks) {
+        worker->is_stuck = true, stops_under_way++;
         pthread_kill(worker->thread, kStopSignal);
+      } else if (now.ticks_in_block == 2 * most_ticks) {  // its threads take turns, so it may just be slow
+        fprintf(stderr, "torchport: the CUDA kernel %s is taking long over one block. It may be in an endless loop.\n",
+                kernel);
       }
     }
   }

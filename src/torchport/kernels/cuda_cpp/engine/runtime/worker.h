@@ -34,7 +34,10 @@ class Worker : public Scheduler {
  public:
   alignas(1024) char dynamic_shared[kMostSharedBytes] = {};
   const pthread_t thread = pthread_self();
-  std::atomic<bool> is_busy = false, is_stuck = false;
+  // For the watchdog.
+  std::atomic<const char*> busy_with = nullptr;  // the kernel's name
+  std::atomic<unsigned> blocks_started = 0;
+  std::atomic<bool> is_stuck = false;
 
   Worker() {  // a handler for a full stack needs another
     stack_t present, own{};
@@ -57,11 +60,11 @@ class Worker : public Scheduler {
     thread_index = builtins_.thread_index, is_trial = options.is_trial;
     has_failed_ = false;
     if (sigsetjmp(way_out_, 1) == 0) {
-      busy_worker = this, is_busy = true;
+      busy_worker = this, busy_with = request.name;
       prepare(request, fiber_main, options.reversed, options.spin_seconds);
       work();
     }
-    busy_worker = nullptr, is_busy = false, *builtins_.block = nullptr;
+    busy_worker = nullptr, busy_with = nullptr, *builtins_.block = nullptr;
     return has_failed_ ? std::optional(failure_) : std::nullopt;
   }
 
@@ -70,6 +73,7 @@ class Worker : public Scheduler {
     index = {unsigned(first % grid.x), unsigned(first / grid.x % grid.y), unsigned(first / grid.x / grid.y)};
     for (; first < end; first++) {
       *builtins_.block_index = index;
+      blocks_started.store(blocks_started.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
       run_block();
       if (++index.x < grid.x) continue;
       index.x = 0;

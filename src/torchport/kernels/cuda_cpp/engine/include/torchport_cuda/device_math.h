@@ -1,7 +1,8 @@
 // The mathematical functions that CUDA adds to C's.
 #pragma once
+#include <math.h>  // before float.h, or some macOS headers leave INFINITY undefined
+
 #include <float.h>
-#include <math.h>
 #include <stdlib.h>
 
 #include <cmath>
@@ -116,6 +117,7 @@ inline float norm4df(float x, float y, float z, float w) { return norm4d(x, y, z
 inline float rnorm3df(float x, float y, float z) { return 1 / norm3df(x, y, z); }
 inline float rnorm4df(float x, float y, float z, float w) { return 1 / norm4d(x, y, z, w); }
 inline float rhypotf(float x, float y) { return rhypot(x, y); }
+inline float pow(float base, int exponent) { return powf(base, exponent); }  // C++ would return a double
 inline float fdividef(float a, float b) { return a / b; }
 
 // The fast forms are computed in full precision. They are macros because C libraries use these names internally.
