@@ -36,6 +36,11 @@ TORCHPORT_CUDA_INLINE void switch_context(Context* from, Context* to) {
 
 #elif defined(__aarch64__)
 
+// It miscompiles uses of thread-local variables there: https://github.com/llvm/llvm-project/issues/39850
+#if defined(__clang__) && !defined(__APPLE__) && __clang_major__ < 17
+#error "on arm64 Linux, CUDA kernels need clang 17 or later, or g++. Set CXX to one of those"
+#endif
+
 constexpr size_t kReturnAddressBytes = 0;
 
 TORCHPORT_CUDA_INLINE void switch_context(Context* from, Context* to) {
