@@ -13,6 +13,7 @@ from torchport.removed.records import Process, resolve
 _PATCHES = (
     ("torch", ".linalg:install"),
     ("torch.serialization", ".checkpoints:install"),
+    ("torch.optim.adam", ".optimizers:install"),
     ("torch.optim.lr_scheduler", ".schedulers:install"),
     ("torch.utils.data.sampler", ".samplers:install"),
     ("torchvision.io", ".video_names:install"),

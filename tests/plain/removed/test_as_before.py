@@ -140,6 +140,19 @@ def test_sampler_takes_its_data_in_each_way():
         Inheriting("ab", 2)
 
 
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.AdamW])
+def test_betas_may_be_any_numbers(kind):
+    for make in lambda x: kind([x], 0.5, [0, 0.75]), lambda x: kind([x], lr=0.5, betas=(0, np.float32(0.75))):
+        made = make(x := torch.zeros(1))
+        made.param_groups[0]["weight_decay"] = 0
+        for gradient in 1.0, -1.0:  # without momentum, the second step undoes the first
+            x.grad = torch.tensor([gradient])
+            made.step()
+            assert_values(x, [min(-0.5 * gradient, 0)])
+    with pytest.raises(ValueError, match="Invalid beta"):
+        kind([x], betas=(1, 0.9))
+
+
 def optimizer(*rates):
     made = torch.optim.SGD([{"params": [torch.zeros(1)], "lr": rate} for rate in rates or [1.0]], lr=1, momentum=0.9)
     made.step()
