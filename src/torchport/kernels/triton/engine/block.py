@@ -45,6 +45,7 @@ class Block:
     __add__: Operator
     __sub__: Operator
     __mul__: Operator
+    __rshift__: Operator
     __xor__: Operator
     __and__: Operator
     __or__: Operator

@@ -103,7 +103,7 @@ class BlockPointer(NamedTuple):
 
     def addresses(self, checked_axes: Any) -> tuple[Block, Any]:
         shape, checked = self.block_shape, [operator.index(axis) for axis in _tuple(checked_axes)]
-        pointer, mask = self.base, True
+        pointer, mask = self.base, as_block(True)
         for axis, offset in enumerate(self.offsets):
             steps = tuple([int(each == axis) for each in range(len(shape))]) if shape[axis] > 1 else None
             index = Block(0, dtypes.int64, shape, steps) + offset
