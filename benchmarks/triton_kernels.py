@@ -75,8 +75,8 @@ def measure(name, job, scale):
     import torch
 
     size, kernel, eager, out = prepare(name, scale, "cpu" if job == "interpreter" else "cuda")
+    prepare("launch", 1, out.device)[1]()  # the first launch of a process imports modules
     if job == "memory":
-        prepare("launch", 1, "cuda")[1]()
         before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         seconds(kernel, 3)
         grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before

@@ -61,7 +61,7 @@ def test_integers_wrap_wherever_they_are_held(target, define, name):
     [
         ("x.to(tl.int32)", [0, 2**31 - 1, -(2**31), -2]),
         ("x.to(tl.uint32)", [0, 2**32 - 1, 0, 0]),
-        ("x.to(tl.int64)", [0, 2**63 - 1, -30000001024, -2]),
+        ("x.to(tl.int64)", [-(2**63), 2**63 - 1, -30000001024, -2]),
         ("x.to(tl.int1)", [1, 1, 1, 1]),
         ("x.to(tl.int32, bitcast=True) >> 31", [0, 0, -1, -1]),
         ("tl.argmax(x, 0)", [1] * 4),
@@ -74,6 +74,8 @@ def test_integers_wrap_wherever_they_are_held(target, define, name):
         ("tl.cat(tl.topk(at, 2), tl.arange(4, 6))", [3, 2, 4, 5]),
         ("tl.ravel(tl.trans(tl.reshape(at, 2, 2)))", [0, 2, 1, 3]),
         ("tl.umulhi(at.to(tl.uint32), 0xFFFFFFFF)", [0, 0, 1, 2]),
+        ("libdevice.mulhi(at - 2, 1 << 30)", [-1, -1, 0, 0]),
+        ("tl.topk(tl.arange(120, 128).to(tl.int8), 4) + 9", [136, 135, 134, 133]),
         ("libdevice.popc(at - 1) * 100 + libdevice.clz(at)", [3232, 31, 130, 130]),
         ("i, j = tl.swizzle2d(at // 2, at % 2, 2, 2, 2); i * 2 + j", [0, 2, 1, 3]),
     ],
@@ -89,6 +91,8 @@ def test_integer_results(target, evaluate, lines, wanted):
         ("tl.minimum(x, y, tl.PropagateNan.ALL)", [NAN, NAN, -3, NAN]),
         ("tl.min(x, 0)", [-3] * 4),
         ("tl.max(x * float('nan'), 0)", [NAN] * 4),
+        ("z = y + 2.0**-13; tl.fma(z, z, -(z * z))", [2.0**-26, NAN, 2.0**-26, NAN]),
+        ("libdevice.cyl_bessel_i0(-y / 0) + libdevice.j1(y / 0)", [INF, NAN, INF, NAN]),
         ("y % 2", [1, NAN, 0.5, NAN]),
         ("libdevice.round(y)", [1, NAN, 3, NAN]),
         ("libdevice.ldexp(y, at)", [1, NAN, 10, NAN]),
@@ -200,3 +204,7 @@ def test_the_engine_adds_no_row_of_its_own(target, evaluate):
     before = codes()
     assert evaluate("tl.load(xs + x).to(tl.float8e5)", torch.tensor([1, 0], dtype=torch.int32)) == [0, 1]
     assert codes() == before and "mixed-sides" not in before
+
+
+def test_a_bool_is_stored_through_a_byte(target, evaluate):
+    assert evaluate("x", torch.tensor([0.5, 1, 256, -2]), result=torch.bool) == [False, True, False, True]

@@ -17,6 +17,7 @@ from torchport.kernels.triton.engine.context import compute, converted, upload
 from torchport.kernels.triton.engine.dtypes import BOOL, FLOAT, INTEGER, POINTER
 from torchport.kernels.triton.engine.errors import CompilationError, KernelFault, NotCovered
 
+_SATURATED_AS = {dtypes.int8: dtypes.int16, dtypes.uint8: dtypes.uint16}  # a GPU has no registers of one byte
 _SAME_WIDTH = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -39,8 +40,12 @@ def nearest(number: Any, dtype: dtypes.dtype) -> Any:
     """A Python number as the type holds it."""
     if dtype.category == INTEGER:
         if type(number) is float:
-            limits = dtype if dtype.primitive_bitwidth >= 32 else dtypes.int32
-            number = 0 if math.isnan(number) else max(limits.lowest, min(number, limits.highest))
+            limits = _SATURATED_AS.get(dtype, dtype)
+            number = (
+                _integer_of_nan(limits, False)
+                if math.isnan(number)
+                else max(limits.lowest, min(number, limits.highest))
+            )
         return (int(number) - dtype.lowest) % (1 << dtype.primitive_bitwidth) + dtype.lowest
     if dtype.category == BOOL:
         return bool(number)
@@ -139,15 +144,20 @@ def _truncate_float(values: torch.Tensor, carrier: torch.dtype) -> torch.Tensor:
 
 
 def _float_to_integer(values: torch.Tensor, dtype: dtypes.dtype) -> torch.Tensor:
-    """A GPU saturates, and gives 0 for NaN. torch leaves both to the processor."""
-    limits = dtype if dtype.primitive_bitwidth >= 32 else dtypes.int32
-    values = (values if values.dtype is torch.float64 else values.float()).nan_to_num(0.0)
+    """A GPU saturates. NaN gives 0, or just the top bit if either type has 64 bits. torch leaves both undefined."""
+    limits = _SATURATED_AS.get(dtype, dtype)
+    of_nan = _integer_of_nan(limits, values.dtype is torch.float64)
+    values = (values if values.dtype is torch.float64 else values.float()).nan_to_num(float(of_nan))
     end = float(limits.highest + 1)
     inside = values.clamp(float(limits.lowest), end * (1 - torch.finfo(values.dtype).eps / 2))
     if dtype is dtypes.uint64:
         return torch.where(inside < end / 2, inside, inside - end).long().masked_fill(values >= end, -1)
-    whole = inside.to(limits.carrier)
-    return whole.masked_fill(values >= end, limits.highest) if limits is dtype else whole.to(dtype.carrier)
+    return inside.to(limits.carrier).masked_fill(values >= end, limits.highest).to(dtype.carrier)
+
+
+def _integer_of_nan(dtype: dtypes.dtype, is_double: bool) -> int:
+    bits = dtype.primitive_bitwidth
+    return nearest(1 << (bits - 1), dtype) if is_double or bits == 64 else 0
 
 
 def bitcast(value: Block, dtype: dtypes.dtype) -> Block:

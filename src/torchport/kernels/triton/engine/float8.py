@@ -42,9 +42,12 @@ def encode(values: torch.Tensor, dtype: dtypes.dtype) -> torch.Tensor:
 
 def round_to(values: torch.Tensor, dtype: dtypes.dtype, toward_zero: bool) -> torch.Tensor:
     """Round float32 values, and saturate as a GPU does."""
-    largest = _format(dtype)[1]
+    largest, given = _format(dtype)[1], values
     values = values.clamp(-largest, largest)
     exponent = ((values.view(torch.int32) >> 23) & 0xFF).clamp(min=128 - dtype.exponent_bias)
     unit = ((exponent - dtype.fp_mantissa_width) << 23).view(torch.float32)
     units = values / unit
-    return ((units.trunc() if toward_zero else units.round()) * unit).to(torch.float16)
+    rounded = (units.trunc() if toward_zero else units.round()) * unit
+    if toward_zero and dtype is dtypes.float8e5:  # there a GPU just drops bits, so infinity stays
+        rounded = torch.where(given.isinf(), given, rounded)
+    return rounded.to(torch.float16)

@@ -23,7 +23,10 @@ def _operands(pointer: Any, mask: Any, *values: Any) -> list[Block]:
     if type(pointer) is not Block or pointer.memory is None:
         raise CompilationError(f"a pointer is needed, not {pointer!r}")
     dtype = pointer.dtype.element_ty
-    blocks = [as_block(each if type(each) is Block else as_block(each), dtype) for each in values]
+    blocks = [as_block(each) for each in values]
+    if dtype is dtypes.int1:  # Triton writes a bool as an int8, so 0.5 and 256 are false
+        blocks = [each if each.dtype is dtype else as_block(each, dtypes.int8) for each in blocks]
+    blocks = [as_block(each, dtype) for each in blocks]
     return aligned(pointer, as_block(True if mask is None else mask, dtypes.int1), *blocks)
 
 

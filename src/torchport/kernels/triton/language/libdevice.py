@@ -43,6 +43,18 @@ def _remainder(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     return torch.where(x.signbit(), -rest, rest)
 
 
+def _with_limit(function: Any, limit: Any) -> Callable[[torch.Tensor], torch.Tensor]:
+    """torch's Bessel functions give NaN at infinity."""
+    return lambda x: torch.where(x.isinf(), limit(x), function(x))
+
+
+def _mulhi(x: Any, y: Any) -> Block:
+    high = math.umulhi(x, y)
+    if high.dtype.is_int_unsigned():
+        return high
+    return high - elementwise.where(x < 0, y, 0) - elementwise.where(y < 0, x, 0)
+
+
 def _norm(*xs: torch.Tensor) -> torch.Tensor:
     return xs[0] if len(xs) == 1 else torch.hypot(xs[0], _norm(*xs[1:]))
 
@@ -75,7 +87,8 @@ def _of_bits(count: Callable[[int, int], int], keeps_type: bool = False) -> Call
 
 
 def _rounded_to(dtype: dtypes.dtype, rounding: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[Any], Block]:
-    return lambda x: cast(of_floats(rounding)(x), dtype)
+    signed = dtypes.dtype(dtype.name.removeprefix("u"))  # Triton declares the unsigned results as signed
+    return lambda x: cast(cast(of_floats(rounding)(x), dtype), signed)
 
 
 def _converting(convert: Callable[[Block, dtypes.dtype], Block], dtype: dtypes.dtype) -> Callable[[Any], Block]:
@@ -87,11 +100,14 @@ fmod hypot lgamma log log10 log1p log2 nextafter pow rsqrt sin sinh sqrt tan tan
 _OF_FLOATS: dict[str, Any] = {
     **{name: getattr(torch, name) for name in _SAME_IN_TORCH.split()},
     **dict.fromkeys(("rint", "nearbyint"), torch.round),
-    **{name: getattr(torch.special, f"bessel_{name}") for name in ("j0", "j1", "y0", "y1")},
+    **{
+        name: _with_limit(getattr(torch.special, f"bessel_{name}"), torch.zeros_like)
+        for name in ("j0", "j1", "y0", "y1")
+    },
     "cbrt": _cbrt,
     "cospi": _of_half_turns(torch.cos, 0.5),
-    "cyl_bessel_i0": torch.special.i0,
-    "cyl_bessel_i1": torch.special.i1,
+    "cyl_bessel_i0": _with_limit(torch.special.i0, torch.abs),
+    "cyl_bessel_i1": _with_limit(torch.special.i1, torch.positive),
     "erfcinv": lambda x: torch.special.ndtri(x / 2) * -(0.5**0.5),
     "erfcx": torch.special.erfcx,
     "exp10": lambda x: torch.pow(10.0, x),
@@ -148,12 +164,13 @@ FUNCTIONS: dict[str, Callable[..., Block]] = {
     "double_as_longlong": _converting(bitcast, dtypes.int64),
     "ffs": _of_bits(lambda bits, width: (bits & -bits).bit_length()),
     "float_as_int": _converting(bitcast, dtypes.int32),
-    "float_as_uint": _converting(bitcast, dtypes.uint32),
+    "float_as_uint": _converting(bitcast, dtypes.int32),
     "ilogb": _ilogb,
     "llrint": _rounded_to(dtypes.int64, torch.round),
     "llround": _rounded_to(dtypes.int64, _round),
     "longlong_as_double": _converting(bitcast, dtypes.float64),
     "mul_rn": elementwise.mul,
+    "mulhi": _mulhi,
     "popc": _of_bits(lambda bits, width: bits.bit_count()),
     "signbit": lambda x: cast(of_floats(torch.signbit, dtypes.int1)(x), dtypes.int32),
     "sub_rn": elementwise.sub,

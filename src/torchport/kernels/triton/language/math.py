@@ -53,11 +53,25 @@ def div_rn(x: Any, y: Any) -> Block:
     return fdiv(x, y)
 
 
+def _fused(x: torch.Tensor, y: torch.Tensor, z: torch.Tensor) -> torch.Tensor:
+    """Adds back what the product and the sum lose (Dekker, 1971), since mps has no wider type."""
+    mask = -1 << (12 if x.dtype is torch.float32 else 27)
+    bits = torch.int32 if x.dtype is torch.float32 else torch.int64
+    x_high, y_high = ((each.view(bits) & mask).view(x.dtype) for each in (x, y))
+    x_low, y_low, product = x - x_high, y - y_high, x * y
+    total = product + z
+    taken = total - product
+    lost = x_high * y_high - product + x_high * y_low + x_low * y_high + x_low * y_low
+    lost = lost + ((product - (total - taken)) + (z - taken))
+    return torch.where(lost.isfinite() & (lost != 0), total + lost, total)
+
+
 def fma(x: Any, y: Any, z: Any) -> Block:
-    """float16 and bfloat16 are rounded once. float32 is rounded after the product too."""
     blocks = [as_block(each) for each in (x, y, z)]
     dtype = functools.reduce(dtypes.promoted, [each.dtype for each in blocks])
-    x, y, z = (cast(each, dtypes.promoted(dtype, dtypes.float32) if dtype.is_floating() else dtype) for each in blocks)
+    if dtype is dtypes.float32 or dtype is dtypes.float64:
+        return of_floats(_fused)(*blocks)
+    x, y, z = (cast(each, dtypes.float32 if dtype.is_floating() else dtype) for each in blocks)
     return cast(x * y + z, dtype)
 
 

@@ -68,6 +68,12 @@ def _in_signed_order(x: Block) -> Block:
     return x ^ (1 << 63) if x.dtype is dtypes.uint64 else x
 
 
+def _as_compared(x: Block) -> Block:
+    if x.dtype.primitive_bitwidth >= 32:
+        return x
+    return cast(x, dtypes.float32 if x.dtype.is_floating() else dtypes.int32)
+
+
 def _extreme(of_values: Any, of_indices: Any, worst: float) -> tuple[Callable[..., Any], Callable[..., Block]]:
     find_value = _ignoring_nan(of_values, worst, False)
     find_index = _ignoring_nan(lambda values, axis: of_indices(values, axis).int(), worst, True)
@@ -83,9 +89,8 @@ def _extreme(of_values: Any, of_indices: Any, worst: float) -> tuple[Callable[..
         return_indices_tie_break_left: bool = True,
         keep_dims: bool = False,
     ) -> Any:
-        x = given = without_bfloat16(input)
-        if x.dtype.primitive_bitwidth < 32:
-            x = cast(x, dtypes.float32 if x.dtype.is_floating() else dtypes.int32)
+        given = without_bfloat16(input)
+        x = _as_compared(given)
         found = _in_signed_order(_reduced(_in_signed_order(x), axis, keep_dims, find_value, x.dtype))
         return (cast(found, given.dtype), index(x, axis, True, keep_dims)) if return_indices else found
 
@@ -189,7 +194,8 @@ bitonic_merge = sort
 
 
 def topk(x: Block, k: Any, dim: Any = None, descending: Any = True) -> Block:
-    return part(sort(x, dim, descending), axis_of(x, -1 if dim is None else dim), slice(operator.index(k)))
+    axis, count = axis_of(x, -1 if dim is None else dim), operator.index(k)
+    return part(sort(_as_compared(x) if count < x.shape[axis] else x, dim, descending), axis, slice(count))
 
 
 def _count(values: torch.Tensor, mask: torch.Tensor, bins: int) -> torch.Tensor:
