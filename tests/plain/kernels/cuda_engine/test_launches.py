@@ -158,6 +158,11 @@ def test_endless_loop_with_barriers_is_named(launch, running, capfd):
     assert "kernel barriers_until_told is taking long over one block" in said
 
 
+def test_blocks_run_on_several_host_threads(launch, running):
+    running.set_threads(3)
+    assert launch("meet", 3, 1, zeros()).check == "thread order not checked: it waits in a loop"
+
+
 def test_lanes_that_wait_for_each_other(launch):
     with pytest.raises(KernelError, match="under different masks"):
         launch("crossed_masks", 1, 3, zeros())

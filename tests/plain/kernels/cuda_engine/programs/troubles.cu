@@ -76,6 +76,11 @@ __global__ void count_everywhere(int** table, int* out) {
 __global__ void increment(int* out) { out[blockIdx.x * blockDim.x + threadIdx.x]++; }
 __global__ void increment_unknown(int* out) { out[threadIdx.x]++; }
 
+__global__ void meet(int* arrived) {
+  atomicAdd(arrived, 1);
+  while (atomicAdd(arrived, 0) < gridDim.x);
+}
+
 // Failures
 
 __device__ int recurse(volatile int* above) {
