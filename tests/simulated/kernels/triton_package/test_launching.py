@@ -1,7 +1,9 @@
 """What host code asks of Triton. Where the real one is installed, these tests use its classes."""
 
+import importlib.util
 import pickle
 import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -143,3 +145,14 @@ def test_the_stand_ins_helpers(on_mps, program, capsys, without_triton):
     testing.assert_close(torch.ones(2).cuda(), 1.005)
     with pytest.raises(AssertionError):
         testing.assert_close(torch.ones(2).cuda(), 1.05)
+
+
+def test_the_sample_cases(target):
+    spec = importlib.util.spec_from_file_location(
+        "cases", Path(__file__).parents[3] / "cases/kernels_triton/launching.py"
+    )
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    cases = [case for name, case in vars(module).items() if name.startswith("case_")]
+    assert len(cases) == 6
+    for case in cases:
+        case()
