@@ -20,6 +20,13 @@ KNOWN = {
     "elementwise_400": "-x overflows an int16, and the GPU computes it in 32 bits",
     "elementwise_1152": "-x overflows an int16, and the GPU computes it in 32 bits",
     "probe_109_i32": "a loop's variable has no value after the loop",
+    "probe_9_e5m2": "the GPU turns this infinity into 65536 in bfloat16",
+    "probe_36_fp16": "the GPU's % of floats is approximate, and torchport's is exact",
+    "probe_36_fp32": "the GPU's % of floats is approximate, and torchport's is exact",
+    "probe_46_fp16": "the sign of minimum(0.0, -0.0)",
+    "probe_46_fp32": "the sign of minimum(0.0, -0.0)",
+    "probe_73_fp32": "Triton does not define clamp of NaN",
+    "probe_181_fp32": "libdevice flushes subnormal numbers to zero",
 }
 
 

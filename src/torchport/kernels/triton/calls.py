@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import inspect
 import operator
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -16,6 +17,7 @@ from torchport.core.runtime import Runtime
 from torchport.kernels.triton.eagerly import run_eagerly
 from torchport.kernels.triton.engine.constants import plain
 from torchport.kernels.triton.launching import launch
+from torchport.kernels.triton.sources import source_of
 
 # What a launch may tell the compilers for NVIDIA and AMD. None of it changes what a kernel is meant to compute.
 _OPTIONS = frozenset(
@@ -43,6 +45,17 @@ class Parameters:
         self.names = dict.fromkeys(every).keys()
         self.constants = frozenset(name for name in every if is_constant(every[name]))
         self._defaults = {name: each.default for name, each in every.items() if each.default is not each.empty}
+        # A name that is used as `n.to(...)` stays a tensor: Triton 3.6 refuses that of a constant, and 3.2 did not.
+        with_methods = set(re.findall(r"(\w+)\.to\(", source_of(function)))
+        typed = {name for name, each in every.items() if re.search(r"\d", str(each.annotation))}
+        self._positions = {name: at for at, name in enumerate(every) if name not in with_methods | typed}
+
+    def constants_of(self, values: dict[str, Any], unspecialized: Collection[str | int]) -> frozenset[str]:
+        """Triton makes a constant of an argument that equals 1, which changes how it is promoted and divided."""
+        ones = [name for name, value in values.items() if type(value) is int and value == 1 and name in self._positions]
+        return self.constants.union(
+            [name for name in ones if name not in unspecialized and self._positions[name] not in unspecialized]
+        )
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Each parameter's value, in their order."""
@@ -64,7 +77,8 @@ def run_kernel(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any], grid:
     parameters = vars(function).get(_PARAMETERS) or vars(function).setdefault(_PARAMETERS, Parameters(function))
     values = parameters.bind(args, kwargs)
     if not warmup:
-        _launch(function, grid(values) if callable(grid) else grid, values, parameters.constants)
+        constants = parameters.constants_of(values, getattr(kernel, "do_not_specialize", None) or ())
+        _launch(function, grid(values) if callable(grid) else grid, values, constants)
     return CompiledKernel(function, parameters, values, kwargs.get("num_warps", 4))
 
 

@@ -14,7 +14,10 @@ from typing import Any
 
 def source_of(function: Callable[..., Any]) -> str:
     """Its text from `def` on."""
-    text = textwrap.dedent(inspect.getsource(function))
+    try:
+        text = textwrap.dedent(inspect.getsource(function))
+    except OSError:
+        raise ValueError(f"the Triton kernel {function.__name__} has no source. Define it in a file.") from None
     return text[match.start() :] if (match := re.search(r"^def\s", text, re.MULTILINE)) else text
 
 

@@ -55,6 +55,17 @@ def test_a_cuda_graph_repeats_a_launch_on_the_data_of_the_time(target, program):
     assert x.tolist() == [3, 3]
 
 
+def test_an_argument_of_one_is_a_constant_unless_the_kernel_says_otherwise(on_mps, program):
+    sample = program("""
+        @triton.jit(do_not_specialize=["b", 3])
+        def halve(out, a, b, c, d: tl.int32, e):
+            tl.store(out, (a - 8) // 2)
+            tl.store(out + 1, (b - 8) // 2 + (c - 8) // 2 + (d - 8) // 2 + (e.to(tl.int32) - 8) // 2)
+    """)
+    sample.halve[1,](out := torch.zeros(2, device="cuda"), 1, 1, 1, 1, 1)
+    assert out.tolist() == [-4, 4 * -3]
+
+
 TUNED = """
     hooks = []
     configs = [triton.Config({"BLOCK": n}, pre_hook=lambda meta: hooks.append(meta["BLOCK"])) for n in (2, 4, 8)]

@@ -36,14 +36,17 @@ class KernelParam(NamedTuple):
 
 
 class JITFunction(KernelInterface):
-    def __init__(self, fn: Callable[..., Any], *args: Any, **options: Any) -> None:
-        """The options only guide Triton's compiler."""
+    def __init__(
+        self, fn: Callable[..., Any], version: Any = None, do_not_specialize: Any = None, **options: Any
+    ) -> None:
+        """The other options only guide Triton's compiler."""
         functools.update_wrapper(self, fn)
         self.fn, self.__globals__, self.signature = fn, fn.__globals__, inspect.signature(fn)
         parameters = enumerate(self.signature.parameters.values())
         self.params = [KernelParam(index, each.name, each.default, is_constant(each)) for index, each in parameters]
         self.arg_names = [each.name for each in self.params]
         self.constexprs = [each.num for each in self.params if each.is_constexpr]
+        self.do_not_specialize = list(do_not_specialize or ())
         self.pre_run_hooks: list[Callable[..., Any]] = []
         self.hash = None  # programs reset it after they edit `src`
 
@@ -72,4 +75,4 @@ class JITFunction(KernelInterface):
 
 
 def jit(fn: Callable[..., Any] | None = None, **options: Any) -> Any:
-    return JITFunction if fn is None else JITFunction(fn)
+    return functools.partial(JITFunction, **options) if fn is None else JITFunction(fn, **options)
