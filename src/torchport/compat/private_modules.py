@@ -9,6 +9,7 @@ INDUCTOR_DECOMPOSITIONS = "torch._inductor.decomposition"
 INDUCTOR_OUTPUT = "torch._inductor.output_code"
 # These pass a registration on to `Library.impl`.
 LIBRARY_HELPERS = ("torch.library", "torch._library")
+NATIVE_OVERRIDES = "torch._native"  # kernels in Triton and the like, which torch puts in front of its own for CUDA
 PAGE_LOCKING = "torch.cuda._pin_memory_utils"
 # While one of these is on the call stack, the stack of dispatch modes may be set aside or half rebuilt.
 MODE_KEEPERS = (

@@ -1,6 +1,7 @@
 """What a program registers for CUDA, and its test of whether CUDA has started."""
 
 import gc
+import importlib.util
 import pickle
 import uuid
 
@@ -165,3 +166,67 @@ def test_compiled_code_reads_the_flag_too(target):
 @pytest.mark.parametrize("module", [torch.cuda, torch.version])
 def test_a_module_with_a_class_of_ours_can_be_sent_with_a_function(target, module):
     assert pickle.loads(pickle.dumps(module)) is module  # cloudpickle leaves such a class to pickle
+
+
+def test_an_extension_modules_autograd_kernel_is_found_without_autocast(library, monkeypatch):
+    from torchport.redirect.registrations import native_kernels
+
+    library.define("cube(Tensor x) -> Tensor")
+    library.impl("cube", lambda x: x**3, "CompositeImplicitAutograd")
+    library.m.impl("cube", "AutogradCUDA", lambda x: 7 * x + (x**3 - 7 * x).detach(), False)  # as C++ does
+    spec = importlib.util.find_spec("markupsafe._speedups")  # any extension module; torch needs this one
+    assert native_kernels.links_torch(torch._C.__file__) and not native_kernels.links_torch(spec.origin)
+    monkeypatch.setattr(native_kernels, "links_torch", lambda path: path == spec.origin)
+    spec.loader.create_module(spec)
+    cube, gradients = getattr(torch.ops, library.ns).cube, []
+    for side in ("cuda", "cpu"):
+        x = torch.ones(1, device=side, requires_grad=True)
+        gradients.append(torch.autograd.grad(cube(x), x)[0].item())
+    assert gradients == [7, 3]
+
+
+def register_from(module, library, *args):
+    exec("library.impl(*args)", {"__name__": module, "library": library, "args": args})
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*Overriding a previously registered kernel")
+def test_torchs_own_overrides_for_cuda_stay_off(library):
+    x = torch.ones(1, 2, 2, device="cuda")
+    with torch.library._scoped_library("aten", "IMPL") as made:
+        register_from("torch._native.registry", made, "mv", lambda *_: 1 / 0, "CUDA")
+        register_from("torch._native.registry", library, "square", lambda *_: 1 / 0, "CUDA")
+        assert library.op(x[0] @ x[0, 0]).tolist() == [4, 4]
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*Overriding a previously registered kernel")
+def test_a_replacement_is_the_programs_also_behind_another_patch(target):
+    from torchport.core.runtime import Runtime
+    from torchport.verification.healing.kernels import Registrations
+
+    Registrations(Runtime.active, []).install()
+    x = torch.ones(2, device="cuda")
+    with torch.library._scoped_library("aten", "IMPL") as made:
+        made.impl("dot", lambda a, b: (a + b).sum(), "CUDA")
+        assert torch.dot(x, x).item() == 4
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*Overriding a previously registered kernel")
+def test_a_replacement_in_triton_does_not_serve_its_own_blocks(target):
+    from torchport.kernels.triton import language as tl
+    from torchport.kernels.triton.package.jit import jit
+
+    @jit
+    def doubled_product(a, b, out):
+        at = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
+        tl.store(out + at, 2 * tl.dot(tl.load(a + at), tl.load(b + at)))
+
+    def product(a, b):
+        out = torch.empty_like(a)
+        doubled_product[(1,)](a, b, out)
+        return out
+
+    x = torch.ones(16, 16, device="cuda")
+    with torch.library._scoped_library("aten", "IMPL") as made:
+        for name in ("mm", "bmm"):
+            made.impl(name, product, "CUDA")
+        assert [(x @ x).mean().item() for _ in range(3)] == [32] * 3  # interpreted, recorded, replayed

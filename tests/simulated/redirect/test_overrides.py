@@ -8,6 +8,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 from torch.utils.flop_counter import FlopCounterMode
 
+from torchport.core.runtime import Runtime
+
 aten = torch.ops.aten
 
 
@@ -112,3 +114,12 @@ def test_a_tensor_prints_with_its_device(target):
     assert repr(x) == "tensor([1., 1.], device='cuda:0', dtype=torch.float16, requires_grad=True)"
     assert repr(x.detach().float().cpu()) == "tensor([1., 1.])"
     assert "device='cuda:0'" in repr(torch.nn.Linear(1, 1).cuda().weight)
+
+
+@pytest.mark.parametrize(
+    ("home", "is_reported"), [("torch.distributed.tensor.debug._comm_mode", False), ("program", True)]
+)
+def test_only_a_programs_dispatch_mode_is_reported(target, home, is_reported):
+    with type("Watch", (Ops,), {"__module__": home})():
+        torch.ones(1, device="cuda")
+    assert ("dispatch-mode" in [row["code"] for row in Runtime.active.events.as_json()["substitutions"]]) == is_reported

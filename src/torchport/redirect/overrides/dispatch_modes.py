@@ -41,8 +41,12 @@ class _Modes:
         )
 
     def _expects_cuda(self, mode: Any) -> bool:
+        return type(mode).__module__ in (_CHECKPOINTS, _FLOP_COUNTER) or self._is_programs(mode)
+
+    def _is_programs(self, mode: Any) -> bool:
+        """torch's sharding is shown CUDA too, but its modes are written for any device."""
         home = type(mode).__module__
-        return home in (_CHECKPOINTS, _FLOP_COUNTER) or not self._truthful[home]
+        return not home.startswith("torch.") and not self._truthful[home]
 
     def entering(self, enter: Function) -> Function:
         def enter_mode(mode: Any) -> Any:
@@ -50,7 +54,7 @@ class _Modes:
                 self._decompose()
                 if type(mode).__module__ != _CHECKPOINTS:  # its results are the same whichever ops it saves
                     self._row.hit()
-                if not self._truthful[type(mode).__module__] and not self._redirect.backend.is_host:
+                if self._is_programs(mode) and not self._redirect.backend.is_host:
                     self._name_the_gpu(mode)
             return enter(mode)
 

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import functools
+import sys
+from collections.abc import Callable
+from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
@@ -19,6 +22,7 @@ from torchport.compat.private_names import (
 )
 from torchport.compat.program_kernels import PROGRAM_KERNELS
 from torchport.compat.schemas import find_op, tensors_in
+from torchport.core.callers import package_of
 from torchport.redirect.context import Redirect
 
 STAGES = ("", "Sparse", "Autograd", "Autocast")  # a key's name is its stage and then its device
@@ -57,7 +61,21 @@ class Borrowing:
         if newest.keys() & self.real_keys.keys():
             self._borrowed[name] = kernels = Kernels(None)
             with beneath_foremost():
+                if name.startswith("aten::") and "CUDA" in newest:
+                    newest["CUDA"] = self._replacing(name, newest)
                 (self._beside_the_host if self._redirect.backend.is_host else self._on_device)(kernels, name, newest)
+
+    def _replacing(self, name: str, newest: dict[str, Function]) -> Function:
+        """Triton's kernels run as aten ops here, so a replacement that launches one would call itself."""
+        self._redirect.events.substitution(
+            f"the program's kernel for {name}",
+            f"used where {self._redirect.real} calls that op, which is not always where cuda does",
+            "differs",
+            "replaced-kernel",
+        ).hit()
+        if (present := _present(name, self._real, newest)) is None:
+            return newest["CUDA"]
+        return _choosing(name, lambda args, kwargs: not _is_in_triton(), newest["CUDA"], present)
 
     def _on_device(self, kernels: Kernels, name: str, newest: dict[str, Function]) -> None:
         """A custom op's own kernel for the device is the better one. An aten op's is the one being replaced."""
@@ -94,12 +112,7 @@ class Borrowing:
         return any(map(self._redirect.locations.is_on_gpu, tensors_in((args, kwargs))))
 
     def _by_side(self, name: str, on_gpu: Function, on_host: Function) -> Function:
-        forward = forwarding(find_op(name), on_host)
-
-        def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-            return on_gpu(keys, *args, **kwargs) if self._is_on_gpu(args, kwargs) else forward(keys, args, kwargs)
-
-        return kernel
+        return _choosing(name, self._is_on_gpu, on_gpu, on_host)
 
     def _casting(self, name: str, cast_and_call: Function, otherwise: Function | None) -> Function:
         """The kernel switches CUDA's autocast off before it calls the op again, so the real device's is off too."""
@@ -117,6 +130,25 @@ class Borrowing:
                 return find_op(name)(*args, **kwargs)
 
         return kernel
+
+
+def _choosing(name: str, is_for_first: Callable[[Any, Any], bool], first: Function, second: Function) -> Function:
+    forward = forwarding(find_op(name), second)
+
+    def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return first(keys, *args, **kwargs) if is_for_first(args, kwargs) else forward(keys, args, kwargs)
+
+    return kernel
+
+
+def _is_in_triton() -> bool:
+    """Whether the running op was called for a step of a Triton kernel."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and package_of(frame) in ("torch", "torchport"):
+        if frame.f_globals["__name__"].startswith("torchport.kernels.triton."):
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _has(name: str, key: str) -> bool:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib.machinery
+import os
 from typing import Any
 
 import torch
@@ -29,11 +31,11 @@ def install(redirect: Redirect, borrowing: Borrowing) -> None:
                     known.append(Registration(key, _kernel(redirect, name, key), _NO_LIBRARY))
                     borrowing.borrow(name)
 
-    def loading(load: Function, at_once: bool) -> Function:
+    def loading(load: Function, at_once: Function) -> Function:
         def load_and_note(*args: Any, **kwargs: Any) -> Any:
             nonlocal may_have_more
             loaded, may_have_more = load(*args, **kwargs), True
-            if at_once or torch.is_autocast_enabled("cuda"):
+            if at_once(*args, **kwargs) or torch.is_autocast_enabled("cuda"):
                 look()
             return loaded
 
@@ -47,10 +49,21 @@ def install(redirect: Redirect, borrowing: Borrowing) -> None:
 
         return look_and_enter
 
-    wrap(redirect.ledger, type(torch.ops), "load_library", lambda load: loading(load, True))
-    # Programs import hundreds of extension modules, so looking after each would slow their start.
-    wrap(redirect.ledger, importlib.machinery.ExtensionFileLoader, "create_module", lambda load: loading(load, False))
+    def watching_modules(create: Function) -> Function:
+        """Programs import hundreds of extension modules, so looking after each would slow their start."""
+        return loading(create, lambda loader, spec: links_torch(loader.path))
+
+    wrap(redirect.ledger, type(torch.ops), "load_library", lambda load: loading(load, lambda *_, **__: True))
+    wrap(redirect.ledger, importlib.machinery.ExtensionFileLoader, "create_module", watching_modules)
     wrap(redirect.ledger, torch.autocast, "__enter__", entering)
+
+
+def links_torch(path: str) -> bool:
+    """Of a library that is loaded. A symbol is looked up in those that it needs, too."""
+    try:
+        return hasattr(ctypes.CDLL(path, os.RTLD_NOLOAD | os.RTLD_LOCAL), "aoti_torch_device_type_cpu")
+    except OSError:
+        return False
 
 
 def _kernel(redirect: Redirect, name: str, key: str) -> Function:

@@ -10,12 +10,14 @@ from typing import Any
 import torch
 
 from torchport.compat.patching import Function, wrap
-from torchport.compat.private_modules import LIBRARY_HELPERS
+from torchport.compat.private_modules import LIBRARY_HELPERS, NATIVE_OVERRIDES
 from torchport.compat.private_names import DispatchKey, DispatchKeySet, place
 from torchport.compat.schemas import Op, find_op
 from torchport.redirect.context import Redirect
 from torchport.redirect.registrations import native_kernels
 from torchport.redirect.registrations.borrowing import Borrowing, Registration
+
+_PASS_ON = (*LIBRARY_HELPERS, "torchport.")  # other features wrap `Library.impl` too
 
 
 def install(redirect: Redirect) -> None:
@@ -41,8 +43,7 @@ class _Libraries:
         def impl(library: Any, op_name: str | Op, fn: Function, dispatch_key: str = "", **options: Any) -> None:
             name = op_name.name() if hasattr(op_name, "name") else str(op_name)
             name, key = name if "::" in name else f"{library.ns}::{name}", dispatch_key or library.dispatch_key
-            # torch's own replacements for aten's CUDA kernels compute the same, by means that need CUDA.
-            is_followed = key in followed and not (name.startswith("aten::") and self._is_torchs(sys._getframe(1)))
+            is_followed = key in followed and not self._is_torchs_override(name, sys._getframe(1))
             borrowing.give_back(name)
             try:
                 register(library, op_name, fn, dispatch_key, **options)
@@ -54,10 +55,13 @@ class _Libraries:
 
         return impl
 
-    def _is_torchs(self, frame: FrameType) -> bool:
-        while frame.f_back is not None and str(frame.f_globals.get("__name__")).startswith(LIBRARY_HELPERS):
+    def _is_torchs_override(self, name: str, frame: FrameType) -> bool:
+        """torch's own replacements for its CUDA kernels compute the same, by means that need CUDA."""
+        while (module := str(frame.f_globals.get("__name__"))).startswith(_PASS_ON) and frame.f_back is not None:
             frame = frame.f_back
-        return self._runtime.sees_real_device(frame)
+        if name.startswith("aten::"):
+            return self._runtime.sees_real_device(frame)
+        return module.startswith(NATIVE_OVERRIDES)
 
     def _taking_keys(self, name: str, key: str, kernel: Function, with_keyset: bool) -> Function:
         if kernel is torch.library.fallthrough_kernel:
