@@ -31,11 +31,16 @@ class CurrentGpu:
         self.of_gradients: Callable[[], int | None] | None = None  # set where there are several GPUs
 
     def get(self) -> int:
-        choice = self._thread.choice
         if self.of_gradients is not None and (running := _current_graph_task_id()) != _NO_BACKWARD_PASS:
+            choice = self._thread.choice
             is_chosen_here = choice is not None and choice.backward_pass == running
             if not is_chosen_here and (index := self.of_gradients()) is not None:
                 return index
+        return self.of_thread()
+
+    def of_thread(self) -> int:
+        """The thread's own choice, whichever backward function is running."""
+        choice = self._thread.choice
         return own_gpu_index(self._kind) if choice is None else choice.gpu
 
     def set(self, index: int) -> None:

@@ -9,7 +9,7 @@ import torch
 from torchport.core.errors import TorchportError
 from torchport.core.runtime import Runtime
 from torchport.gpus.current import CurrentGpu
-from torchport.gpus.visible import check_gpu_index, fix_visible_gpus, installed_gpus, own_gpu_index
+from torchport.gpus.visible import check_gpu_index, fix_visible_gpus, own_gpu_index, requested_gpus
 
 PORTED = ("cuda", "mps")
 
@@ -28,10 +28,12 @@ class DeviceNames(dict[Any, "torch.device | None"]):
         self.retired = False
         self.current = CurrentGpu(self.written_for)
         self._events = runtime.events
-        count = installed_gpus() if runtime.translates and self.written_for == "cuda" else 1
+        count = (requested_gpus() or 1) if runtime.translates and self.written_for == "cuda" else 1
+        # Without --gpus a process has one GPU, which every index names. Under torchrun it is that of the rank.
+        self.only_gpu = own_gpu_index(self.written_for) if count == 1 else None
         # What torch's own code gets as a tensor's `.device`. They are all equal, and their identity tells the GPU.
         self.real_of = [torch.device("cpu" if self.real.type == "cpu" else f"{self.real.type}:0") for _ in range(count)]
-        self._indices = {id(device): index for index, device in enumerate(self.real_of)}
+        self._indices = {id(device): index for index, device in enumerate(self.real_of, self.only_gpu or 0)}
 
     def is_real(self, spec: object) -> bool:
         """Whether `spec` came from torchport as the device of a GPU's tensor. On the CPU only its identity tells."""
@@ -41,6 +43,8 @@ class DeviceNames(dict[Any, "torch.device | None"]):
         """The index of the GPU that a placement call's `device` argument names, if it names one."""
         if (index := self._indices.get(id(spec))) is not None or self[spec] is None:
             return index
+        if self.only_gpu is not None:
+            return self.only_gpu
         if not isinstance(spec, str | torch.device):
             return int(spec)
         device = torch.device(spec)
@@ -80,11 +84,15 @@ class DeviceNames(dict[Any, "torch.device | None"]):
     def _standing_in_for(self, kind: str, index: int | None) -> torch.device:
         check_gpu_index(kind, index)
         fix_visible_gpus()
-        if len(self.real_of) == 1 and index not in (None, own_gpu_index(kind)):
-            self._events.substitution(
-                f"{kind}:{index}", "the process's one GPU (pass --gpus to keep them apart)", "differs", "gpus"
-            ).hit()
+        if kind == self.written_for:
+            self.report_if_merged(index)
         return self.real
+
+    def report_if_merged(self, index: int | None) -> None:
+        if self.only_gpu is not None and index not in (None, self.only_gpu):
+            self._events.substitution(
+                "a second GPU", "the process's one GPU (pass --gpus to keep them apart)", "differs", "gpus"
+            ).hit()
 
     def written_for_device(self) -> torch.device:
         """The current GPU."""
@@ -100,7 +108,7 @@ class DeviceNames(dict[Any, "torch.device | None"]):
             is_emulated = device.type in self.emulated and not self.retired
             if not is_emulated and (device.type != self.real.type or device.type == "cpu"):
                 raise ValueError(f"Expected a {kind} device, but got: {spec}")
-            spec = device.index if is_emulated or len(self.real_of) == 1 else None
+            spec = device.index if is_emulated or self.only_gpu == 0 else None
         if spec is None:
             spec = self.current.get() if kind == self.written_for else 0
         if not hasattr(spec, "__index__"):

@@ -28,6 +28,25 @@ def test_all_name_the_ranks_gpu(second_rank):
         torchport.device(2)
 
 
+def merged():
+    return any(row["code"] == "gpus" for row in Runtime.active.events.as_json()["substitutions"])
+
+
+def test_without_the_flag_a_rank_has_one_gpu(second_rank):
+    weight = torch.nn.Parameter(torch.ones(2, device="cuda"))
+    assert weight.to(1) is weight and not merged()
+    assert weight.to("cuda:0") is weight and merged()
+    step = torch.compile(lambda x: x + torch.ones(2, device=x.device), backend="eager", fullgraph=True)
+    others = step(weight), torch.ops.aten.empty([1], device=torch.device("cuda:0")), torch.ones(1, device=0)
+    assert all(each.cuda() is each and each.device == weight.device for each in others)
+    assert torch.nn.DataParallel(torch.nn.Identity(), [0, 1])(weight) is weight
+
+
+def test_choosing_another_ranks_gpu_is_reported(second_rank):
+    torch.cuda.set_device(0)
+    assert merged()
+
+
 def test_each_thread_has_its_own_current_gpu(second_rank):
     with ThreadPoolExecutor(1) as other:
         with torch.cuda.device(0):

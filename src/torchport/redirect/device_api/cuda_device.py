@@ -28,6 +28,7 @@ def install(redirect: Redirect) -> None:
 
     def set_device(device: Any) -> None:
         if (index := names.index_of(device)) >= 0:
+            names.report_if_merged(index)
             current.set(index)
 
     def synchronize(device: Any = None) -> None:

@@ -13,7 +13,6 @@ from torchport.compat import cuda_bindings
 from torchport.compat.patching import Function, replace
 from torchport.compat.private_names import _C, place
 from torchport.gpus.locations import ON_HOST, Location
-from torchport.gpus.visible import requested_gpus
 from torchport.redirect.context import Redirect
 from torchport.redirect.device_api import out_of_memory
 
@@ -86,7 +85,7 @@ class _Memory:
     def now(self, device: Any) -> tuple[int, int]:
         """Bytes allocated and reserved."""
         self._redirect.names.index_of(device)
-        if (gpus := self._redirect.several) is not None and (gpus.are_in_use or requested_gpus()):
+        if self._redirect.several is not None:
             self._redirect.events.substitution(
                 "each GPU's memory", "that of the one real device, which all share", "differs", "gpus"
             ).hit()

@@ -14,7 +14,7 @@ from torch.nn.utils.rnn import PackedSequence
 from torchport.compat.containers import NOT_A_LEAF, map_leaves, with_items
 from torchport.compat.patching import replace
 from torchport.gpus.locations import ON_HOST
-from torchport.gpus.visible import gpu_count, requested_gpus
+from torchport.gpus.visible import gpu_count
 from torchport.redirect.context import Redirect
 from torchport.redirect.distributed import between_gpus
 from torchport.redirect.distributed.replicas import call_replicas
@@ -28,14 +28,23 @@ def install(redirect: Redirect) -> None:
     torch_scatter, torch_gather, torch_replicate = nn.parallel.scatter, nn.parallel.gather, nn.parallel.replicate
 
     def indices(device_ids: Any) -> list[int]:
-        if device_ids is None and requested_gpus():
+        if device_ids is None and redirect.several is not None:
             return list(range(gpu_count()))
         return [names.index_of(each) for each in device_ids or [None]]
+
+    def kept_apart(device_ids: Any) -> list[int]:
+        """Without --gpus, all that a rank of torchrun lists are its one GPU."""
+        gpus = indices(device_ids)
+        if redirect.several is not None or len(set(gpus)) == 1:
+            return gpus
+        for index in gpus:
+            names.report_if_merged(index)
+        return gpus[:1]
 
     def start(self: Any, module: nn.Module, device_ids: Any = None, output_device: Any = None, dim: int = 0) -> None:
         nn.Module.__init__(self)
         self.module, self.dim = module, dim
-        self.device_ids = indices(device_ids) if gpu_count() else []
+        self.device_ids = kept_apart(device_ids) if gpu_count() else []
         if self.device_ids:
             self.output_device = self.device_ids[0] if output_device is None else names.index_of(output_device)
             self.src_device_obj = torch.device("cuda", self.device_ids[0])
@@ -86,7 +95,7 @@ def install(redirect: Redirect) -> None:
         module_kwargs: Any = None,
     ) -> Any:
         inputs = inputs if isinstance(inputs, tuple) else () if inputs is None else (inputs,)
-        if len(gpus := indices(device_ids)) > 1:
+        if len(gpus := kept_apart(device_ids)) > 1:
             return nn.DataParallel(module, gpus, output_device, dim)(*inputs, **module_kwargs or {})
         inputs, kwargs = move_all((inputs, module_kwargs or {}), torch.device("cuda", gpus[0]))
         return module(*inputs, **kwargs)

@@ -22,8 +22,6 @@ from torchport.redirect.placement.tracked import as_one_op
 def start(redirect: Redirect, gpus: SeveralGpus) -> None:
     for name in ("copy_", "__setitem__"):
         wrap(redirect.ledger, torch.Tensor, name, functools.partial(_moving_the_source_first, gpus))
-    for name in ("register_hook", "register_post_accumulate_grad_hook"):
-        wrap(redirect.ledger, torch.Tensor, name, functools.partial(_with_its_gpu_current, gpus))
     if isinstance(gpus, SeveralOnDevice):
         _follow_device_tensors(redirect, gpus)
     if gpus.tracker is None:
@@ -70,21 +68,6 @@ def _moving_the_source_first(gpus: SeveralGpus, write: Function) -> Function:
         return write(target, *args, **kwargs)
 
     return write_across
-
-
-def _with_its_gpu_current(gpus: SeveralGpus, register: Function) -> Function:
-    """A tensor's hooks run outside the backward functions, which are all that the tracker sees."""
-
-    def register_for_gpu(tensor: torch.Tensor, hook: Function) -> Any:
-        @functools.wraps(hook)
-        def call(value: torch.Tensor) -> Any:
-            location = None if value is None else gpus.location_of(value)
-            with torch.cuda.device(ON_HOST if location is None else location):
-                return hook(value)
-
-        return register(tensor, call)
-
-    return register_for_gpu
 
 
 def _beside_the_storage(gpus: SeveralGpus, rebuild: Function) -> Function:

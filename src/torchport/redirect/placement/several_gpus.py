@@ -31,7 +31,7 @@ def install(redirect: Redirect) -> None:
     if (gpus := redirect.several) is None:
         _report_if_ignored(redirect)
         return
-    from torchport.redirect.placement import second_gpu
+    from torchport.redirect.placement import gradient_hooks, second_gpu
 
     ledger, placer = redirect.ledger, _Placer(redirect, gpus)
     for factory in find_factories():
@@ -43,6 +43,7 @@ def install(redirect: Redirect) -> None:
     wrap(ledger, *place("_parse_to"), placer.parse_to)
     ledger.set(torch.UntypedStorage, "__new__", staticmethod(placer.new_storage(torch.UntypedStorage.__new__)))
     wrap(ledger, torch.UntypedStorage, "to", placer.storage_to)
+    gradient_hooks.install(redirect, gpus)
     gpus.on_second_gpu.append(lambda: second_gpu.start(redirect, gpus))
 
 
