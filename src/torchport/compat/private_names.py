@@ -79,7 +79,7 @@ NAMES = {
     "torch.cuda.memory": "_dump_snapshot _record_memory_history",
     "torch.cuda.nvtx": "_nvtx",
     "torch.distributed": "ProcessGroup._get_backend ProcessGroup._register_backend",
-    "torch.distributed.distributed_c10d": "_NCCL_AVAILABLE _get_pg_default_device",
+    "torch.distributed.distributed_c10d": "_NCCL_AVAILABLE _get_group_size_by_name _get_pg_default_device",
     "torch.distributed.tensor._dispatch": "run_dtensor_rng_op",
     "torch.distributed.tensor._random": """
         OffsetBasedRNGTracker._compute_rng_offsets OffsetBasedRNGTracker._distribute_region

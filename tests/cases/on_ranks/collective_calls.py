@@ -126,6 +126,14 @@ def case_a_collective_is_no_change_for_autograd():
 
 def case_functional():
     world = dist.group.WORLD
+    large = torch.full((RANKS,), 40_000, dtype=torch.half, device="cuda")
+    assert functional.all_reduce(large, "avg", world).tolist() == [40_000] * RANKS
+    assert functional.reduce_scatter_tensor(large, "avg", 0, world).tolist() == [40_000]
+    assert functional.all_reduce_coalesced([large], "avg", world)[0].tolist() == large.tolist() == [40_000] * RANKS
+    torch.ops._c10d_functional.all_reduce_(own := mine(1), "avg", world.group_name)
+    assert functional.wait_tensor(own).item() == TOTAL / RANKS
+    assert functional.all_reduce(mine(1, dtype=torch.float64), "avg", world).item() == TOTAL / RANKS
+    assert functional.all_reduce(mine(1).bool(), "sum", world).view(torch.uint8).item() == 1
     assert functional.all_reduce(mine(1), "avg", world).item() == TOTAL / RANKS
     gathered = functional.all_gather_tensor(mine(1, 1), 1, world)
     assert gathered.device == GPU and gathered.tolist() == [SHARES]

@@ -125,6 +125,15 @@ def test_gradients_return_through_writes_and_run_on_their_gpu(two_gpus):
     assert gpus_of(source.grad, other.grad, *seen) == [0, 0, 1]
 
 
+def test_hooks_from_before_the_second_gpu_run_on_their_own(two_gpus):
+    first, host, seen = torch.ones(2, device=0, requires_grad=True), torch.ones(2, requires_grad=True), []
+    for each in (first, host):
+        each.register_hook(lambda _: seen.append(torch.cuda.current_device()))
+    for each in (first, host):
+        each.to(1).sum().backward()
+    assert seen == [0, 0] and differing() == set()
+
+
 @pytest.mark.filterwarnings("ignore:Sparse")
 def test_tensors_that_live_on_the_host_know_their_gpu(two_gpus):
     double, sparse = torch.eye(2, dtype=torch.float64, device=0), torch.eye(2, device=0).to_sparse_csr()

@@ -83,11 +83,12 @@ def install(redirect: Redirect) -> None:
 
 
 def _cover_collectives(redirect: Redirect) -> None:
-    from torchport.redirect.distributed import collectives, nccl_rules, work
+    from torchport.redirect.distributed import collectives, functional_rules, nccl_rules, work
 
     with redirect.runtime.feature("NCCL's collectives on gloo", required=True):
         work.install(redirect.ledger)
         nccl_rules.install(redirect.ledger)
+        functional_rules.install(redirect.runtime)
     if not redirect.backend.is_host:
         with redirect.runtime.feature("collectives on device tensors"):
             collectives.install(redirect.runtime)

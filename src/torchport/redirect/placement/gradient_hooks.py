@@ -1,4 +1,4 @@
-"""A tensor's hooks run with its GPU current. They run outside the backward functions, which are all the tracker sees."""
+"""A tensor's hooks run with its GPU current. They run outside the backward functions, unseen by the tracker."""
 
 from __future__ import annotations
 
