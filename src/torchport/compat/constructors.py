@@ -33,7 +33,10 @@ def wrap_constructor(ledger: Ledger, cls: type, make: Callable[[Constructor], Ca
 
 
 def wrap_direct_calls(ledger: Ledger, cls: type, construct: Callable[..., Any]) -> None:
-    """Make `construct` the `__new__` of a builtin exception, and of none of its subclasses."""
+    """Make `construct` the `__new__` of a builtin exception, and of none of its subclasses.
+
+    Undo this as soon as `with_native_constructor` finds a class.
+    """
 
     class ForThisClassOnly:
         def __get__(self, instance: object, owner: Any) -> Any:
@@ -49,6 +52,22 @@ def wrap_direct_calls(ledger: Ledger, cls: type, construct: Callable[..., Any]) 
     if before := shortcut.value:  # from Python 3.14 on, a call of the class would bypass `__new__`
         shortcut.value = None
         ledger.defer(lambda: setattr(shortcut, "value", before))
+
+
+def with_native_constructor(cls: type) -> type | None:
+    """A subclass of a builtin exception whose constructor is an extension's, if there is one.
+
+    Such a constructor may call its base's C function, as PyO3's and Cython's do. After `wrap_direct_calls` that
+    function calls the subclass's `__new__` in turn, without end.
+    """
+    subclasses: list[type] = type.__subclasses__(cls)
+    for subclass in subclasses:
+        is_native = isinstance(vars(subclass).get("__new__"), BuiltinFunctionType)
+        if is_native and _get_slot(subclass, _TP_NEW_SLOT) != _get_slot(Exception, _TP_NEW_SLOT):
+            return subclass
+        if found := with_native_constructor(subclass):
+            return found
+    return None
 
 
 def _inherit_new(cls: type) -> None:

@@ -3,12 +3,17 @@
 import errno
 import gc
 import pickle
+import shutil
+import subprocess
 import sys
+import sysconfig
 
 import pytest
 import torch
 
 import torchport
+
+REFUSAL = "Invalid buffer size: 64.00 GiB"
 
 
 def outer_product():
@@ -38,11 +43,47 @@ def test_other_errors_are_untouched():
             pass
 
         assert Mixed(errno.ENOENT, "gone").errno == errno.ENOENT
-        assert type(Own("Invalid buffer size: 1")) is Own
+        for own_text in ("Invalid buffer size: 3", "can't allocate memory for the cache"):
+            assert type(error := RuntimeError(own_text)) is RuntimeError and str(error) == own_text
+        assert type(NotImplementedError(REFUSAL)) is NotImplementedError
+        assert type(pickle.loads(pickle.dumps(RuntimeError(REFUSAL)))) is torch.OutOfMemoryError
+        assert type(Own(REFUSAL)) is Own
         assert pickle.loads(pickle.dumps(RuntimeError(1, 2))).args == (1, 2)
         with pytest.raises(TypeError, match="keyword"):
             RuntimeError(text="")
-    assert type(RuntimeError("Invalid buffer size: 1")) is RuntimeError and Late("x").args == Own("x").args == ("x",)
+    assert type(RuntimeError(REFUSAL)) is RuntimeError and Late("x").args == Own("x").args == ("x",)
+
+
+EXTENSION = """
+#include <Python.h>
+static PyObject* make(PyTypeObject* type, PyObject* args, PyObject* named) {
+  return ((PyTypeObject*)PyExc_RuntimeError)->tp_new(type, args, named);
+}
+static PyType_Slot slots[] = {{Py_tp_new, make}, {0, NULL}};
+static PyType_Spec spec = {"native_error.Error", 0, 0, Py_TPFLAGS_DEFAULT, slots};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "native_error", NULL, -1};
+PyMODINIT_FUNC PyInit_native_error(void) {
+  PyObject* module = PyModule_Create(&definition);
+  PyModule_AddObject(module, "Error", PyType_FromSpecWithBases(&spec, PyExc_RuntimeError));
+  return module;
+}
+"""
+USES_EXTENSION = """
+import sys, torch, torchport
+from torchport.core.runtime import Runtime
+for _ in range(2):
+    with torchport.enable("cpu", written_for="cuda", quiet=True):
+        from native_error import Error
+        print(Error("made"), [row["code"] for row in Runtime.active.events.as_json()["substitutions"]])
+"""
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_an_extensions_subclass_of_runtime_error_can_be_made(python, tmp_path):
+    (tmp_path / "native_error.c").write_text(EXTENSION)
+    flags = [f"-I{sysconfig.get_path('include')}", *(["-undefined", "dynamic_lookup"] * (sys.platform == "darwin"))]
+    subprocess.run(["cc", "-shared", "-fPIC", *flags, "native_error.c", "-onative_error.so"], cwd=tmp_path, check=True)
+    assert python("-c", USES_EXTENSION).stdout == "made ['feature-off']\n" * 2
 
 
 def test_statistics_follow_ops_resizes_and_moves(target):
