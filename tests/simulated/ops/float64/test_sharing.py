@@ -51,14 +51,11 @@ class Scaled(nn.Parameter):
         return made
 
 
-def make_subclass(kind, data):
-    return torch.Tensor._make_subclass(kind, data)
-
-
 MAKERS = {
     "as_subclass": lambda kind, host: host.cuda().as_subclass(kind),
     "constructor": lambda kind, host: kind(host.cuda()),
-    "_make_subclass": lambda kind, host: make_subclass(kind, host.cuda()),
+    "_make_subclass": lambda kind, host: torch.Tensor._make_subclass(kind, host.cuda()),
+    "__new__": lambda kind, host: torch.Tensor.__new__(kind, host.cuda()),
     "moved": lambda kind, host: host.as_subclass(kind).to("cuda"),
     "widened": lambda kind, host: host.float().cuda().as_subclass(kind).double(),
     "promoted": lambda kind, host: torch.zeros(2, device="cuda").as_subclass(kind) + host.cuda(),
@@ -116,3 +113,16 @@ def test_compiler_can_be_imported_after_a_double(python):
         "torch.ones(1, device='cuda').double(); import torch._dynamo; print('imported')"
     )
     assert python("-c", code).stdout == "imported\n"
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: nn.Linear(1, 1).cuda().double().weight, lambda: nn.Parameter(torch.ones(1).cuda().double())]
+)
+def test_a_double_parameters_class_is_reported(runtime, make):
+    def grades():
+        return [row["grade"] for row in runtime.events.as_json()["substitutions"] if row["code"] == "float64-class"]
+
+    nn.Parameter(torch.ones(1).cuda().double().float())
+    assert grades() == []
+    assert type(parameter := make()) is not nn.Parameter and isinstance(parameter, nn.Parameter)
+    assert grades() == ["differs"]

@@ -14,6 +14,7 @@ from torchport.compat.private_attributes import HOOK_TABLES, PARAMETER_MARK, nev
 from torchport.compat.private_names import DisableTorchFunction, TensorBase, _swap_tensor_impl
 from torchport.core.errors import not_portable
 from torchport.core.runtime import Runtime
+from torchport.ops.dtypes.float64.parameters import note_class
 from torchport.ops.dtypes.float64.tensor import OWN_ATTRIBUTES, HostBacked, backed_class
 
 
@@ -31,6 +32,7 @@ def install(runtime: Runtime) -> None:
                 tensor.torchport_host = value.torchport_host.detach()
             else:
                 _cross(tensor, value)
+                note_class(runtime, tensor)
 
     data = property(native.__get__, assign, doc=native.__doc__)  # type: ignore[attr-defined]
     runtime.ledger.set(torch.Tensor, "data", data)

@@ -19,7 +19,7 @@ from torchport.compat.private_names import DisableTorchFunction, _EnableTorchFun
 from torchport.compat.schemas import Op, tensors_in
 from torchport.core.runtime import Runtime
 from torchport.host import HOST
-from torchport.ops.dtypes.float64 import assignment, native_callers, saving, subclasses
+from torchport.ops.dtypes.float64 import assignment, native_callers, parameters, saving
 from torchport.ops.dtypes.float64.dispatch import Dispatcher
 from torchport.ops.dtypes.float64.host_call import HostCalls
 from torchport.ops.dtypes.float64.special_cases import SpecialCases
@@ -53,7 +53,7 @@ class Float64Emulator:
         if policy == "exact":
             assignment.install(runtime)
             saving.install(runtime)
-            subclasses.install(runtime)
+            parameters.install(runtime)
             native_callers.install(runtime, self.call_and_mark)
 
     def make_backed(self, host: torch.Tensor) -> HostBacked:

@@ -12,6 +12,7 @@ import torch
 from torchport.compat.patching import Function
 from torchport.compat.private_attributes import PARAMETER_MARK, never_compile
 from torchport.compat.private_names import (
+    DisableTorchFunction,
     DisableTorchFunctionSubclass,
     DispatchKey,
     TensorBase,
@@ -97,6 +98,12 @@ class HostBacked(torch.Tensor):
             alias = self.torchport_emulator.call_and_mark(torch.ops.aten.alias, (self,), {})
         alias.__class__ = backed_class(cls)
         return alias
+
+    def torchport_detached_as(self, cls: type, requires_grad: bool) -> Any:
+        with DisableTorchFunction():
+            made = self.detach()
+            made.__class__ = backed_class(cls)
+            return made.requires_grad_(requires_grad)
 
     def tolist(self) -> Any:
         return _current(self).tolist()

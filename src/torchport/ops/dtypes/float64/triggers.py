@@ -14,7 +14,7 @@ from torchport.backends.mps.errors import is_error, retry_on
 from torchport.compat.patching import Function, wrap
 from torchport.compat.private_names import place
 from torchport.core.runtime import Runtime
-from torchport.ops.dtypes.float64 import reinterpreting, scripted
+from torchport.ops.dtypes.float64 import reinterpreting, scripted, subclasses
 from torchport.ops.dtypes.float64.compiling import cover_compiler
 from torchport.ops.dtypes.float64.doubles import SINGLE_OF
 from torchport.ops.dtypes.float64.loading import Loading
@@ -60,6 +60,7 @@ class Float64Triggers:
         with self.runtime.feature("float64 made inside TorchScript"):
             scripted.install(self.runtime, self._call_with_mode)
         if self.runtime.settings.float64 == "exact":
+            subclasses.install(self.runtime)
             with self.runtime.feature("viewing a tensor's bytes as float64"):
                 reinterpreting.install(self.runtime, lambda host: self._start().make_backed(host))
         self._notice_default()
