@@ -34,6 +34,7 @@ _upsample_nearest_exact3d upsample_linear1d upsample_bilinear2d _upsample_biline
 upsample_bicubic2d _upsample_bicubic2d_aa prod prod.dim_int softmax.int log_softmax.int cumprod cumsum
 linalg_vector_norm linalg_matrix_norm linalg_matrix_norm.str_ord sum sum.dim_IntList norm.Scalar norm.ScalarOpt_dim"""
 WIDEST = "addcdiv addcmul atan2 bilinear cross dot vdot grid_sampler index_put tensordot scatter_add"
+_REFUSED = "aten::binary_cross_entropy"
 
 
 def install(redirect: Redirect) -> None:
@@ -52,11 +53,30 @@ def install(redirect: Redirect) -> None:
             op = find_op(name)
             if name not in covered:
                 kernels.add(name, key, _casting(redirect.locations, op, choose, key))
+    _report_refused(redirect, kernels, key, _REFUSED in covered)
     for name in covered - on_cuda:
         if not name.startswith("aten::") or "loss" in name or "entropy" in name:  # CUDA's losses end in float32 too
             continue
         if [str(each.type) for each in schema_of(find_op(name)).returns] == ["Tensor"]:
             kernels.put_in_front(name, key, _narrowing_again)
+
+
+def _report_refused(redirect: Redirect, kernels: Kernels, key: str, is_covered: bool) -> None:
+    """CUDA raises. Without torchport a CUDA block has no effect and the program works, so the op runs in float32."""
+
+    def reporting(present: Function) -> Function:
+        def kernel(keyset: object, first: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+            if torch.is_autocast_enabled("cuda") and redirect.locations.is_on_gpu(first):
+                redirect.events.substitution(
+                    "binary_cross_entropy under autocast", "float32, where CUDA raises", "differs", "autocast"
+                ).hit_line()
+            return present(keyset, first, *args, **kwargs)
+
+        return kernel
+
+    if not is_covered:
+        kernels.add(_REFUSED, key, _casting(redirect.locations, find_op(_REFUSED), lambda _: torch.float32, key))
+    kernels.put_in_front(_REFUSED, key, reporting)
 
 
 def _narrowing_again(autocast: Function) -> Function:
