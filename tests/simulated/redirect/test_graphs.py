@@ -1,5 +1,6 @@
 """CUDA graphs and streams, beyond the sample cases."""
 
+import functools
 import weakref
 
 import pytest
@@ -54,15 +55,15 @@ STEPS = {
 
 
 @pytest.mark.parametrize("inference", [False, True])
-@pytest.mark.parametrize("name", STEPS)
-def test_replay_equals_eager(name, inference):
-    x = torch.zeros(2, 3, device="cuda")
-    with torch.inference_mode(inference):
-        graph, out = capture(lambda: STEPS[name](x))
-    for start in (1, 4):
-        x.copy_(torch.arange(start, start + 6).view(2, 3))
-        graph.replay()
-        assert out.tolist() == STEPS[name](x).tolist()
+def test_replay_equals_eager(inference):
+    for name, step in STEPS.items():  # one test, because switching torchport on costs far more than a step
+        x = torch.zeros(2, 3, device="cuda")
+        with torch.inference_mode(inference):
+            graph, out = capture(functools.partial(step, x))
+        for start in (1, 4):
+            x.copy_(torch.arange(start, start + 6).view(2, 3))
+            graph.replay()
+            assert out.tolist() == step(x).tolist(), name
 
 
 def test_random_temporaries_come_from_the_gpus_stream():
@@ -109,12 +110,12 @@ def test_opaque_call_runs_only_at_replay():
     assert total.item() == 12
 
 
-@pytest.mark.parametrize("read", [lambda x: x.tolist(), lambda x: x.cpu().item(), bool, lambda x: x[x > 0]])
-def test_reading_values_is_refused_only_during_capture(read):
+def test_reading_values_is_refused_only_during_capture():
     x = torch.ones(1, device="cuda")
-    with pytest.raises(NotPortableError, match="stream is capturing"):
-        capture(lambda: read(x))
-    assert read(x)
+    for read in (lambda: x.tolist(), lambda: x.cpu().item(), lambda: bool(x), lambda: x[x > 0]):
+        with pytest.raises(NotPortableError, match="stream is capturing"):
+            capture(read)
+        assert read()
 
 
 def test_graphed_callable_trains():
