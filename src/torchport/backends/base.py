@@ -6,6 +6,8 @@ import importlib
 
 import torch
 
+from torchport.compat.private_names import Generator as NativeGenerator
+
 
 class Backend:
     kind: str  # torch's device type
@@ -68,6 +70,14 @@ class Backend:
 
     def seed(self, seed: int) -> None:
         self.module.manual_seed_all(seed)
+
+    def seed_generator(self, generator: torch.Generator, seed: int) -> None:
+        """Seed a generator of this device that stands for a GPU's."""
+        NativeGenerator.manual_seed(generator, seed ^ self.seed_mask if isinstance(seed, int) else seed)
+
+    def seed_at_random(self, generator: torch.Generator) -> int:
+        self.seed_generator(generator, seed := NativeGenerator.seed(generator))
+        return seed
 
     def initial_seed(self) -> int:
         return self.generator().initial_seed() ^ self.seed_mask

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import os
+import random
+import struct
 
 import torch
 
 from torchport.backends.base import Backend
 from torchport.backends.heap import heap_bytes
+from torchport.compat.private_names import Generator as NativeGenerator
 
 _SEGMENT = 20 * 2**20
+_DEFAULT_SEED = 67280421310721  # of a generator that was never seeded
+_WORDS = 624
+_STATE = struct.Struct(f"QiiQ{_WORDS}Q")  # the seed, words left, whether seeded, the next word, and the words
 
 
 class Cpu(Backend):
@@ -26,7 +32,7 @@ class Cpu(Backend):
         super().__init__()
         self._baseline = heap_bytes()
         self._generator = torch.Generator()
-        self._generator.seed()
+        self.seed_at_random(self._generator)
 
     def name(self) -> str:
         return "CPU"
@@ -57,7 +63,16 @@ class Cpu(Backend):
         return self._generator
 
     def seed(self, seed: int) -> None:
-        self._generator.manual_seed(seed ^ self.seed_mask)
+        self.seed_generator(self._generator, seed)
+
+    def seed_generator(self, generator: torch.Generator, seed: int) -> None:
+        """The CPU's Mersenne twister reads 32 bits of a seed, and a GPU all 64. So a long seed fills the state."""
+        super().seed_generator(generator, seed)
+        stored = NativeGenerator.initial_seed(generator)
+        if 2**32 <= (whole := stored ^ self.seed_mask) < 2**64 - 2**32 and whole != _DEFAULT_SEED:
+            words = random.Random(stored).getstate()[1][:_WORDS]
+            state = _STATE.pack(stored, 1, True, 0, *words).ljust(len(NativeGenerator.get_state(generator)), b"\0")
+            NativeGenerator.set_state(generator, torch.frombuffer(bytearray(state), dtype=torch.uint8))
 
 
 BACKEND = Cpu

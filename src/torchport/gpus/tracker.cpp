@@ -27,6 +27,7 @@
 namespace {
 
 constexpr int kUnknown = -2, kHost = -1, kMaxGpus = 128;
+constexpr int kInScript = -3;  // only as `enclosing`: the caller is TorchScript's interpreter
 
 struct Mark final : c10::Allocator {
   c10::DataPtr allocate(size_t bytes) override;
@@ -134,6 +135,16 @@ int location_of(c10::ArrayRef<c10::IValue> inputs) {
   return found == kUnknown || (found == kHost && has_unknown) ? enclosing : found;
 }
 
+// A factory without a device is the host's. script_graphs.py turns the GPU into "cpu:0". A trace has "cpu" for both.
+int location_in_script(c10::ArrayRef<c10::IValue> inputs) {
+  bool has_tensor = false;
+  for_tensors(inputs, [&](c10::TensorImpl*) { has_tensor = true; });
+  if (has_tensor) return kUnknown;
+  auto named = std::find_if(inputs.begin(), inputs.end(), [](auto& each) { return each.isDevice(); });
+  if (named == inputs.end()) return kHost;
+  return named->toDevice().has_index() ? home : kUnknown;
+}
+
 void swap_device_streams(at::Generator& first, at::Generator& second) {
   std::scoped_lock both(first.mutex(), second.mutex());
   auto *one = first.unsafeGetGeneratorImpl(), *other = second.unsafeGetGeneratorImpl();
@@ -177,15 +188,20 @@ at::Tensor moved(const at::Tensor& gradient, int location) {
 struct Call final : at::ObserverContext {
   std::vector<std::pair<at::Tensor, int>> from_elsewhere;  // inputs that need a gradient, and their locations
   int location = kUnknown, outer = kUnknown;
-  bool is_aten = false, is_node = false, draws = false, has_swapped = false;
+  bool is_aten = false, is_node = false, is_scripted = false, draws = false, has_swapped = false;
 };
+
+// An op that TorchScript calls reports the interpreter's whole stack. Its own values are on top.
+c10::ArrayRef<c10::IValue> top_of(c10::ArrayRef<c10::IValue> stack, size_t count) {
+  return stack.slice(stack.size() - std::min(count, stack.size()));
+}
 
 std::unique_ptr<at::ObserverContext> before(const at::RecordFunction& op) {
   auto call = std::make_unique<Call>();
   auto given = op.inputs();
-  c10::ArrayRef<c10::IValue> inputs(given.data(), given.size());
+  auto inputs = top_of(c10::ArrayRef<c10::IValue>(given.data(), given.size()), op.num_inputs());
   if ((call->is_node = op.scope() == at::RecordScope::BACKWARD_FUNCTION)) {
-    last_node_location = call->location = location_of(inputs);
+    last_node_location = call->location = std::max(location_of(inputs), kUnknown);
     call->outer = std::exchange(node_location, call->location);
     return call;
   }
@@ -193,8 +209,12 @@ std::unique_ptr<at::ObserverContext> before(const at::RecordFunction& op) {
   // Python's data arrives through lift_fresh. A factory that was asked for the GPU marks its result afterwards.
   call->location = device == c10::kCPU && name == "aten::lift_fresh" ? kHost : location_of(inputs);
   if (device != c10::kCPU && call->location == kUnknown) call->location = node_location;
+  call->is_aten = name.starts_with("aten::");
+  // Only there: in an extension's CPU kernel, a factory without a device may stand for one on the GPU.
+  if (call->location == kInScript) call->location = call->is_aten ? location_in_script(inputs) : kUnknown;
+  if ((call->is_scripted = !call->is_aten && enclosing == kInScript)) enclosing = kUnknown;
   // Other records may enclose the program's own code, which names its devices itself.
-  if (!(call->is_aten = name.starts_with("aten::"))) return call;
+  if (!call->is_aten) return call;
   call->outer = std::exchange(enclosing, call->location);
   ++depth;
   if (device == c10::kCPU && call->location > kHost && c10::GradMode::is_enabled()) {
@@ -229,8 +249,9 @@ void after(const at::RecordFunction& op, at::ObserverContext* context) {
     drawing->unlock();
   }
   if (call->is_aten) enclosing = call->outer, --depth;
+  if (call->is_scripted) enclosing = kInScript;
   if (call->location == kUnknown && device == c10::kCPU) return;
-  for_tensors(op.outputs(), [&](c10::TensorImpl* tensor) {
+  for_tensors(top_of(op.outputs(), op.num_outputs()), [&](c10::TensorImpl* tensor) {
     if (auto* storage = storage_of(tensor); location_of(storage, true) == kUnknown) mark(storage, call->location);
     for (const auto& [input, location] : call->from_elsewhere) gradients::return_to(input, location, held(tensor), moved);
   });

@@ -12,12 +12,14 @@ import torch
 
 from torchport.compat import native_build
 from torchport.compat.mps_bindings import address
+from torchport.compat.patching import Function
+from torchport.compat.private_attributes import never_compile
 from torchport.compat.private_names import DisableTorchFunction, FakeTensor, get_unwrapped, is_functorch_wrapped_tensor
 from torchport.core.errors import UsageError
 from torchport.core.ledger import Ledger
 
 SOURCE = Path(__file__).with_suffix(".cpp")
-UNKNOWN = -2
+UNKNOWN, _IN_SCRIPT = -2, -3
 
 
 @functools.cache
@@ -110,6 +112,16 @@ class Tracker:
             yield
         finally:
             self._native.tracker_enclose(before)
+
+    def running_script(self, call: Function) -> Function:
+        """For `wrap`: inside the call, a factory's arguments show its side. No wrapper in Python sees those."""
+
+        @never_compile
+        def __call__(script: object, /, *args: object, **kwargs: object) -> object:
+            with self.assuming(_IN_SCRIPT if (location := self.running_on()) == UNKNOWN else location):
+                return call(script, *args, **kwargs)
+
+        return __call__
 
 
 def _address_of_data(tensor: torch.Tensor) -> int:

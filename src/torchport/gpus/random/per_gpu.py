@@ -13,7 +13,7 @@ class NativeStreams:
     """A device's kernels draw from its default generator, so that is the home GPU's. The tracker swaps others in."""
 
     def __init__(self, backend: Backend, gpus: SeveralGpus) -> None:
-        self._gpus, self._default, self._mask = gpus, backend.generator, backend.seed_mask
+        self._gpus, self._default, self._backend = gpus, backend.generator, backend
         self._generators: dict[int, torch.Generator] = {}
         if not backend.is_host:
             gpus.on_first_gpu.append(self._give_default_to_home)
@@ -22,12 +22,12 @@ class NativeStreams:
         """That of the GPU which is being acted on."""
         if (index := self._gpus.index) not in self._generators:
             made = NativeGenerator(self._gpus.real)
-            made.seed()
+            self._backend.seed_at_random(made)
             self._generators.setdefault(index, made)
         return self._generators[index]
 
     def seed(self, seed: int) -> None:
-        self.generator().manual_seed(seed ^ self._mask)
+        self._backend.seed_generator(self.generator(), seed)
 
     def _give_default_to_home(self) -> None:
         home, default = self._gpus.home, self._default()

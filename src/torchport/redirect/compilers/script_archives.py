@@ -16,6 +16,7 @@ _OUR_OP = re.compile(rb"ops\.torchport\.(\w+)\(")
 _NATIVE_CALLS = {
     b"get_device": b"torch.get_device(",
     b"cuda": b"torch.cuda(",
+    b"factory_device": b"(",
     b"real_device": b"(",
     b"real_optional_device": b"(",
 }

@@ -36,6 +36,19 @@ def _real_device(device: torch.device | None) -> torch.device | None:
     return redirect.names[device] or device
 
 
+def _factory_device(device: torch.device | None) -> torch.device | None:
+    """By the index, gpus/tracker.cpp tells the GPU from the host. The tensor's own device has none."""
+    redirect = Redirect.active
+    if redirect is not None and _marks_factories(redirect) and redirect.names[device] is not None:
+        redirect.locations.mark(None, redirect.locations.index)  # the GPU is in use from now on
+        return torch.device("cpu", 0)
+    return _real_device(device)
+
+
+def _marks_factories(redirect: Redirect) -> bool:
+    return redirect.backend.is_host and redirect.locations.tracker is not None and redirect.several is None
+
+
 _OPS: dict[str, tuple[str, Function]] = {
     "device": ("(Tensor a) -> Device", _device),
     "is_cuda": ("(Tensor a) -> bool", lambda tensor: _device(tensor).type == "cuda"),
@@ -43,6 +56,7 @@ _OPS: dict[str, tuple[str, Function]] = {
     "is_cpu": ("(Tensor a) -> bool", lambda tensor: _device(tensor).type == "cpu"),
     "get_device": ("(Tensor a) -> int", lambda tensor: -1 if (index := _device(tensor).index) is None else index),
     "cuda": ("(Tensor a) -> Tensor", lambda tensor: tensor.cuda()),
+    "factory_device": ("(Device? a) -> Device?", _factory_device),
     "real_device": ("(Device a) -> Device", _real_device),
     "real_optional_device": ("(Device? a) -> Device?", _real_device),
 }
@@ -60,7 +74,7 @@ def adapt_graph(redirect: Redirect, graph: torch.Graph) -> None:
         if kind in _PLACEMENTS and redirect.emulates_cuda:
             _replace(graph, node)
         elif kind in _QUERIES:
-            if redirect.runtime.translates and _is_observed(node) and not _sees_real_device(redirect, graph):
+            if redirect.runtime.translates and _is_observed(redirect, node) and not _sees_real_device(redirect, graph):
                 _replace(graph, node)
         elif _places(node):
             _translate_inputs(redirect, graph, node)
@@ -78,9 +92,16 @@ def _places(node: torch.Node) -> bool:
     return node.kind().startswith("aten::") and any(isinstance(out.type(), torch.TensorType) for out in node.outputs())
 
 
-def _is_observed(node: torch.Node) -> bool:
+def _is_marked_factory(redirect: Redirect, node: torch.Node) -> bool:
+    return _marks_factories(redirect) and not any("Tensor" in each.type().annotation_str for each in node.inputs())
+
+
+def _is_observed(redirect: Redirect, node: torch.Node) -> bool:
     """False for the common `device=x.device`, which needs no translation in either direction."""
-    return node.kind() != "prim::device" or not all(_places(use.user) for use in node.output().uses())
+    users = [use.user for use in node.output().uses()]
+    return node.kind() != "prim::device" or any(
+        not _places(each) or _is_marked_factory(redirect, each) for each in users
+    )
 
 
 def _sees_real_device(redirect: Redirect, graph: torch.Graph) -> bool:
@@ -103,6 +124,8 @@ def _translate_inputs(redirect: Redirect, graph: torch.Graph, node: torch.Node) 
     for position, value in enumerate(list(node.inputs())):
         name = {"Device": "real_device", "Optional[Device]": "real_optional_device"}.get(str(value.type()))
         source = value.node()
+        if name is not None and _is_marked_factory(redirect, node):
+            name = "factory_device"
         if name is None or source.kind() in ("prim::device", f"torchport::{name}"):
             continue
         if source.kind() == "prim::Constant" and not str(value.toIValue()).startswith(tuple(redirect.names.emulated)):

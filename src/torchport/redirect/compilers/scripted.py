@@ -63,6 +63,9 @@ def install(redirect: Redirect) -> None:
         write_atomically(f, self.save_to_buffer(**kwargs))
 
     ledger = redirect.ledger
+    if redirect.backend.is_host and redirect.locations.tracker is not None:
+        for script in (torch.ScriptFunction, torch.ScriptMethod):
+            wrap(ledger, script, "__call__", redirect.locations.tracker.running_script)
     place("_get_builtin_table")  # without it, scripted code cannot call a wrapped function
     wrap(ledger, *place("_jit_script_compile"), compiling_function)
     wrap(ledger, *place("create_script_module_impl"), lambda create: lambda *args: adapt_module(create(*args)))

@@ -44,7 +44,7 @@ def install(redirect: Redirect) -> None:
 
     def seed() -> None:
         with stream_of(redirect, None):
-            backend.generator().seed()
+            backend.seed(backend.generator().seed())
 
     def seed_all() -> None:
         seed()
@@ -169,14 +169,14 @@ def _cover_generator(redirect: Redirect) -> AsOnGpu:
             return super().device if sees_real_device(sys._getframe(1)) else self.named
 
         def manual_seed(self, seed: int) -> Generator:
-            super().manual_seed(seed ^ mask if isinstance(seed, int) else seed)
+            redirect.backend.seed_generator(self, seed)
             return self
 
         def initial_seed(self) -> int:
             return super().initial_seed() ^ mask
 
         def seed(self) -> int:
-            return super().seed() ^ mask
+            return redirect.backend.seed_at_random(self)
 
         def get_state(self) -> torch.Tensor:
             return redirect.locations.mark(super().get_state(), ON_HOST)

@@ -37,6 +37,8 @@ def install(redirect: Redirect, locations: MarkedLocations) -> None:
     wrap(redirect.ledger, torch.Tensor, "cpu", placer.cpu)
     wrap(redirect.ledger, torch.Tensor, "type_as", placer.to)
     wrap(redirect.ledger, torch.Tensor, "numpy", placer.numpy)
+    wrap(redirect.ledger, torch.UntypedStorage, "cpu", placer.storage_to_host)
+    wrap(redirect.ledger, torch.UntypedStorage, "to", placer.storage_to_host)
     for name in _COPIES if locations.tracker is None else ():
         wrap(redirect.ledger, torch.Tensor, name, locations.keeping_location)
 
@@ -162,6 +164,23 @@ class _Placer:
             return original(tensor.detach().cpu() if is_download else tensor, force=force)
 
         return numpy
+
+    def storage_to_host(self, original: Function) -> Function:
+        """For a storage's `cpu` and `to`. The moves to a GPU are in storages.py."""
+
+        def move(storage: torch.UntypedStorage, /, **kwargs: Any) -> Any:
+            moved = original(storage, **kwargs)
+            if self.location_named(kwargs.get("device", "cpu")) != ON_HOST:
+                return moved
+            if moved is storage:
+                if not self.locations.is_on_gpu(storage):
+                    return moved
+                if self.locations.location_of(storage) is None:
+                    self._report_unknown()
+                moved = storage.clone()
+            return self.locations.mark(moved, ON_HOST)
+
+        return move
 
     def _arrive(self, source: torch.Tensor, moved: Any, location: Location, trust_unmarked: bool) -> Any:
         """Copy unless `source` is known to be there already: a real transfer never shares memory."""

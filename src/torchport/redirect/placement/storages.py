@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from torchport.compat.patching import Function, replace, wrap
+from torchport.gpus.locations import ON_HOST
 from torchport.redirect.context import Redirect
 from torchport.redirect.placement import storage_resize
 
@@ -18,7 +19,8 @@ def install(redirect: Redirect) -> None:
 
     def construct(cls: type, *args: Any, **kwargs: Any) -> Any:
         if (real := names[kwargs.get("device")]) is None:
-            return new(cls, *args, **kwargs)
+            is_on_host = not kwargs  # torch's own code passes a device, which may stand for a GPU
+            return locations.mark(new(cls, *args, **kwargs), ON_HOST if is_on_host else None)
         return locations.mark(new(cls, *args, **{**kwargs, "device": real}), locations.index)
 
     def moving(to: Function) -> Function:
