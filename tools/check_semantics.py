@@ -1,4 +1,4 @@
-"""Run tests/cases/semantics on each device named. Exits 1 unless exactly the cases that the manual lists fail."""
+"""Run the cases on semantics on each device named. Exits 1 unless exactly the cases that the manual lists fail."""
 
 import importlib.util
 import re
@@ -26,7 +26,9 @@ def failing(device, folder):
 
 
 def main():
-    folders = ["semantics", *(["with_torchvision"] if importlib.util.find_spec("torchvision") else [])]
+    folders = ["semantics", "more_semantics"]
+    if importlib.util.find_spec("torchvision"):
+        folders.append("with_torchvision")
     status = 0
     for device in sys.argv[1:]:
         found, expected = set().union(*(failing(device, folder) for folder in folders)), listed(device)
