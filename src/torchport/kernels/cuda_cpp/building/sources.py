@@ -20,6 +20,9 @@ _LIGHT_TORCH = re.compile(r"c10/(macros/.*|util/(Half|BFloat16)\.h)")  # quicker
 _WHOLE_TORCH = re.compile(r"torch/(extension|torch|all|script|python)\.h")
 _SHIMS = {
     "atomics.h": re.compile(r"ATen/cuda/Atomic\.cuh|ATen/native/cuda/KernelUtils\.cuh|THC/THCAtomics\.cuh"),
+    "generator.h": re.compile(
+        r"ATen/(cuda/)?CUDAGeneratorImpl\.h|ATen/cuda/(CUDAGraphsUtils|Philox\w+|detail/(Unpack|PhiloxCudaState)Raw)\.\w+"
+    ),
     "devices.h": re.compile(
         r"(ATen|c10)/cuda/(CUDA(CachingAllocator|Context|ContextLight|DeviceAssertion|Event|Exception|Functions"
         r"|GraphsC10Utils|Guard|Macros|MiscFunctions|Stream)|ATenCUDAGeneral|Exceptions)\.h|THC?/.*"

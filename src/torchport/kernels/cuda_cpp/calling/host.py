@@ -28,6 +28,7 @@ from torchport.kernels.cuda_cpp.calling.staging import Kept, Stage
 Loaded = TypeVar("Loaded")
 _GPU = torch.device("cuda", 0)  # the only one that an extension sees
 _READS_GRADIENTS = re.compile(rb"TensorImpl(4grad|12mutable_grad)Ev")
+_SEEDS_FROM_THE_HOST = b"getDefaultCPUGenerator"  # see native/torchport_torch/generator.h
 _KEPT_POINTER = (
     "If the extension keeps a tensor's data pointer from an earlier call, have it keep the tensor too, "
     "or run with --device cpu."
@@ -43,8 +44,12 @@ class Host:
         self._copies_gradients = False
 
     def read_needs(self, library: str) -> None:
-        """Copying each argument's `.grad` would double the traffic, so it waits for an extension that asks for one."""
-        self._copies_gradients |= _READS_GRADIENTS.search(Path(library).read_bytes()) is not None
+        symbols = Path(library).read_bytes()
+        # Copying each argument's `.grad` would double the traffic, so it waits for an extension that asks for one.
+        self._copies_gradients |= _READS_GRADIENTS.search(symbols) is not None
+        if self._runtime.settings.rng != "native" and _SEEDS_FROM_THE_HOST in symbols:
+            what = "any draw from torch's generator in a CUDA extension"
+            self._runtime.events.substitution(what, "seeded by the host's generator", "differs", "unmatched-draw").hit()
 
     def adopt_operators(self, load: Callable[[], Loaded]) -> Loaded:
         return self._operators.adopt(load)

@@ -143,6 +143,15 @@ def check_an_arguments_gradient():
     assert x.item() == 3 and x.grad is None
 
 
+def check_random_numbers_follow_the_seed():
+    torch.manual_seed(1)
+    first, second = ext.noise(), ext.noise()
+    assert first.is_cuda and abs(first.mean() - 0.5) < 0.05 and abs(first.std() - 12**-0.5) < 0.02
+    assert (first != second).all()
+    torch.manual_seed(1)
+    assert torch.equal(ext.noise(), first)
+
+
 def check_refusals():
     with pytest.raises(NotPortableError, match=r"ptx_kernel.*kernels.cu:38"):
         ext.use_ptx()

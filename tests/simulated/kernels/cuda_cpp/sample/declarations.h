@@ -5,4 +5,5 @@ void add_to(at::Tensor x, double amount);
 void add_at(float* data, int count);
 at::Tensor block_sums(const at::Tensor& x);
 at::Tensor square(const at::Tensor& x);
+at::Tensor noise();
 void use_ptx();

@@ -51,3 +51,23 @@ struct Square : torch::autograd::Function<Square> {
   }
 };
 at::Tensor square(const at::Tensor& x) { return Square::apply(x); }
+
+#include <ATen/cuda/CUDAGeneratorImpl.h>
+#include <curand_kernel.h>
+
+#include <ATen/cuda/CUDAGraphsUtils.cuh>
+
+__global__ void noise_kernel(float* out, at::PhiloxCudaState philox) {
+  const auto [seed, offset] = at::cuda::philox::unpack(philox);
+  curandStatePhilox4_32_10_t state;
+  curand_init(seed, threadIdx.x, offset, &state);
+  out[threadIdx.x] = curand_uniform(&state);
+}
+
+at::Tensor noise() {
+  auto out = at::empty({1000}, at::kCUDA);
+  auto* generator = at::get_generator_or_default<at::CUDAGeneratorImpl>({}, at::cuda::detail::getDefaultCUDAGenerator());
+  std::lock_guard<std::mutex> lock(generator->mutex_);
+  noise_kernel<<<1, 1000>>>(out.data_ptr<float>(), generator->philox_cuda_state(4));
+  return out;
+}
