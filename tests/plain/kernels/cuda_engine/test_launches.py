@@ -112,7 +112,7 @@ def test_unknown_memory_is_written_once_and_reported(launch):
         (6, "refused", "a launch from a kernel", "launch"),
         (7, "refused", "tensor cores", "tensor cores"),
         (8, "refused", "a texture", "texture"),
-        (9, "refused", "cuRAND", "cuRAND"),
+        (9, "refused", "a surface", "surface"),
         (10, "crash", "shifted an integer by its width", "shift"),
         (11, "spin", "waits in a loop", "spin"),
         (12, "spin", "neither ends nor reaches a barrier", None),

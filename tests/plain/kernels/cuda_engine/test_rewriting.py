@@ -21,6 +21,13 @@ def test_lines_are_kept_however_the_file_was_saved(file):
     assert rewritten("\ufeff" + source.replace("\n", "\r\n")) == rewritten(source)
 
 
+def test_loops_are_unrolled_only_where_the_compiler_chooses():
+    source = "#pragma once\n  #pragma unroll\nf();\n# pragma unroll (N / 2) // why\ng();"
+    assert [line.replace(" ", "") for line in rewritten(source).split("\n")] == [
+        "#pragmaonce", "#", "f();", "#//why", "g();"
+    ]  # fmt: skip
+
+
 @pytest.mark.parametrize(
     "source",
     [

@@ -16,11 +16,12 @@ from torchport.core.messages import say
 from torchport.kernels.cuda_cpp import engine
 from torchport.kernels.cuda_cpp.building import torch_headers
 from torchport.kernels.cuda_cpp.building.cache import Cache, CompilerFailed, digest_of
-from torchport.kernels.cuda_cpp.building.sources import Unit
+from torchport.kernels.cuda_cpp.building.sources import Unit, drop_late_static
 from torchport.kernels.cuda_cpp.building.toolchain import NATIVE, Toolchain
 
 LIBRARY, _OBJECT, _FAILURE = "library.so", "object.o", "failure.txt"
 _OUR_OWN_CODE = "-fno-sanitize=all"  # the engine's checks are for kernels, and their handlers are not linked here
+_WHOLE = "-DTORCHPORT_WHOLE_TORCH"
 _BYTES_PER_COMPILER = 2 * 2**30
 # These may pass another time, so they are not remembered.
 _PASSING_FAILURE = re.compile(r"file not found|No such file|Killed|signal|out of memory|PCH|precompiled")
@@ -150,12 +151,16 @@ class Builder:
             flags += [*engine.CUDA_FLAGS, "-include", prelude]
         if unit.only_binds:  # g++ cannot use its precompiled header with another -O
             flags += ["-O0"] if self._tools.is_clang else ["-fno-inline"]
-        try:
-            self._compile(to, *flags, "-c", source, "-o", to / _OBJECT)
-        except CompilerFailed as error:
-            if not unit.names_whole_torch or "error: " not in str(error) or engine.explain(str(error)):
-                raise
-            self._compile(to, *flags, "-DTORCHPORT_WHOLE_TORCH", "-c", source, "-o", to / _OBJECT)
+        while True:
+            try:
+                self._compile(to, *flags, "-c", source, "-o", to / _OBJECT)
+                break
+            except CompilerFailed as error:
+                if drop_late_static(copies, output := str(error)):
+                    continue
+                if not unit.names_whole_torch or _WHOLE in flags or "error: " not in output or engine.explain(output):
+                    raise
+                flags.append(_WHOLE)
         shutil.rmtree(copies)
 
     def link(self, title: str, objects: Sequence[Step], flags: Sequence[str], with_torch: bool, stamp: str) -> Step:

@@ -30,6 +30,7 @@ _SHIMS = {
 }
 _DEVICE_CODE_OF_TORCH = re.compile(r"(ATen|ATen/native|c10)/cuda/.*")  # rewritten as a project's own is
 _LOOP = re.compile(r"\b(for|while)\s*\(|__global__")
+_LATE_STATIC = re.compile(r"error: static declaration of '(\w+)' follows non-static")
 _INSTALLED_HEADERS = ("/usr/include", "/usr/local/include", "/opt/homebrew/include", f"{sys.prefix}/include")
 
 
@@ -121,6 +122,18 @@ class Unit:
             return as_written
         self._waiting.append(own)
         return f'"{self._files.copy_name(own)}"'
+
+
+def drop_late_static(copies: Path, compiler_output: str) -> bool:
+    """nvcc ignores `static` on a function that was declared without it, and clang refuses it. Says if any went."""
+    changed = False
+    for name in set(_LATE_STATIC.findall(compiler_output)):
+        for copy in copies.iterdir():
+            text, count = re.subn(rf"\bstatic\b(?=[^;{{}}(#\n]*\s[*&]*{name}\s*\()".encode(), b"", copy.read_bytes())
+            if count:
+                copy.write_bytes(text)
+                changed = True
+    return changed
 
 
 def _read(path: Path) -> str:

@@ -1,6 +1,5 @@
 // Kernels for the tests of failures and of the check of thread orders. The tests find a line by its last comment.
 #include <cooperative_groups.h>
-#include <curand_kernel.h>
 #include <mma.h>
 
 // Races
@@ -93,7 +92,6 @@ __global__ void fail(int* out, int how) {
   __syncthreads();
   if (blockIdx.x != 5 || threadIdx.x != 40) return;
   nvcuda::wmma::fragment<nvcuda::wmma::accumulator, 16, 16, 16, float> tile;
-  curandState state;
   switch (how) {
     case 0: *(int*)(size_t)out[0] = 1; break;
     case 1: out[1] = recurse(out); break;
@@ -104,7 +102,7 @@ __global__ void fail(int* out, int how) {
     case 6: increment<<<1, 1>>>(out); break;                                 // launch
     case 7: nvcuda::wmma::fill_fragment(tile, 0.f); break;                   // tensor cores
     case 8: out[0] = tex2D<float>(out[0], 0, 0); break;                      // texture
-    case 9: curand_init(0, 0, 0, &state); break;                             // cuRAND
+    case 9: surf2Dwrite(1.f, out[0], 0, 0); break;                           // surface
     case 10: out[1] = 1 << (32 + out[0]); break;                             // shift
     case 11: while (atomicAdd(out, 0) == 0); break;                          // spin
     case 12: for (volatile int* flag = out; *flag == 0;) out[1]++; break;

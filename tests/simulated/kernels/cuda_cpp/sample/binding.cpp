@@ -23,6 +23,7 @@ float* kept_pointer;
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
   m.def("side", side).def("made", made).def("add_to", add_to).def("block_sums", block_sums);
   m.def("square", square).def("noise", noise).def("use_ptx", use_ptx);
+  m.def("late_static", late_static<7>);
   m.def("same", [](at::Tensor x) { return x; });
   m.def("tail", [](at::Tensor x) { return x.slice(0, 1); });
   m.def("grow", [](at::Tensor x) { x.resize_({300}).fill_(7); });

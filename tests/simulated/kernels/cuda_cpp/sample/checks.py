@@ -152,6 +152,10 @@ def check_random_numbers_follow_the_seed():
     assert torch.equal(ext.noise(), first)
 
 
+def check_a_template_that_is_static_only_in_its_definition():
+    assert ext.late_static() == 7
+
+
 def check_refusals():
     with pytest.raises(NotPortableError, match=r"ptx_kernel.*kernels.cu:38"):
         ext.use_ptx()

@@ -7,3 +7,5 @@ at::Tensor block_sums(const at::Tensor& x);
 at::Tensor square(const at::Tensor& x);
 at::Tensor noise();
 void use_ptx();
+template <int>
+int late_static();

@@ -71,3 +71,7 @@ at::Tensor noise() {
   noise_kernel<<<1, 1000>>>(out.data_ptr<float>(), generator->philox_cuda_state(4));
   return out;
 }
+
+template <int N>
+static int late_static() { return N; }
+template int late_static<7>();

@@ -18,6 +18,7 @@ def rewrite(text: str, is_cuda: bool = False) -> str:
     has_launch = [kernels.rewrite_launches(code) for code in codes]
     if not (is_cuda or any(has_launch) or any(token.text in _DEVICE_WORDS for token in tokens)):
         return join(tokens)
+    keywords.drop_unroll_pragmas(directives)
     kernels.rewrite_bodies(codes)
     for code in codes:
         keywords.rewrite(code)

@@ -16,7 +16,7 @@ _HEADERS = {
     r"thrust/.*": "thrust.h",
     r"cuda/std/(\w+)|cuda/functional": "cuda_std.h",
     r"mma\.h": "tensor_cores.h",
-    r"curand_kernel\.h": "curand.h",
+    r"curand_(kernel|philox4x32_x|normal|uniform)\.h": "curand.h",
     # Often included and not used. Any use fails to compile, at its own line.
     r"(cu(blas|dnn|sparse|solver|fft)\w*|curand|nvrtc|cuda_fp8|cuda_profiler_api)\.h": "runtime_api.h",
 }

@@ -29,6 +29,14 @@ def rename_compiler_macros(tokens: list[Token]) -> None:
             token.replacement = private_name(token.text)
 
 
+def drop_unroll_pragmas(directives: list[list[Token]]) -> None:
+    """They keep a GPU's arrays in registers. clang would obey them, and take many minutes over nested loops."""
+    for line in directives:
+        if [token.text for token in line[1:3]] == ["pragma", "unroll"]:
+            for token in line[1:]:
+                token.replacement = ""
+
+
 def rewrite(code: Code) -> None:
     for index in code.find("__noinline__"):  # standard headers use it as an attribute's name
         if code.text(index - 1) != "(" and not (code.is_macro and index == 0):
