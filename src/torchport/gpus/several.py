@@ -18,7 +18,7 @@ from torchport.compat.schemas import tensors_in
 from torchport.core.runtime import Runtime
 from torchport.gpus.locations import ON_HOST, Data, Location, Locations, Made, MarkedLocations, storage_of
 from torchport.gpus.names import DeviceNames
-from torchport.gpus.tracker import UNKNOWN, wrapped_tensors
+from torchport.gpus.tracker import BEFORE_NODE, UNKNOWN, wrapped_tensors
 
 _MARK = "_torchport_gpu"
 
@@ -111,7 +111,10 @@ class SeveralGpus(Locations):
     def _of_gradients(self) -> int | None:
         if not self.are_in_use:
             return self.home
-        return index if self.tracker is not None and (index := self.tracker.differentiating_on()) >= 0 else None
+        index = UNKNOWN if self.tracker is None else self.tracker.differentiating_on()
+        if index == BEFORE_NODE:
+            self.report_unknown("the current GPU in a pre-hook of a backward function", "the thread's own")
+        return index if index >= 0 else None
 
 
 class SeveralOnCpu(SeveralGpus, MarkedLocations):

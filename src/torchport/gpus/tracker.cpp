@@ -28,6 +28,7 @@ namespace {
 
 constexpr int kUnknown = -2, kHost = -1, kMaxGpus = 128;
 constexpr int kInScript = -3;  // only as `enclosing`: the caller is TorchScript's interpreter
+constexpr int kBeforeNode = -4;  // in a backward function's pre-hook, whose gradients are not seen here
 
 struct Mark final : c10::Allocator {
   c10::DataPtr allocate(size_t bytes) override;
@@ -74,10 +75,18 @@ at::CallbackHandle observer = 0;
 c10::DeviceType device = c10::kCPU;
 int home = 0;  // the GPU that the process used first; off the CPU, it draws from the device's default generator
 
+using NodeId = std::pair<const void*, uint64_t>;  // an address alone may be used again
+
+NodeId current_node() {
+  const auto node = torch::autograd::get_current_node();
+  return node ? NodeId(node.get(), node->sequence_nr()) : NodeId();
+}
+
 thread_local int enclosing = kUnknown;  // the location of the op that calls this one
 thread_local int depth = 0;  // how many ops enclose this one
 thread_local int node_location = kUnknown;  // that of the gradients which the running backward function was given
 thread_local int last_node_location = kUnknown;  // the same, but it also holds for the hooks that follow
+thread_local NodeId running_node, last_node;  // the functions that those two are of
 thread_local bool is_drawing = false;
 
 c10::DataPtr Mark::allocate(size_t bytes) {  // for a storage that is resized
@@ -188,6 +197,7 @@ at::Tensor moved(const at::Tensor& gradient, int location) {
 struct Call final : at::ObserverContext {
   std::vector<std::pair<at::Tensor, int>> from_elsewhere;  // inputs that need a gradient, and their locations
   int location = kUnknown, outer = kUnknown;
+  NodeId outer_node;
   bool is_aten = false, is_node = false, is_scripted = false, draws = false, has_swapped = false;
 };
 
@@ -203,6 +213,7 @@ std::unique_ptr<at::ObserverContext> before(const at::RecordFunction& op) {
   if ((call->is_node = op.scope() == at::RecordScope::BACKWARD_FUNCTION)) {
     last_node_location = call->location = std::max(location_of(inputs), kUnknown);
     call->outer = std::exchange(node_location, call->location);
+    call->outer_node = std::exchange(running_node, current_node());
     return call;
   }
   std::string_view name = op.name();
@@ -241,6 +252,7 @@ void after(const at::RecordFunction& op, at::ObserverContext* context) {
   if (call->is_node) {
     node_location = call->outer;
     last_node_location = call->location;
+    last_node = std::exchange(running_node, call->outer_node);
     return;
   }
   if (call->has_swapped) swap_streams(call->location);
@@ -300,7 +312,11 @@ EXPORT void tracker_stop() {
 
 EXPORT void tracker_hold_draws(int hold) { hold ? drawing->lock() : drawing->unlock(); }
 EXPORT int tracker_enclosing() { return enclosing; }
-EXPORT int tracker_node_location() { return last_node_location; }
+EXPORT int tracker_node_location() {
+  const auto node = current_node();
+  if (!node.first || node == last_node) return last_node_location;
+  return node == running_node ? node_location : kBeforeNode;
+}
 EXPORT void tracker_memory(int64_t* now_and_peak, int resets_peak) { meter::read(now_and_peak, resets_peak); }
 EXPORT int tracker_enclose(int location) { return std::exchange(enclosing, location); }
 EXPORT int tracker_tensor_location(c10::TensorImpl* tensor) { return location_of(storage_of(tensor)); }

@@ -19,7 +19,7 @@ from torchport.core.errors import UsageError
 from torchport.core.ledger import Ledger
 
 SOURCE = Path(__file__).with_suffix(".cpp")
-UNKNOWN, _IN_SCRIPT = -2, -3
+UNKNOWN, _IN_SCRIPT, BEFORE_NODE = -2, -3, -4
 
 
 @functools.cache
@@ -72,7 +72,7 @@ class Tracker:
         return self._native.tracker_enclosing()
 
     def differentiating_on(self) -> int:
-        """Likewise, for the backward function that this thread is in or has just left."""
+        """Likewise, for the backward function that this thread is in or has just left, or else `BEFORE_NODE`."""
         return self._native.tracker_node_location()
 
     @contextlib.contextmanager

@@ -87,6 +87,6 @@ def _listed_in(archive: Any) -> list[int] | None:
     except (ValueError, LookupError, TypeError):
         pass
     raise TorchportError(
-        f"torchport: this checkpoint's {RECORD} is damaged or of a later version. "
+        "torchport: this checkpoint's torchport_gpus.json is damaged or of a later version. "
         "Upgrade torchport, or load the file without --gpus."
     )

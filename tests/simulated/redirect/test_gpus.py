@@ -42,6 +42,15 @@ def test_without_the_flag_a_rank_has_one_gpu(second_rank):
     assert torch.nn.DataParallel(torch.nn.Identity(), [0, 1])(weight) is weight
 
 
+def test_a_rank_saves_and_restores_its_own_random_state(second_rank):
+    states = torch.cuda.get_rng_state_all()
+    with torch.random.fork_rng():
+        drawn = torch.rand(4, device="cuda").tolist()
+    assert torch.rand(4, device="cuda").tolist() == drawn
+    torch.cuda.set_rng_state_all([torch.cuda.get_rng_state(), states[1]])
+    assert torch.rand(4, device="cuda").tolist() == drawn and not merged()
+
+
 def test_choosing_another_ranks_gpu_is_reported(second_rank):
     torch.cuda.set_device(0)
     assert merged()

@@ -134,6 +134,27 @@ def test_hooks_from_before_the_second_gpu_run_on_their_own(two_gpus):
     assert seen == [0, 0] and differing() == set()
 
 
+def test_the_current_gpu_around_a_backward_function_is_right_or_reported(two_gpus):
+    first, seen = torch.ones(1, device=0, requires_grad=True), []
+
+    class Nesting(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x * 1)
+
+        @staticmethod
+        def backward(ctx, gradient):
+            first.backward(torch.ones_like(first))
+            seen.append(torch.cuda.current_device())
+            return gradient
+
+    result = Nesting.apply(torch.ones(1, device=1, requires_grad=True))
+    result.grad_fn.register_hook(lambda *_: seen.append(torch.cuda.current_device()))
+    result.to(0).backward(retain_graph=True)
+    assert seen == [1, 1] and differing() == set()
+    result.grad_fn.register_prehook(lambda _: seen.append(torch.cuda.current_device()))
+    result.to(0).backward()
+    assert differing() == {"unknown-location"}
+
+
 @pytest.mark.filterwarnings("ignore:Sparse")
 def test_tensors_that_live_on_the_host_know_their_gpu(two_gpus):
     double, sparse = torch.eye(2, dtype=torch.float64, device=0), torch.eye(2, device=0).to_sparse_csr()

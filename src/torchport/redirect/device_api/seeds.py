@@ -65,7 +65,8 @@ def install(redirect: Redirect) -> None:
 
     def set_rng_state_all(new_states: Iterable[torch.Tensor]) -> None:
         """States beyond the visible GPUs' are left out, so that a checkpoint from a larger machine resumes."""
-        for state, device in zip(new_states, redirect.names.real_of, strict=False):
+        states, first = list(new_states), redirect.names.only_gpu or 0
+        for state, device in zip(states[first:] or states, redirect.names.real_of, strict=False):
             set_rng_state(state, device)
 
     common = dict(manual_seed=manual_seed, seed=seed, get_rng_state=get_rng_state, set_rng_state=set_rng_state)
@@ -79,7 +80,7 @@ def install(redirect: Redirect) -> None:
             manual_seed_all=manual_seed_all,
             seed_all=seed_all,
             initial_seed=initial_seed,
-            get_rng_state_all=lambda: [get_rng_state(index) for index in range(gpu_count())],
+            get_rng_state_all=lambda: [get_rng_state(index) for index in _each_gpu(redirect)],
             set_rng_state_all=set_rng_state_all,
             default_generators=_DefaultGenerators(redirect, as_on_gpu),
         )
@@ -100,6 +101,12 @@ def stream_of(redirect: Redirect, device: Any) -> Iterator[None]:
     between_draws = contextlib.nullcontext() if gpus.tracker is None else gpus.tracker.between_draws()
     with between_draws, gpus.acting_on(redirect.names.current.get() if index is None else index):
         yield
+
+
+def _each_gpu(redirect: Redirect) -> list[int]:
+    """Without --gpus, one stream serves all the GPUs that a rank of torchrun sees."""
+    only = redirect.names.only_gpu
+    return list(range(gpu_count())) if only is None else [only] * gpu_count()
 
 
 def _restore(redirect: Redirect, generator: torch.Generator, state: torch.Tensor) -> None:
@@ -144,7 +151,7 @@ def _forking(redirect: Redirect, fork_rng: Function) -> Function:
             kwargs["device_type"] = "cuda"
         # torch would ask itself how many CUDA devices there are, and find none.
         if devices is None and len(args) < 4 and (kwargs.get("device_type") or "cuda") in redirect.names.emulated:
-            devices = range(max(gpu_count(), 1))
+            devices = _each_gpu(redirect) or [0]
         elif redirect.several is not None and len(args) < 4 and kwargs.get("device_type") == redirect.real != "cpu":
             # The real device's module knows only the home GPU's stream.
             kwargs["device_type"] = "cuda"
