@@ -44,7 +44,7 @@ class Arguments:
     def __init__(self, function: Function, given: dict[str, Any], constants: Collection[str]) -> None:
         self.memories: list[Memory] = []
         self.key: list[Any] = []
-        self.constants_key: list[Any] = []
+        self.constants_key: list[Any] = [frozenset(constants)]  # they vary, since an argument that equals 1 is one
         self.is_repeatable = True
         self._devices: dict[torch.device, str] = {}
         self._storages: dict[int, int] = {}  # the first memory of each

@@ -54,20 +54,38 @@ class Scope(dict[str, Any]):
 
     def __init__(self, function: Any) -> None:
         self._function = function
+        self._constants: dict[str, Any] = {}  # as the module held them
+        self._helpers: list[Scope] = []
 
     def __missing__(self, name: str) -> Any:
         function, (owner, _, attribute) = self._function, name.rpartition(".")
+        is_global = name in function.__globals__ and name not in function.__code__.co_freevars
         if owner:
             value = _attribute(self[owner], attribute, name)
         elif name in function.__code__.co_freevars:
             value = function.__closure__[function.__code__.co_freevars.index(name)].cell_contents
-        elif name in function.__globals__:
+        elif is_global:
             value = function.__globals__[name]
         else:
             self[name] = _BUILTINS[name]
             return self[name]
-        self[name] = translated(value)
-        return self[name]
+        self[name] = seen = translated(value)
+        if isinstance(seen, Function):
+            self._helpers = [*self._helpers, seen.scope]
+        elif is_global and isinstance(seen, int | float | str | tuple | dtypes.dtype):
+            self._constants = {**self._constants, name: value}  # a new one, as another thread may be checking
+        return seen
+
+    def check_unchanged(self, checked: set[int]) -> None:
+        """Triton refuses a launch after a global constant of the kernel, or of a helper, has got another value."""
+        checked.add(id(self))
+        for name, old in self._constants.items():
+            new = self._function.__globals__.get(name, old)
+            if new is not old and repr(new := translated(new)) != repr(self[name]) and new != self[name]:
+                raise CompilationError(f"the global `{name}` has changed from {self[name]!r} to {new!r} since a launch")
+        for helper in self._helpers:
+            if id(helper) not in checked:
+                helper.check_unchanged(checked)
 
 
 def _attribute(owner: Any, attribute: str, name: str) -> Any:

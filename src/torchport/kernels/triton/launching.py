@@ -64,6 +64,7 @@ def launch(fn: Any, grid: Sequence[Any], arguments: dict[str, Any], constants: C
     function = Function.of(fn)
     try:
         with DisableTorchFunction(), _DisableAutocast(), torch.inference_mode():
+            function.scope.check_unchanged(set())
             sizes = _grid(grid)
             if 0 not in sizes:
                 _launch(function, sizes, Arguments(function, arguments, constants))

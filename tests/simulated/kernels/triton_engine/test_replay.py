@@ -1,6 +1,7 @@
 """A replayed launch must do what an interpreted one does. Random kernels are compared with numpy."""
 
 import random
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 import torch
 
 from torchport.kernels.triton import launching
+from torchport.kernels.triton.engine.constants import constexpr
+from torchport.kernels.triton.engine.errors import CompilationError
 from torchport.kernels.triton.functions import Function
 
 ROW = 24  # each program has a row of its own in every tensor, so that there is no race
@@ -101,7 +104,8 @@ def test_launches_that_differ_are_told_apart(target, define):
     kernel, x = define(SCALE), torch.tensor([100, 2, 3], dtype=torch.int8, device="cuda")
     for _ in range(3):
         for source, factor, shift, wanted in (
-            (x, 1, 100, [200, 102]),
+            (x, 2, 100, [300, 104]),
+            (x, 1, 100, [-56, 102]),
             (x, True, 100, [-56, 102]),
             (x, True, 100.0, [200, 102]),
             (x[1:], 1, 100, [102, 103]),
@@ -147,3 +151,53 @@ def test_old_replays_are_dropped(target, define, monkeypatch, interpretations):
     for factor in (1, 1, 1, 2, 3, 1):
         kernel[1,](x, x, factor, 0)
     assert len(interpretations) == 5
+
+
+def test_launches_are_told_apart_by_which_argument_equals_one(target, define):
+    """Such an argument is a constant, so a matrix and its transpose have the same numbers and the same constants."""
+    kernel = define("""
+        @jit
+        def kernel(x, out, row_stride, column_stride):
+            at = tl.arange(0, 4)
+            tl.store(out + at, tl.load(x + at // 2 * row_stride + at % 2 * column_stride))
+    """)
+    square, out = torch.arange(4.0, device="cuda").view(2, 2), torch.zeros(2, 2, device="cuda")
+    for x in [square] * 3 + [square.T] * 3:
+        kernel[1,](x, out, *x.stride())
+        assert out.tolist() == x.tolist()
+
+
+@pytest.mark.parametrize("value", ["SCALE", "helper()"])
+def test_a_changed_global_is_refused_as_in_triton(target, define, value):
+    kernel = define(f"""
+        SCALE = tl.constexpr(2)
+        @jit
+        def helper():
+            return SCALE
+        @jit
+        def kernel(out):
+            tl.store(out, {value})
+    """)
+    out = torch.zeros(1, device="cuda")
+    for _ in range(3):
+        kernel.fn.__globals__["SCALE"] = constexpr(2)
+        kernel[1,](out)
+    assert out.item() == 2
+    kernel.fn.__globals__["SCALE"] = constexpr(3)
+    with pytest.raises(CompilationError, match="`SCALE` has changed from 2 to 3"):
+        kernel[1,](out)
+
+
+def test_a_replay_keeps_no_argument_alive(target, define):
+    kernel, storages = define(SCALE), []
+    for _ in range(3):
+        x = torch.ones(2, device="cuda")
+        kernel[1,](x, x, 2.0, 0)
+        storages.append(weakref.ref(x.untyped_storage()))
+    assert storages[-1]() is not None
+    del x
+    assert [each() for each in storages] == [None] * 3
+
+
+def test_a_stored_half_of_a_reduction(target, evaluate):
+    assert evaluate("tl.reduce(x + y, 0, lambda a, b: a, True)", torch.tensor([1.0, 5.0]), size=1) == [2]

@@ -68,7 +68,7 @@ def _cropping_early(steps: list[Step]) -> list[Step]:
     for step in reversed(steps):
         if step.result is None or other_readers[step.result]:
             continue
-        if step.function is crop and step.result in stored and all(type(each) is slice for each in step.args[1]):
+        if step.function is crop and step.result in stored and _is_box(step.args[1]):
             index = step.args[1]
         elif (index := wanted.get(step.result)) and (step.function in _ELEMENTWISE or step.function is convert):
             narrowed[step.result] = index
@@ -79,6 +79,10 @@ def _cropping_early(steps: list[Step]) -> list[Step]:
             other_readers[slot] -= 1
             wanted[slot] = part if wanted.get(slot, part) == part else None
     return _with_narrowed(steps, narrowed) if narrowed else steps
+
+
+def _is_box(index: Index) -> bool:
+    return all(type(each) is slice and each.step is None for each in index)
 
 
 def _part_of(slot: Slot, index: Index) -> Index:
