@@ -67,7 +67,7 @@ def _lines(questions: Iterable[ast.expr]) -> frozenset[int]:
 
 class _Module:
     def __init__(self, sources: Sources, source: Source, wanted: Collection[str] = ()) -> None:
-        self._sources, self._source, self._wanted = sources, source, set(wanted)
+        self._sources, self._source, self._wanted = sources, source, set(wanted) & set(RUNNABLE)
         self._branches = list(branches_in(source.tree))
         placing = (branch for branch in self._branches if names_a_device([*branch.if_true, *branch.if_false]))
         self._device_flags = {last_name(operand) for branch in placing for operand, _ in operands_of(branch.test)} - {
@@ -106,7 +106,9 @@ class _Module:
         if not packages or self._kernel_packages(elsewhere):
             return False
         # A kernel that can run is never merely skipped.
-        return not packages.issubset(RUNNABLE) or _does_work(elsewhere) or self._falls_back(on_cuda, branch.after)
+        if not packages.issubset(RUNNABLE) or _does_work(elsewhere):
+            return True
+        return self._falls_back(on_cuda, branch.after) or (not elsewhere and _overrides(on_cuda, branch.before))
 
     def _falls_back(self, on_cuda: Code, after: Code) -> bool:
         """Whether the code after a branch does its job: the branch may return, or leaves a variable None."""
@@ -181,9 +183,37 @@ def _is_constant(value: ast.AST) -> bool:
 
 
 def _does_work(code: Code) -> bool:
-    """Whether it does more than to say that there is no GPU, and leave."""
-    values = (node.value if isinstance(node, ast.Return | ast.Expr) else node for node in code)
-    return any(value and not _is_constant(value) and last_name(value) not in _ONLY_SPEAK for value in values)
+    """Whether it is certain to do more than to say that there is no GPU, and leave or hand back a variable."""
+    return any(map(_works, code))
+
+
+def _works(node: ast.AST) -> bool:
+    if isinstance(node, ast.If):  # an `elif` that asks for another device still sees CUDA
+        return _does_work(node.body) and _does_work(node.orelse)
+    if isinstance(node, ast.Raise | ast.Assert):
+        return False
+    value = node.value if isinstance(node, ast.Return | ast.Expr) else node
+    if isinstance(node, ast.Return) and isinstance(value, ast.Name):
+        return False
+    return value is not None and not _is_constant(value) and last_name(value) not in _ONLY_SPEAK
+
+
+def _overrides(code: Code, before: Code) -> bool:
+    """Whether it only gives new meanings to the names of functions, as in `norm = fused_norm`."""
+    bound = [_functions_bound_by(node) for node in code]
+    new, old = set().union(*bound), set().union(*map(_functions_bound_by, before))
+    passed_on = set(map(last_name, nodes_in(code, ast.Load)))
+    return all(bound) and bool(new & old) and new <= old | passed_on
+
+
+def _functions_bound_by(node: ast.AST) -> set[str]:
+    if isinstance(node, ast.FunctionDef | ast.ClassDef):
+        return {node.name} if _does_work(node.body) else set()
+    if isinstance(node, ast.ImportFrom):
+        return {alias.asname or alias.name for alias in node.names}
+    if isinstance(node, ast.Assign) and isinstance(node.value, ast.Name | ast.Attribute):
+        return set(map(last_name, node.targets))
+    return set()
 
 
 def _tensor_flags(tree: ast.AST) -> dict[str, list[tuple[ast.expr, bool]]]:

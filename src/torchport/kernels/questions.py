@@ -18,6 +18,7 @@ class Branch(NamedTuple):
     if_true: Code
     if_false: Code
     after: Code = ()  # the rest of its block
+    before: Code = ()
 
 
 def branches_in(tree: ast.AST) -> Iterator[Branch]:
@@ -30,7 +31,7 @@ def branches_in(tree: ast.AST) -> Iterator[Branch]:
                 if isinstance(each, ast.If):
                     returns = isinstance(each.body[-1], ast.Return | ast.Continue)
                     after = block[index + 1 :]
-                    yield Branch(each.test, each.body, each.orelse or (after if returns else []), after)
+                    yield Branch(each.test, each.body, each.orelse or (after if returns else []), after, block[:index])
 
 
 def names_a_device(code: Code, may_allocate: bool = False) -> bool:

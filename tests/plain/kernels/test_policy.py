@@ -171,6 +171,51 @@ SAMPLES = {
                 result = slow(x)
             return result
         """,
+    "a fallback that the branch overrides": """
+        from .triton_ops import kernel
+        def median_cuda(x): return slow(x)
+        if torch.cuda.is_available():  # real
+            from .triton_ops import median_cuda
+        def f(x):
+            chosen = slow
+            if x.is_cuda:  # real
+                chosen = kernel
+            return chosen(x)
+        def applied(x, y):
+            x = y
+            if x.is_cuda:
+                x = kernel(x)
+        def unset(x):
+            chosen = None
+            if x.is_cuda:
+                chosen = kernel
+        """,
+    "an alternative that may do nothing": """
+        from .triton_ops import kernel
+        def handing_back(x):
+            if x.is_cuda:
+                return kernel(x)
+            return x
+        def asking_again(x):
+            if x.is_cuda:
+                kernel(x)
+            elif not x.is_cuda:
+                raise ValueError(x)
+        def by_device(x):
+            if x.is_cuda:
+                kernel(x)
+            elif x.is_cpu:
+                slow(x)
+            else:
+                raise ValueError(x)
+        def always_working(x):
+            if x.is_cuda:  # real
+                kernel(x)
+            elif x.is_xpu:
+                other(x)
+            else:
+                slow(x)
+        """,
     "a kernel that would only be skipped": """
         from .triton_ops import kernel
         def in_place(x):
@@ -231,3 +276,9 @@ def test_only_the_deciding_lines_see_the_real_device(name, tmp_path, monkeypatch
 def test_kernels_that_the_user_asked_for_keep_their_branch(tmp_path):
     (file := tmp_path / "sample.py").write_text("import triton\ny = triton.launch(x) if x.is_cuda else slow(x)")
     assert (kernel_questions(str(file)), kernel_questions(str(file), ["triton"])) == ({2}, set())
+
+
+def test_providing_a_stand_in_does_not_ask_for_the_kernels_of_its_package(tmp_path):
+    source = "from absent_package.ops.triton import norm\ny = norm(x) if x.is_cuda else slow(x)"
+    (file := tmp_path / "sample.py").write_text(source)
+    assert kernel_questions(str(file), ["absent_package"]) == {2}
