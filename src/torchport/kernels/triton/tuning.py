@@ -7,7 +7,7 @@ from typing import Any
 from torchport.kernels.triton.engine.errors import CompileTimeAssertionFailure
 
 
-def run_tuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+def run_tuned(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
     tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
     try:
         if len(tuner.configs) == 1:

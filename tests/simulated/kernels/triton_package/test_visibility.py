@@ -98,6 +98,8 @@ INSTALLED = {
         class JITFunction(KernelInterface):
             def __init__(self, fn): self.fn, self.src = fn, inspect.getsource(fn)
             def run(self, *args, grid): return "its own"
+            def _unsafe_update_src(self, new_src): self.src = new_src
+            arg_names = ()
     """,
 }
 
@@ -120,6 +122,36 @@ def test_an_installed_triton_launches_here_unless_it_has_a_back_end(project, bac
         assert (result == "its own", x.item()) == ((True, 0) if steps_aside else (False, 3))
         assert (sample.driver.active == "its own") == steps_aside
         assert as_torch("from sample import driver\nactive = driver.active")["active"] == "its own"
+
+
+@pytest.fixture
+def installed_triton(project, monkeypatch):
+    monkeypatch.setattr(torch, "compile", lambda function, **options: options)
+    project.install("triton", {**INSTALLED, "a_back_end": "class Driver:\n name = 'nvidia'"})
+    with torchport.enable("mps", written_for="cuda", quiet=True):
+        yield
+
+
+def test_an_installed_triton_runs_an_edited_helper(project, installed_triton):
+    sample = project.run("""
+        from triton.runtime.jit import JITFunction
+        from torchport.kernels.triton import language as tl
+        def three():
+            return 3
+        def fill(kernel):
+            tl.store(kernel, three())
+        three, fill = JITFunction(three), JITFunction(fill)
+        three._unsafe_update_src(three.src.replace("3", "4"))
+    """)
+    sample.fill[1,](kernel=(x := torch.zeros(1, device="cuda")))
+    assert x.item() == 4
+
+
+def test_fullgraph_stays_while_only_torch_has_imported_an_installed_triton(project, installed_triton):
+    as_torch("import triton")
+    assert torch.compile(print, fullgraph=True) == {"fullgraph": True}
+    project.run("import triton")
+    assert torch.compile(print, fullgraph=True) == {"fullgraph": False}
 
 
 def test_a_library_of_triton_kernels_finds_it_but_its_users_guard_does_not(on_mps, project):
