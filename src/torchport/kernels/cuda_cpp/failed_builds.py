@@ -8,16 +8,17 @@ from __future__ import annotations
 
 import ast
 import sys
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from types import FrameType
 from typing import Any
 
 from torchport.core.callers import package_of
 from torchport.core.optional_imports import enclosing, is_import_machinery, tree_of
 from torchport.core.runtime import Runtime
+from torchport.kernels.cuda_cpp.jumping import divert, holds
 from torchport.kernels.policy import extension_questions
-from torchport.kernels.questions import Branch, Code, branches_in, last_name, names_a_device, operands_of, value_on_cuda
+from torchport.kernels.questions import Code, branches_in, last_name, names_a_device, operands_of, value_on_cuda
 from torchport.kernels.unbuilt import Unbuilt
 
 
@@ -28,7 +29,7 @@ def go_on_without(runtime: Runtime, name: str, error: Exception) -> Unbuilt | No
         around = enclosing(tree, frame.f_lineno)
         if any(_handles_errors(statement, frame.f_lineno) for statement in around):
             return None
-        if lines := _leave_branch(frame, tree) or _branches_that_use(frame, around, unbuilt):
+        if lines := _leave_branch(frame, tree, unbuilt, error) or _branches_that_use(frame, around, unbuilt):
             runtime.tell_real_device(frame.f_globals, lines)
             what = f"the CUDA extension {name!r}, which was not built"
             runtime.events.substitution(what, "the portable branches beside it", "slower", "kernel-branch").hit()
@@ -48,7 +49,7 @@ def _program_frames() -> Iterator[tuple[FrameType, ast.Module]]:
 def _handles_errors(statement: ast.AST, line: int) -> bool:
     if isinstance(statement, ast.With):
         return any(last_name(item.context_expr) in ("suppress", "raises") for item in statement.items)
-    if not isinstance(statement, ast.Try) or not _holds(statement.body, line):
+    if not isinstance(statement, ast.Try) or not holds(statement.body, line):
         return False
     catching = (each for each in statement.handlers if each.type is None or _covers_our_error(each.type))
     return any(not isinstance(handler.body[-1], ast.Raise) for handler in catching)
@@ -68,20 +69,30 @@ def _branches_that_use(frame: FrameType, around: list[ast.AST], unbuilt: Unbuilt
     return extension_questions(file, afterwards) - extension_questions(file, frame.f_globals)
 
 
-def _leave_branch(frame: FrameType, tree: ast.Module) -> frozenset[int]:
-    """For `if x.is_cuda and load_plugin():`, and for a branch whose first statement does the loading."""
+def _leave_branch(frame: FrameType, tree: ast.Module, unbuilt: Unbuilt, error: Exception) -> frozenset[int]:
+    """For `if x.is_cuda and load_plugin():`, and for a branch that begins with `ext = load_plugin()`."""
     for branch in branches_in(tree):
         for question, sense in operands_of(branch.test):
             if (true_on_cuda := value_on_cuda(question)) is None:
                 continue
             on_cuda, elsewhere = branch.if_true, branch.if_false
-            if sense != true_on_cuda:
+            if not (is_body := sense == true_on_cuda):
                 on_cuda, elsewhere = elsewhere, on_cuda
-            if not _is_portable_path(elsewhere) or names_a_device(on_cuda, may_allocate=True):
+            if not on_cuda or not _is_portable_path(elsewhere) or names_a_device(on_cuda, may_allocate=True):
                 continue
-            if _is_still_choosing(branch, on_cuda, frame.f_lineno) and sys.gettrace() is None:
-                _turn_aside(frame, on_cuda, elsewhere)
-                return frozenset(range(question.lineno, (question.end_lineno or 0) + 1))
+            if question not in _needed_for(branch.test, is_body):
+                continue
+            # This call has been told "CUDA" already. Left in that branch, it stops at its first use of the extension.
+            if holds([branch.test], frame.f_lineno):
+                _turn_aside(frame, branch.test, on_cuda, elsewhere, lambda: True, error)
+            elif (name := _variable_loaded(on_cuda[0])) and holds(on_cuda[:1], frame.f_lineno):
+                if not _turn_aside(
+                    frame, on_cuda[0], on_cuda[1:], elsewhere, partial(_is, frame, name, unbuilt), error
+                ):
+                    continue
+            else:
+                continue
+            return frozenset(range(question.lineno, (question.end_lineno or 0) + 1))
     return frozenset()
 
 
@@ -89,37 +100,38 @@ def _is_portable_path(code: Code) -> bool:
     return bool(code) and not isinstance(code[-1], ast.Raise | ast.Assert | ast.Pass)
 
 
-def _is_still_choosing(branch: Branch, on_cuda: Code, line: int) -> bool:
-    """Whether nothing of the branch for CUDA has been done, other than to ask for the extension."""
-    first = on_cuda[0] if on_cuda else None
-    only_loads = isinstance(first, ast.Assign | ast.Expr) and isinstance(first.value, ast.Call) and not first.value.args
-    return _holds([branch.test], line) or (only_loads and len(on_cuda) > 1 and _holds(on_cuda[:1], line))
+def _needed_for(test: ast.expr, outcome: bool) -> Iterator[ast.expr]:
+    """The operands of which each alone can give the condition its other outcome."""
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        yield from _needed_for(test.operand, not outcome)
+    elif isinstance(test, ast.Call) and last_name(test) == ("all" if outcome else "any") and test.args:
+        yield from _needed_for(getattr(test.args[0], "elt", test.args[0]), outcome)
+    elif not isinstance(test, ast.BoolOp):
+        yield test
+    elif isinstance(test.op, ast.And) == outcome:
+        for value in test.values:
+            yield from _needed_for(value, outcome)
 
 
-def _holds(code: Code, line: int) -> bool:
-    nodes: list[Any] = list(code)
-    return bool(nodes) and nodes[0].lineno <= line <= nodes[-1].end_lineno
+def _variable_loaded(statement: ast.AST) -> str | None:
+    """`ext` of `ext = plugin()`. A call with arguments may have worked on them."""
+    match statement:
+        case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call(args=[], keywords=[])):
+            return name
+    return None
 
 
-def _turn_aside(frame: FrameType, on_cuda: Code, elsewhere: Code) -> None:
-    """This call has been told "CUDA" already. If it goes on into that branch, it is moved as by a debugger's `jump`."""
-    asking = frame.f_lineno
-    if not isinstance(target := elsewhere[0], ast.stmt):
-        return
+def _is(frame: FrameType, name: str, unbuilt: Unbuilt) -> bool:
+    """Otherwise the call has done more than to load, and the other branch would do that work again."""
+    return frame.f_locals.get(name, frame.f_globals.get(name)) is unbuilt
 
-    def watch(frame: FrameType, event: str, argument: object) -> Any:
-        enters = event == "line" and frame.f_lineno > asking and _holds(on_cuda, frame.f_lineno)
-        if event == "line" and not enters and not _holds(elsewhere, frame.f_lineno):
-            return watch  # a further line of the condition
-        try:
-            if enters:
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore")  # Python 3.12 says that it sets unbound variables to None
-                    frame.f_lineno = target.lineno  # type: ignore[misc]
-        finally:
-            sys.settrace(None)
-            frame.f_trace = None
-        return None
 
-    frame.f_trace = watch
-    sys.settrace(lambda *_: None)  # frames are traced only while the thread has a trace function
+def _turn_aside(
+    frame: FrameType, running: Any, remaining: Code, elsewhere: Code, is_wanted: Callable[[], bool], error: Exception
+) -> bool:
+    """After the node that is `running`, the frame goes `elsewhere` if it would begin the `remaining` code."""
+    if not remaining or not isinstance(skipped := remaining[0], ast.stmt):
+        return False
+    if not isinstance(target := elsewhere[0], ast.stmt) or running.end_lineno in (skipped.lineno, target.lineno):
+        return False
+    return divert(frame, skipped, target, is_wanted, error)

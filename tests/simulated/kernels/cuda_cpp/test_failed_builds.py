@@ -58,6 +58,30 @@ def double(x):
         y = x + x
     return y
 """,
+    "the other branch begins on its second line": """
+def ready():
+    return build() is not None
+def double(x):
+    if x.is_cuda and ready():
+        return build().double(x)
+    return (
+        x + x
+    )
+""",
+    "in a loop": """
+def ready():
+    return build() is not None
+def double(x):
+    parts = []
+    for part in x:
+        if part.is_cuda and ready():
+            parts.append(build().double(part))
+        else:
+            parts += [
+                part + part
+            ]
+    return torch.stack(parts)
+""",
     "at import": """
 ext = build()
 def double(x):
@@ -82,6 +106,24 @@ def double(x):
         ext = build()
         return ext.double(x)[0]
     return x + x
+""",
+    "the call that loads has done a part of the work": """
+def double(x):
+    def first_half():
+        x.mul_(2)
+        return [build()]
+    if x.is_cuda:
+        found = first_half()
+        return found[0].finish(x)
+    return x + x
+""",
+    "the branch would be taken without CUDA too": """
+def ready():
+    return build() is not None
+def double(x, exact=True):
+    if (x.is_cuda and ready()) or exact:
+        return build().double(x)
+    return x
 """,
     "the branch picks the device": """
 def double(x):
