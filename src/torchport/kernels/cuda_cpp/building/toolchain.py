@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
+import platform
+import re
+import shutil
 import subprocess
 import sys
 import sysconfig
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +21,7 @@ from torchport.kernels.cuda_cpp import engine
 NATIVE = Path(__file__).parents[1] / "native"
 # clang comes first: it is the faster, and its conversions from float to int saturate as a GPU's do.
 _COMPILERS = ("clang++", *(f"clang++-{release}" for release in range(30, 14, -1)), "g++", "c++")
+_OLDEST_CLANG_FOR_ARM_LINUX = 17  # the engine's fiber.h says why
 
 
 class Toolchain(NamedTuple):
@@ -52,7 +57,7 @@ class Toolchain(NamedTuple):
 
 def find_toolchain(title: str) -> Toolchain:
     """Raises `UsageError`, with the command that installs a compiler, if there is none."""
-    command = tuple(native_build.find_compiler(title, _COMPILERS))
+    command = tuple(native_build.find_compiler(title, _in_order_of_preference()))
     version = _version_of(command)
     return Toolchain(
         command=command,
@@ -63,6 +68,17 @@ def find_toolchain(title: str) -> Toolchain:
         torch_identity=native_build.torch_identity(),
         for_mac=sys.platform == "darwin",
     )
+
+
+def _in_order_of_preference() -> Sequence[str]:
+    if sys.platform == "darwin" or platform.machine() != "aarch64":
+        return _COMPILERS
+    return sorted(_COMPILERS, key=_is_old_clang)  # if there is no other, the engine's error says what to install
+
+
+def _is_old_clang(name: str) -> bool:
+    release = re.search(r"clang version (\d+)", _version_of((name,)) if shutil.which(name) else "")
+    return release is not None and int(release[1]) < _OLDEST_CLANG_FOR_ARM_LINUX
 
 
 def common_flags(is_clang: bool, for_mac: bool) -> tuple[str, ...]:
