@@ -24,7 +24,10 @@ _OUR_OWN_CODE = "-fno-sanitize=all"  # the engine's checks are for kernels, and 
 _WHOLE = "-DTORCHPORT_WHOLE_TORCH"
 _BYTES_PER_COMPILER = 2 * 2**30
 # These may pass another time, so they are not remembered.
-_PASSING_FAILURE = re.compile(r"file not found|No such file|Killed|signal|out of memory|PCH|precompiled")
+_PASSING_FAILURE = re.compile(
+    r"file not found|No such file|Killed|signal|out of memory|Cannot allocate|PCH|precompiled"
+    r"|No space left|quota exceeded|Permission denied|Too many open files"
+)
 
 
 class Step(NamedTuple):
@@ -149,8 +152,8 @@ class Builder:
         if unit.is_cuda:
             prelude = "torchport_torch/device_code.h" if unit.mentions_torch else engine.PRELUDE
             flags += [*engine.CUDA_FLAGS, "-include", prelude]
-        if unit.only_binds:  # g++ cannot use its precompiled header with another -O
-            flags += ["-O0"] if self._tools.is_clang else ["-fno-inline"]
+        if unit.only_binds:  # g++ would drop its precompiled header for -O0 or -fno-inline, which change macros
+            flags += ["-O0"] if self._tools.is_clang else ["-Og"]
         while True:
             try:
                 self._compile(to, *flags, "-c", source, "-o", to / _OBJECT)
