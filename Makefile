@@ -84,7 +84,6 @@ cases: $(VENV)/.dev hazards like-a-mac
 	$(RUN_CASES) tests/cases/more_programs -- torchport run --device sim
 	$(RUN_CASES) tests/cases/repo_walls -- torchport run --device sim
 
-# Each program compiles its own extension.
 triton: $(VENV)/.dev
 	$(BIN)/torchport sim $(BIN)/pytest -q tests/simulated/kernels/triton_engine tests/simulated/kernels/triton_package
 	for device in $(DEVICE) cpu; do \
@@ -92,7 +91,9 @@ triton: $(VENV)/.dev
 	  PYTHONPATH=tests $(BIN)/torchport run --quiet --device $$device -m generated_kernels compare || exit 1; \
 	done
 
+# Each program compiles its own extension.
 cuda-cases: $(VENV)/.dev
+	$(BIN)/torchport sim $(BIN)/pytest -q tests/simulated/kernels/cuda_cpp/slow_packages.py
 	$(RUN_CASES) tests/cases/kernels_cuda -- torchport run --device $(DEVICE)
 	$(RUN_CASES) tests/cases/kernels_cuda -- torchport run --device cpu
 

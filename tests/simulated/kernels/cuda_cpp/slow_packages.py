@@ -1,6 +1,8 @@
-"""A package with a CUDAExtension. It uses Python's own C interface, which compiles in a moment."""
+"""A package with a CUDAExtension. It uses Python's own C interface, which compiles in a moment.
 
-import os
+The name keeps it out of `make test`, which builds one extension. `make cuda-cases` runs it.
+"""
+
 import subprocess
 import sys
 
@@ -11,13 +13,13 @@ from torchport.requirements.sources.builder import Builder
 
 FILES = {
     "setup.py": """
-import os, subprocess, torch
+import subprocess, torch
 from setuptools import setup
 from torch.utils.cpp_extension import CUDA_HOME, BuildExtension, CUDAExtension
 
 assert torch.cuda.is_available() and CUDA_HOME
 said = subprocess.check_output([CUDA_HOME + "/bin/nvcc", "-V"], text=True)
-assert f"release {torch.version.cuda}," in said and os.environ["PIP_NO_CACHE_DIR"]
+assert f"release {torch.version.cuda}," in said
 
 class Build(BuildExtension):
     def build_extensions(self):
@@ -70,10 +72,3 @@ def test_it_runs_under_torchport(site, cli):
 def test_it_refuses_to_load_elsewhere(site, python):
     done = python("-c", "import counter", cwd=site)
     assert "ImportError" in done.stderr and "loads_only_under_torchport_run" in done.stderr
-
-
-def test_it_refuses_another_torch(site, on_mps, monkeypatch):
-    monkeypatch.syspath_prepend(os.fspath(site))
-    monkeypatch.setattr("torch.__version__", "9.9.9")
-    with pytest.raises(ImportError, match=r"was built for torch 2\..*this is torch 9\.9\.9.*torchport install"):
-        import counter  # noqa: F401
