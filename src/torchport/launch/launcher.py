@@ -14,6 +14,7 @@ from torchport.core.messages import say
 from torchport.core.settings import Settings
 from torchport.launch.commands import add_to_path
 from torchport.launch.environment import INTERNAL_PREFIX, add_hook
+from torchport.launch.installers import discard_built_wheels
 from torchport.launch.spool import Spool
 from torchport.launch.supervisor import die_of, supervise
 from torchport.report.closing import close_run
@@ -38,8 +39,7 @@ def cover_children(environment: MutableMapping[str, str], settings: Settings, sp
         # Workers are forked, and Objective-C would end one that is the first to use a class. It reads this at start-up.
         environment.setdefault("OBJC_DISABLE_INITIALIZE_FORK_SAFETY", "YES")
     if instead_of_cuda:
-        # A CUDA extension that pip builds now works only under torchport, and must not be reused for a real GPU.
-        environment.setdefault("PIP_NO_CACHE_DIR", "1")
+        discard_built_wheels(environment, spool.folder if spool else None)
     if spool is not None and instead_of_cuda:
         try:
             add_to_path(environment, spool.folder)
