@@ -163,10 +163,14 @@ class Function:
                     seen.add(helper)
         return any(helper.waits for helper in seen - {self})
 
-    def run(self, programs: Any, arguments: dict[str, Any]) -> scheduler.Results:
+    def batch(self, programs: Any, arguments: dict[str, Any]) -> Batch:
+        return Batch(programs, {**arguments, "__builtins__": self.scope, IN_KERNEL: True})
+
+    def run(
+        self, programs: Any, arguments: dict[str, Any], start_more: Callable[[int], list[Batch]] | None = None
+    ) -> scheduler.Results:
         results: scheduler.Results = []
-        variables = {**arguments, "__builtins__": self.scope, IN_KERNEL: True}
-        scheduler.run(self.stretches, Batch(programs, variables), results)
+        scheduler.run(self.stretches, self.batch(programs, arguments), results, start_more)
         return results
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

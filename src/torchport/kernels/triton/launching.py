@@ -15,6 +15,7 @@ import torch
 from torchport.compat.private_names import DisableTorchFunction, _DisableAutocast
 from torchport.kernels.triton.arguments import Arguments
 from torchport.kernels.triton.engine import errors
+from torchport.kernels.triton.engine.batches import Batch
 from torchport.kernels.triton.engine.context import History, Launch, host_array, now
 from torchport.kernels.triton.engine.recording import Recorder
 from torchport.kernels.triton.engine.replay import Replay
@@ -121,12 +122,20 @@ def _launch(function: Function, grid: tuple[int, ...], arguments: Arguments) -> 
 def _interpret(function: Function, state: Launch, variables: dict[str, Any]) -> None:
     done, total = 0, math.prod(state.grid)
     first = next((stretch for stretch in function.stretches if stretch.code is not None), None)
+    grows = function.waits and not function.helper_waits
+
+    def start_more(stuck: int) -> list[Batch]:
+        """A lock needs no more programs than fit in memory, but a barrier needs them all."""
+        nonlocal done
+        programs = np.arange(done, min(total, done + min(stuck, _WAITING_PROGRAMS - stuck)))
+        done += len(programs)
+        return [function.batch(programs, variables)] if len(programs) else []
+
     while done < total:
-        most = state.most_programs(first)
+        most = min(state.affordable_programs(first), _WAITING_PROGRAMS) if grows else state.most_programs(first)
         unit = max(stride for stride in state.axis_strides if stride <= most)  # whole rows of the grid make views
         end = total if total - done <= most + most // 2 else (done + most) // unit * unit
-        state.programs = np.arange(done, end)
-        function.run(state.programs, variables)
-        done = end
+        state.programs, done = np.arange(done, end), end
+        function.run(state.programs, variables, start_more if grows else None)
         for borrowers in state.borrowers.values():
             borrowers.clear()

@@ -76,6 +76,36 @@ def test_a_lock_that_a_helper_takes(target, define):
     assert results(kernel, 10, 2) == [0, 45]
 
 
+def test_a_loop_that_tries_a_lock_through_a_helper(target, define):
+    kernel = define("""
+        @jit
+        def is_taken(lock):
+            return tl.atomic_cas(lock, 0, 1) == 1
+
+        @jit
+        def kernel(out):
+            tries = 0
+            while is_taken(out) and tries < 100:
+                tries += 1
+            tl.store(out + 1, tl.load(out + 1) + tl.program_id(0))
+            tl.atomic_xchg(out, 0)
+    """)
+    assert results(kernel, 10, 2) == [0, 45]
+
+
+def test_a_program_waits_for_the_next_one(target, define):
+    kernel = define("""
+        @jit
+        def kernel(out):
+            me, after = tl.program_id(0), tl.zeros([], tl.int64)
+            if me % 3 < 2:
+                while after == 0:
+                    after = tl.load(out + me + 1, volatile=True)
+            tl.store(out + me, after + 1)
+    """)
+    assert results(kernel, 1200) == [3, 2, 1] * 400
+
+
 def test_a_queue_of_work_is_no_deadlock(target, define):
     kernel = define("""
         @jit

@@ -176,3 +176,22 @@ def test_memory_is_bounded_even_if_only_late_programs_have_large_blocks(target, 
         kernel[1500,](out)
     assert out[699:].tolist() == [0, *(256 * me + 32640 for me in range(700, 1500))]
     assert 0 < largest.elements <= 2 * 4096
+
+
+def test_memory_is_bounded_for_programs_that_take_a_lock(target, define, monkeypatch):
+    kernel = define("""
+        @jit
+        def kernel(lock, out):
+            at = tl.arange(0, 256)
+            mine = at.to(tl.float32) * tl.program_id(0)
+            while tl.atomic_cas(lock, 0, 1) == 1:
+                pass
+            tl.store(out + at, tl.load(out + at) + mine)
+            tl.atomic_xchg(lock, 0)
+    """)
+    monkeypatch.setattr(launching, "_BUDGETS", dict.fromkeys(launching._BUDGETS, 1024 // torch.get_num_threads()))
+    out = torch.zeros(256, device="cuda")
+    with LargestTensor(out) as largest:
+        kernel[24,](torch.zeros(1, dtype=torch.int32, device="cuda"), out)
+    assert out.tolist() == [at * sum(range(24)) for at in range(256)]
+    assert 0 < largest.elements <= 12 * 256

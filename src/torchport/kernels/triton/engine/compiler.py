@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable
 from types import CodeType
@@ -45,7 +46,7 @@ def compile_kernel(function: Callable[..., Any]) -> list[Stretch]:
     definition = definition_of(function)
     local_names = {each.arg for each in ast.walk(definition.args) if isinstance(each, ast.arg)}
     local_names |= _names(definition, ast.Store)
-    builder = _Builder(Rewriter(local_names))
+    builder = _Builder(Rewriter(local_names), function.__globals__)
     builder.add_all(definition.body)
     for stretch in builder.stretches:
         for statement in stretch.statements:
@@ -75,14 +76,30 @@ def _find_live_variables(stretches: list[Stretch]) -> None:
             has_changed, stretch.live = has_changed or live != stretch.live, live
 
 
+def _sees_other_programs(node: ast.AST, scope: dict[str, Any], visited: set[object]) -> bool:
+    """Whether the code, or a helper that it calls, has an atomic or a volatile load."""
+    if any(word in ast.unparse(node) for word in ("atomic_", "volatile")):
+        return True
+    for each in ast.walk(node):
+        if isinstance(each, ast.Call):
+            first, *rest = ast.unparse(each.func).split(".")
+            called = functools.reduce(lambda owner, name: getattr(owner, name, None), rest, scope.get(first))
+            helper: Any = getattr(called, "fn", None)
+            if inspect.isfunction(helper) and helper not in visited:
+                visited.add(helper)
+                if _sees_other_programs(definition_of(helper), helper.__globals__, visited):
+                    return True
+    return False
+
+
 def refusing(node: ast.AST, problem: str) -> ast.stmt:
     """Triton compiles only the branches that its constants choose, so a refusal waits until the line is reached."""
     return ast.copy_location(ast.Expr(call("refuse", ast.Constant(problem))), node)
 
 
 class _Builder:
-    def __init__(self, rewriter: Rewriter) -> None:
-        self._rewriter, self.stretches = rewriter, [Stretch()]
+    def __init__(self, rewriter: Rewriter, scope: dict[str, Any]) -> None:
+        self._rewriter, self._scope, self.stretches = rewriter, scope, [Stretch()]
 
     def add_all(self, body: list[ast.stmt]) -> None:
         for node in body:
@@ -100,7 +117,7 @@ class _Builder:
         elif isinstance(node, ast.If):
             self._add_if(node)
         elif isinstance(node, ast.While) and not node.orelse:
-            waits = any(word in ast.unparse(node) for word in ("atomic_", "volatile"))
+            waits = _sees_other_programs(node, self._scope, set())
             self._add_loop(node, self._rewriter.visit(node.test), waits)
         elif isinstance(node, ast.For) and not node.orelse:
             name = f"<loop {len(self.stretches)}>"

@@ -48,9 +48,11 @@ class Launch:
         self.fixed_batch: int | None = None
 
     def most_programs(self, code: object) -> int:
-        """How many programs should run this code at once. A few go first, to show how large its blocks are."""
-        if self.fixed_batch is not None:
-            return self.fixed_batch
+        """How many programs should run this code at once."""
+        return self.affordable_programs(code) if self.fixed_batch is None else self.fixed_batch
+
+    def affordable_programs(self, code: object) -> int:
+        """A few go first, to show how large the code's blocks are."""
         most = min(max(self.budget // self.history.largest_block, 1), _MOST_PROGRAMS)
         return most if code in self.history.visited else min(most, _FIRST_PROGRAMS)
 

@@ -6,6 +6,7 @@ The batch at the earliest place always goes first. So batches that a branch has 
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,10 @@ Results = list[tuple[np.ndarray, Any]]  # some programs, and what they returned
 _MOST_IDLE_TURNS = 200
 
 
-def run(stretches: list[Stretch], batch: Batch, results: Results) -> None:
+def run(
+    stretches: list[Stretch], batch: Batch, results: Results, start_more: Callable[[int], list[Batch]] | None = None
+) -> None:
+    """`start_more` is told how many programs are stuck, and may give later ones of the grid."""
     launch, ready = now.launch, [batch]
     waiting: list[Batch] = []
     idle_turns, progress = 0, (-1, 0)
@@ -33,6 +37,8 @@ def run(stretches: list[Stretch], batch: Batch, results: Results) -> None:
                 error.place = loop.code and (loop.code.co_filename, loop.statements[0].lineno)
                 raise error
             ready, waiting = waiting, []
+            if start_more is not None and progress[1] == before[1]:
+                ready += start_more(progress[1])
         batch = ready.pop() if len(ready) == 1 else _earliest(ready, stretches)
         _advance(stretches, batch, ready, waiting, results)
 
