@@ -21,6 +21,7 @@
 
 #include "gradients.h"
 #include "meter.h"
+#include "mixing.h"
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
@@ -133,12 +134,13 @@ void for_tensors(c10::ArrayRef<c10::IValue> values, const Visit& visit) {
 }
 
 // A GPU op may take host scalars and indices. A number arrives as a scalar of unknown location.
-int location_of(c10::ArrayRef<c10::IValue> inputs) {
+int location_of(c10::ArrayRef<c10::IValue> inputs, bool* has_host_array = nullptr) {
   int found = kUnknown;
   bool has_unknown = false;
   for_tensors(inputs, [&](c10::TensorImpl* tensor) {
     int location = location_of(storage_of(tensor));
     found = std::max(found, location);
+    if (location == kHost && has_host_array && tensor->dim()) *has_host_array = true;
     has_unknown |= location == kUnknown && !tensor->is_wrapped_number();
   });
   return found == kUnknown || (found == kHost && has_unknown) ? enclosing : found;
@@ -217,8 +219,9 @@ std::unique_ptr<at::ObserverContext> before(const at::RecordFunction& op) {
     return call;
   }
   std::string_view name = op.name();
+  bool has_host_array = false;
   // Python's data arrives through lift_fresh. A factory that was asked for the GPU marks its result afterwards.
-  call->location = device == c10::kCPU && name == "aten::lift_fresh" ? kHost : location_of(inputs);
+  call->location = device == c10::kCPU && name == "aten::lift_fresh" ? kHost : location_of(inputs, &has_host_array);
   if (device != c10::kCPU && call->location == kUnknown) call->location = node_location;
   call->is_aten = name.starts_with("aten::");
   // Only there: in an extension's CPU kernel, a factory without a device may stand for one on the GPU.
@@ -226,6 +229,8 @@ std::unique_ptr<at::ObserverContext> before(const at::RecordFunction& op) {
   if ((call->is_scripted = !call->is_aten && enclosing == kInScript)) enclosing = kUnknown;
   // Other records may enclose the program's own code, which names its devices itself.
   if (!call->is_aten) return call;
+  // Under an assumed location, as in a compiled graph, moves may have been dropped.
+  if (has_host_array && call->location > kHost && !depth && enclosing < kHost) mixing::notice(op.name());
   call->outer = std::exchange(enclosing, call->location);
   ++depth;
   if (device == c10::kCPU && call->location > kHost && c10::GradMode::is_enabled()) {
@@ -305,11 +310,13 @@ EXPORT void tracker_start(c10::GeneratorImpl** generators, int count, int first_
 
 EXPORT void tracker_stop() {
   at::removeCallback(observer);
+  mixing::report = nullptr;
   decltype(table->entries) forgotten;
   std::lock_guard lock(table->mutex);
   forgotten.swap(table->entries);
 }
 
+EXPORT void tracker_report_mixing(mixing::Report report) { mixing::report = report; }
 EXPORT void tracker_hold_draws(int hold) { hold ? drawing->lock() : drawing->unlock(); }
 EXPORT int tracker_enclosing() { return enclosing; }
 EXPORT int tracker_node_location() {

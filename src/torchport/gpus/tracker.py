@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from types import FrameType
 
 import torch
 
@@ -20,6 +22,8 @@ from torchport.core.ledger import Ledger
 
 SOURCE = Path(__file__).with_suffix(".cpp")
 UNKNOWN, _IN_SCRIPT, BEFORE_NODE = -2, -3, -4
+_Report = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p)
+_REPORTS: list[object] = []  # never freed, because a thread may be inside one at `disable`
 
 
 @functools.cache
@@ -66,6 +70,12 @@ class Tracker:
         else:
             return None
         return None if location == UNKNOWN else location
+
+    def report_mixing(self, report: Callable[[str, FrameType | None], bool]) -> None:
+        """`report` gets each op on both host and GPU tensors, and its caller, for as long as it returns true."""
+        callback = _Report(lambda op: report(op.decode(), sys._getframe().f_back))
+        _REPORTS.append(callback)
+        self._native.tracker_report_mixing(callback)
 
     def running_on(self) -> int:
         """The location of the op that this thread is in, or the assumed one. It is negative if that is no GPU."""

@@ -15,6 +15,7 @@ from torchport.compat.mps_bindings import address
 from torchport.compat.patching import Function, replace, wrap
 from torchport.compat.private_names import Generator as NativeGenerator
 from torchport.compat.proxy import proxy_class
+from torchport.core.callers import package_of
 from torchport.gpus.locations import ON_HOST
 from torchport.gpus.random.streams import CudaGenerator
 from torchport.gpus.visible import gpu_count
@@ -57,7 +58,7 @@ def install(redirect: Redirect) -> None:
 
     def get_rng_state(device: Any = None) -> torch.Tensor:
         with stream_of(redirect, device):
-            return redirect.locations.mark(backend.generator().get_state(), ON_HOST)
+            return _handed_out(redirect, backend.generator().get_state())
 
     def set_rng_state(new_state: torch.Tensor, device: Any = None) -> None:
         with stream_of(redirect, device):
@@ -107,6 +108,22 @@ def _each_gpu(redirect: Redirect) -> list[int]:
     """Without --gpus, one stream serves all the GPUs that a rank of torchrun sees."""
     only = redirect.names.only_gpu
     return list(range(gpu_count())) if only is None else [only] * gpu_count()
+
+
+def _handed_out(redirect: Redirect, state: torch.Tensor) -> torch.Tensor:
+    """CUDA's state is a seed and an offset, which programs read and carry to other machines. torch only restores it."""
+    caller = sys._getframe(1)
+    while package_of(caller) == "torchport" and caller.f_back is not None:
+        caller = caller.f_back
+    is_native = redirect.runtime.settings.rng == "native"
+    if is_native and redirect.emulates_cuda and redirect.written_for == "cuda" and package_of(caller) != "torch":
+        redirect.events.substitution(
+            "the bytes of a GPU's random state",
+            f"{redirect.real}'s, which resume only there (--rng cuda gives CUDA's)",
+            "differs",
+            "random-state",
+        ).hit()
+    return redirect.locations.mark(state, ON_HOST)
 
 
 def _restore(redirect: Redirect, generator: torch.Generator, state: torch.Tensor) -> None:
@@ -186,7 +203,7 @@ def _cover_generator(redirect: Redirect) -> AsOnGpu:
             return redirect.backend.seed_at_random(self)
 
         def get_state(self) -> torch.Tensor:
-            return redirect.locations.mark(super().get_state(), ON_HOST)
+            return _handed_out(redirect, super().get_state())
 
         def set_state(self, new_state: torch.Tensor) -> Generator:
             _restore(redirect, self, new_state)

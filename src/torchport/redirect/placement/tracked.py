@@ -18,6 +18,7 @@ from torchport.core.errors import UsageError
 from torchport.gpus.locations import ON_HOST, MarkedLocations
 from torchport.gpus.tracker import Tracker
 from torchport.redirect.context import Redirect
+from torchport.redirect.placement import mixed_sides
 from torchport.redirect.placement.legacy_types import DTYPES
 
 
@@ -29,6 +30,7 @@ def install(redirect: Redirect, locations: MarkedLocations) -> None:
         locations.untracked_because = str(error).partition("\n")[0]
         return
     ledger.set(locations, "tracker", tracker)
+    mixed_sides.install(redirect, tracker)
 
     def on_host(construct: Function) -> Function:
         def new(cls: type, *args: Any, **kwargs: Any) -> Any:
