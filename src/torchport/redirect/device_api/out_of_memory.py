@@ -57,15 +57,15 @@ def install(redirect: Redirect) -> None:
     withdraw_if_unsafe()
 
 
-def _recognizing_constructor() -> Callable[..., RuntimeError]:
+def _recognizing_constructor() -> Callable[..., BaseException]:
     pattern = rf"{re.escape(_PREFIX)}|{_START}({ERRORS['out-of-memory'].pattern})"
     match, out_of_memory = re.compile(pattern).match, torch.OutOfMemoryError
 
     class Rewording(out_of_memory):  # type: ignore[valid-type,misc]
         def __init__(self, said: str) -> None:
-            self.__class__, self.args = out_of_memory, (_PREFIX + said.removeprefix(_PREFIX),)
+            self.__class__, self.args = out_of_memory, (_PREFIX + said.removeprefix(_PREFIX),)  # type: ignore[assignment]
 
-    def construct(cls: type[RuntimeError], /, *args: Any, **kwargs: Any) -> RuntimeError:
+    def construct(cls: type[RuntimeError], /, *args: Any, **kwargs: Any) -> BaseException:
         is_refusal = cls is RuntimeError and len(args) == 1 and type(args[0]) is str and match(args[0])
         return Exception.__new__(Rewording if is_refusal else cls, *args, **kwargs)
 
