@@ -29,7 +29,30 @@ def test_cupy_finds_the_tensors_behind_addresses(scale):
     assert out.tolist() == [0, 5, 9, 13, 0, 0]
     scale(grid=(1,), block=(4,), args=[np.uint64(x[2:].data_ptr()), out.data_ptr(), 1, 1.0, x[7].data_ptr()])
     assert out[0].item() == 9
-    assert type(copy.deepcopy(x.data_ptr())) is int and x[1:].data_ptr() - x.data_ptr() == 4
+    assert type(copy.deepcopy(x.data_ptr())) is int
+    scale((1,), (8,), (x.data_ptr(), out.data_ptr(), x[1:].data_ptr() - x.data_ptr(), 0.0, None))
+    assert out.tolist() == [1, 1, 1, 1, 0, 0]
+
+
+def test_a_cuda_graph_replays_a_launch(scale):
+    x, out = torch.zeros(3, device="cuda"), torch.zeros(3, device="cuda", dtype=torch.float64)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        scale((1,), (4,), ((x + 1).data_ptr(), out.data_ptr(), np.array(2, np.int32), 2.0, None))
+        total = out.sum()
+    assert not out.any()
+    x += 2
+    graph.replay()
+    assert out.tolist() == [7, 7, 0] and total.item() == 14
+
+
+def test_a_result_that_depends_on_the_order_of_threads_differs(scale, monkeypatch):
+    from torchport.core.runtime import Runtime
+
+    monkeypatch.setenv("TORCHPORT_ALLOW_RACES", "scale")
+    x = torch.arange(10.0, device="cuda", dtype=torch.float64)
+    scale((1,), (5,), (x.data_ptr(), x.data_ptr(), 5, 1.0, None))
+    rows = Runtime.active.events.as_json()["substitutions"]
+    assert [row["grade"] for row in rows if "order of its threads" in row["replacement"]] == ["differs"]
 
 
 def test_cupy_refuses_what_it_cannot_follow(scale, target):

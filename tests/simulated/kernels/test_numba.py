@@ -44,6 +44,13 @@ def test_tiles_in_shared_memory_multiply_strided_tensors(cuda, target):
     torch.testing.assert_close(out[1:].cpu().float(), a @ b.t() * 2 + 1)
     assert not out[0].any()
 
+    on_gpu = a.cuda(), b.cuda().t()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        multiply[(2, 2), (4, 4)](*on_gpu, (2.0, 1), out[1:])
+    on_gpu[0].zero_()
+    graph.replay()
+    assert out[1:].eq(1).all()
+
 
 def test_warps_atomics_and_rounding(cuda):
     @cuda.jit
@@ -58,11 +65,12 @@ def test_warps_atomics_and_rounding(cuda):
         if cuda.grid(1) == 0:
             ends[0], ends[1], ends[2] = large, shared.size, cuda.gridsize(1)
             ends[3], ends[4] = math.floor(x[0] - math.inf), int(x[1] * 1e30)
+            ends[5], ends[6], ends[7] = max(x[0] / 0, x[2]), min(x[0] / 0, 3.0), max(1, large, 2) + min((4, 5))
 
-    totals, ends = torch.zeros(1, 2, device="cuda"), cuda.device_array(5)
+    totals, ends = torch.zeros(1, 2, device="cuda"), cuda.device_array(8)
     gather[2, 64, 0, 40](torch.arange(128.0, device="cuda"), totals, ends)
     assert totals.tolist() == [[127 * 64, 127]]
-    assert ends.copy_to_host().tolist() == [54, 10, 128, -math.inf, 2.0**63]
+    assert ends.copy_to_host().tolist() == [54, 10, 128, -math.inf, 2.0**63, 2, 3, 58]
 
 
 @pytest.mark.parametrize("target", ["mps"], indirect=True)

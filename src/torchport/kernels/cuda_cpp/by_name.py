@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from torchport.compat.opaque_calls import call_opaque
+from torchport.compat.private_attributes import never_compile
 from torchport.core.errors import NotPortableError, not_portable
 from torchport.core.runtime import Runtime
 from torchport.gpus.locations import Locations
@@ -40,23 +42,31 @@ class NamedKernel:
     def _kernel(self) -> engine.Kernel:
         return running_engine().kernel(self.library, self.name)
 
+    @never_compile
     def launch(self, grid: Sequence[int], block: Sequence[int], args: Sequence[Any], shared_bytes: int = 0) -> None:
         """`args` are tensors, their `data_ptr()`, numbers, and NumPy's records for structs."""
         parameters = self._kernel.parameters
         if len(args) != len(parameters):
             raise self._misuse(f"takes {len(parameters)} arguments, and was given {len(args)}")
+        # torch.compile hands NumPy's scalars back as arrays.
+        values = [each[()] if isinstance(each, np.ndarray) else each for each in args]
         pointers = {
             place: found
-            for place, pair in enumerate(zip(args, parameters, strict=True))
+            for place, pair in enumerate(zip(values, parameters, strict=True))
             if (found := self._pointer(*pair))
         }
-        tensors = [pointer.tensor for pointer in pointers.values()]
-        refuse_tables(self.name, tensors)
-        with on_host(tensors) as starts:
-            values = list(args)
-            for (place, pointer), start in zip(pointers.items(), starts, strict=True):
-                values[place] = start + pointer.offset
-            self.launch_packed(grid, block, list(map(self._packed, values, parameters)), shared_bytes)
+        offsets = {place: pointer.offset for place, pointer in pointers.items()}
+        packed = [b"" if at in offsets else self._packed(each, parameters[at]) for at, each in enumerate(values)]
+
+        def run(tensors: list[Tensor]) -> None:
+            refuse_tables(self.name, tensors)
+            with on_host(tensors) as starts:
+                for (place, offset), start in zip(offsets.items(), starts, strict=True):
+                    packed[place] = self._packed(start + offset, parameters[place])
+                self.launch_packed(grid, block, packed, shared_bytes)
+
+        grid, block = tuple(grid), tuple(block)
+        call_opaque(run, [pointer.tensor for pointer in pointers.values()])
 
     def launch_packed(self, grid: Sequence[int], block: Sequence[int], args: list[bytes], shared_bytes: int) -> None:
         try:

@@ -38,17 +38,21 @@ class _Address(int):
     pointer: Pointer
 
     def __add__(self, other: Any) -> Any:
-        if not hasattr(other, "__index__") or isinstance(other, _Address | Tensor) or getattr(other, "ndim", 0):
+        if not _is_offset(other):
             return int(self) + other
         return _address(int(self) + int(other), Pointer(self.pointer.tensor, self.pointer.offset + int(other)))
 
     __radd__ = __add__
 
     def __sub__(self, other: Any) -> Any:
-        return self + -other
+        return self + -int(other) if _is_offset(other) else int(self) - other
 
     def __reduce__(self) -> Any:
         return int, (int(self),)
+
+
+def _is_offset(value: Any) -> bool:
+    return hasattr(value, "__index__") and not isinstance(value, _Address | Tensor) and not getattr(value, "ndim", 0)
 
 
 def _address(number: int, pointer: Pointer) -> _Address:

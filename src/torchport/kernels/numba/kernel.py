@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import ctypes
 import functools
 import json
@@ -13,10 +14,13 @@ from typing import Any, NoReturn
 
 import numba
 import numpy as np
+import torch
 from llvmlite import binding
 from numba.core.errors import NumbaError
 from numba.core.sigutils import is_signature, normalize_signature
 
+from torchport.compat.opaque_calls import call_opaque
+from torchport.compat.private_attributes import never_compile
 from torchport.core.errors import not_portable
 from torchport.kernels.cuda_cpp.by_name import NamedKernel, on_host
 from torchport.kernels.numba import arguments
@@ -78,6 +82,7 @@ class Kernel:
         source = Path(__file__).with_name("thread.cu").read_text() + place
         return NamedKernel(source + _KERNEL.format(name=name, problem=json.dumps(_RAISED)), f"program::{name}")
 
+    @never_compile
     def _launch(self, grid: list[int], block: list[int], shared_bytes: int, *values: Any) -> None:
         declared = normalize_signature(self._signature)[0] if self._signature else None
         found: list[arguments.Argument] = []
@@ -85,12 +90,19 @@ class Kernel:
         enter = _link(self._native.library)
         if layouts not in self._threads:
             self._threads[layouts] = self._compile(layouts)
-        words = np.zeros(1 + sum(1 + 2 * each.array.ndim for each in found), np.int64)
-        with on_host([words, *(each.array.memory for each in found)]) as (start, *addresses):
-            pairs = zip(found, addresses, strict=True)
-            words[:-1] = [word for each, address in pairs for word in arguments.words_of(each.array, address)]
-            packed = np.array([~enter, ~self._threads[layouts].address, start, shared_bytes], np.int64)
-            self._native.launch_packed(grid, block, [word.tobytes() for word in packed], shared_bytes)
+        thread, memories = self._threads[layouts], [each.array.memory for each in found]
+        if torch.cuda.is_current_stream_capturing() and any(isinstance(m, np.ndarray) and m.ndim for m in memories):
+            raise not_portable("a CUDA graph cannot capture a kernel on numba's own arrays", "Pass tensors instead.")
+
+        def run(memories: list[Any]) -> None:
+            words = np.zeros(1 + sum(1 + 2 * each.array.ndim for each in found), np.int64)
+            with on_host([words, *memories]) as (start, *addresses):
+                pairs = zip(found, addresses, strict=True)
+                words[:-1] = [word for each, address in pairs for word in arguments.words_of(each.array, address)]
+                packed = np.array([~enter, ~thread.address, start, shared_bytes], np.int64)
+                self._native.launch_packed(grid, block, [word.tobytes() for word in packed], shared_bytes)
+
+        call_opaque(run, memories)
 
     def _compile(self, layouts: tuple[Any, ...]) -> Any:
         try:
@@ -111,6 +123,7 @@ def _link(library: Path) -> int:
 
 
 def _as_on_cuda(function: FunctionType) -> FunctionType:
-    names = {name: REPLACED.get(id(value), value) for name, value in {"int": int, **function.__globals__}.items()}
+    known = {**vars(builtins), **function.__globals__}
+    names = {name: REPLACED.get(id(value), value) for name, value in known.items()}
     cells = [CellType(REPLACED.get(id(cell.cell_contents), cell.cell_contents)) for cell in function.__closure__ or ()]
     return FunctionType(function.__code__, names, function.__name__, function.__defaults__, tuple(cells))

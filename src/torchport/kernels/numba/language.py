@@ -93,6 +93,20 @@ def _to_integer(x: Any) -> Any:
     return saturate if isinstance(x, types.Float) else lambda x: int(x)
 
 
+def _extreme(builtin: Any, of_floats: Any) -> Any:
+    def choose(*values: Any) -> Any:
+        kinds = (
+            values[0]
+            if len(values) == 1 and isinstance(values[0], types.StarArgTuple | types.StarArgUniTuple)
+            else values
+        )
+        if len(kinds) == 2 and all(isinstance(each, types.Float) for each in kinds):
+            return lambda *values: of_floats(values[0], values[1])
+        return lambda *values: builtin(*values)
+
+    return _typed(choose)
+
+
 def _count_ones(x: Any) -> Any:
     def count(x: Any) -> int:
         bits, total = to_bits(x), 0
@@ -148,10 +162,13 @@ NAMES = {
     "cbrt": njit(lambda x: np.cbrt(x)),
 }
 
-# Where numba's CUDA target differs from its CPU target: rounding gives a float, and `int` saturates.
+# Where numba's CUDA target differs from its CPU target: rounding gives a float, `int` saturates, and the larger or
+# smaller of two floats is never the NaN.
 _ROUNDING = {name: _rounding(getattr(np, name)) for name in ("floor", "ceil", "trunc")}
 REPLACED = {
     id(math): _namespace("math", {**vars(math), **_ROUNDING}),
     id(int): _typed(_to_integer),
+    id(max): _extreme(max, np.fmax),
+    id(min): _extreme(min, np.fmin),
     **{id(getattr(math, name)): function for name, function in _ROUNDING.items()},
 }

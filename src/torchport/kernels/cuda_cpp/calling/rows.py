@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import threading
 
-from torchport.core.events import Events
+from torchport.core.events import Events, Grade
 from torchport.kernels.cuda_cpp.engine import Engine
+
+_DEPENDS_ON_ORDER = "its result depends on"  # as in engine/runtime/messages.h
 
 
 class KernelRows:
@@ -38,7 +40,8 @@ class KernelRows:
                 if kernel.launches > launches:
                     what = f"the CUDA kernel {kernel.name} ({os.path.basename(kernel.file)}:{kernel.line})"
                     how = f"the CPU's cores; {kernel.check}" if kernel.check else "the CPU's cores"
-                    row = self._events.substitution(what, how, "slower", "cuda-kernel")
+                    grade: Grade = "differs" if kernel.check.startswith(_DEPENDS_ON_ORDER) else "slower"
+                    row = self._events.substitution(what, how, grade, "cuda-kernel")
                     row.hit_kernel(kernel.seconds - seconds)
                     row.count += kernel.launches - launches - 1
                     self._counted[kernel[:3]] = kernel.launches, kernel.seconds
