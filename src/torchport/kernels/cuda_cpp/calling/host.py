@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from torchport.compat.opaque_calls import call_opaque
 from torchport.compat.patching import Function, wrap
 from torchport.compat.private_attributes import after_backward, never_compile
 from torchport.compat.private_names import _DisableTorchDispatch
@@ -84,6 +85,9 @@ class Host:
         return staged
 
     def call(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return call_opaque(self._call_on_host, function, args, kwargs)
+
+    def _call_on_host(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         assert Locations.active is not None
         stage = Stage(Locations.active, self._runtime.device, self._kept, self._copies_gradients)
         given = map_tensors(stage.down, (args, kwargs))

@@ -43,6 +43,18 @@ def check_writes_reach_views():
         assert torch.equal(x.cpu(), torch.tensor([[2, 2], [0, 0.1], [0, 0.1]], dtype=dtype))
 
 
+def check_a_cuda_graph_replays_calls():
+    x = on_gpu(1.0, 2.0)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        ext.add_to(x, 1)
+        ops.add_to(x, 2)
+        result = ext.made(x)[0] + 1
+    assert x.tolist() == [1, 2]
+    graph.replay()
+    graph.replay()
+    assert x.tolist() == [7, 8] and torch.equal(result, ext.made(x)[0] + 1)
+
+
 def check_results_alias_arguments():
     for dtype in torch.float32, torch.float64:
         x = on_gpu(1, 2, 3, dtype=dtype)
