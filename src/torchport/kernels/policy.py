@@ -105,6 +105,8 @@ class _Module:
         packages = self._kernel_packages([branch.test, *on_cuda]) - self._wanted
         if not packages or self._kernel_packages(elsewhere):
             return False
+        if "cupy" in packages and not self._compiles_with_cupy(on_cuda):  # so it is for CuPy's arrays
+            return True
         # A kernel that can run is never merely skipped.
         if not packages.issubset(RUNNABLE) or _does_work(elsewhere):
             return True
@@ -131,6 +133,9 @@ class _Module:
 
     def _leads_to_a_device(self, code: Code) -> bool:
         return names_a_device([each for each in self._reached(code) if isinstance(each, ast.AST)])
+
+    def _compiles_with_cupy(self, code: Code) -> bool:
+        return any(isinstance(each, Import) and each.compiles_with_cupy() for each in self._reached(code))
 
     def _kernel_packages(self, code: Code) -> set[str]:
         return {each.names[0] for each in self._reached(code) if isinstance(each, Import) and each.is_a_kernel()}

@@ -12,7 +12,8 @@ from importlib.machinery import PathFinder
 from typing import NamedTuple
 
 KERNEL_PACKAGES = ("triton", "cupy", "cupyx")
-RUNNABLE = ("triton",)  # torchport runs their kernels, but more slowly than a branch of torch ops
+RUNNABLE = ("triton", "cupy")  # torchport runs their kernels, but more slowly than a branch of torch ops
+_CUPY_COMPILERS = frozenset({"RawKernel", "RawModule", "compile_with_cache"})
 MAX_SOURCE_BYTES = 2**21  # a larger module is not read
 # They choose kernels in other ways, and their largest modules name Triton and would slow down every start.
 NOT_READ = ("accelerate", "torch", "transformers")
@@ -29,6 +30,9 @@ class Import(NamedTuple):
             return False
         package = self.names[0]
         return package in KERNEL_PACKAGES or (package not in sys.modules and PathFinder.find_spec(package) is None)
+
+    def compiles_with_cupy(self) -> bool:
+        return self.names[0] == "cupy" and not _CUPY_COMPILERS.isdisjoint(self.names)
 
 
 class Source:

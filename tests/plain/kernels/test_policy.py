@@ -241,6 +241,27 @@ SAMPLES = {
                 raise ValueError("needs CUDA")
             return triton.launch(x)
         """,
+    "CuPy's raw kernels run, and its arrays do not": """
+        import cupy
+        def launch(x): cupy.RawKernel(SOURCE, "splat")((1,), (1,), [cupy.int32(1), x.data_ptr()])
+        def splat(x):
+            if x.is_cuda:
+                launch(x)
+            elif not x.is_cuda:
+                raise NotImplementedError
+            if x.is_cuda:
+                launch(x)
+            else:
+                assert False
+            if x.is_cuda:
+                launch(x)
+            elif x.device.type == "cpu":
+                slow(x)
+            if x.is_cuda:
+                launch(x)
+            if x.is_cuda:  # real
+                x = cupy.asarray(x)
+        """,
     "an unrelated branch": """
         import triton
         if torch.cuda.is_available():
