@@ -67,7 +67,8 @@ class Kernel:
         raise ValueError("Kernel launch configuration was not specified. Use kernel[blocks, threads](arguments).")
 
     def __getitem__(self, configuration: tuple[Any, ...]) -> Callable[..., None]:
-        grid, block, _stream, shared_bytes = (*configuration, *(0, 0)[len(configuration) - 2 :])
+        grid, block = configuration[:2]  # then a stream
+        shared_bytes = configuration[3] if len(configuration) > 3 else 0
         sizes = [[int(size) for size in np.atleast_1d(each)] for each in (grid, block)]
         return functools.partial(self._launch, *sizes, int(shared_bytes))
 

@@ -95,12 +95,7 @@ def _to_integer(x: Any) -> Any:
 
 def _extreme(builtin: Any, of_floats: Any) -> Any:
     def choose(*values: Any) -> Any:
-        kinds = (
-            values[0]
-            if len(values) == 1 and isinstance(values[0], types.StarArgTuple | types.StarArgUniTuple)
-            else values
-        )
-        if len(kinds) == 2 and all(isinstance(each, types.Float) for each in kinds):
+        if len(values) == 2 and all(isinstance(each, types.Float) for each in values):
             return lambda *values: of_floats(values[0], values[1])
         return lambda *values: builtin(*values)
 

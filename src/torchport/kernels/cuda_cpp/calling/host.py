@@ -68,8 +68,8 @@ class Host:
         ledger = self._runtime.ledger
         for name, member in list(vars(cls).items()):
             if type(member) is property:
-                parts = (part and self._staged(part) for part in (member.fget, member.fset))
-                ledger.set(cls, name, property(*parts, doc=member.__doc__))  # type: ignore[misc]
+                read, write = (part and self._staged(part) for part in (member.fget, member.fset))
+                ledger.set(cls, name, property(read, write, doc=member.__doc__))
             elif isinstance(member, staticmethod):
                 ledger.set(cls, name, staticmethod(self._staged(member.__func__)))
             elif type(member).__name__ == "instancemethod" and not name.startswith("_pybind11"):
