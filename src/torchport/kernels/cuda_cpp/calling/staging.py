@@ -122,7 +122,9 @@ class Stage:
                 torch.autograd.graph.increment_version(original)
 
     def up(self, result: Tensor) -> Tensor:
-        self.makes_history |= result.grad_fn is not None
+        if result.grad_fn is not None:
+            self.makes_history = True
+            _refuse_writes_in(result.grad_fn, [host for storage, host in self._hosts.items() if host is not storage])
         if result.layout != torch.strided:  # the mark is on its values
             values = result.coalesce().values() if result.is_sparse else result.values()
             return result.to(self._device) if self._is_on_gpu(values) else result
@@ -152,6 +154,28 @@ class Stage:
             self._kept.update(
                 {host: each for host, each in self._anchors.items() if each.untyped_storage() is not host}
             )
+
+
+def _refuse_writes_in(backward: Any, copies: list[UntypedStorage]) -> None:
+    """A backward pass in C++ gets the copies of the arguments that were saved, and nothing writes those back."""
+    if not (saved := weakref.WeakSet(copies)):
+        return
+    before: list[tuple[Tensor, Tensor]] = []
+
+    def note(*_: object) -> None:
+        before[:] = [(each, each.clone()) for each in map(tensor_on, saved)]
+
+    def compare(*_: object) -> None:
+        is_unchanged = all(torch.equal(*pair) for pair in before)
+        before.clear()
+        if not is_unchanged:
+            raise not_portable(
+                "the backward pass of a CUDA extension writes to an argument of its forward pass, and has only a copy",
+                "Run with --device cpu.",
+            )
+
+    backward.register_prehook(note)
+    backward.register_hook(compare)
 
 
 def wraps_tensors(tensor: Tensor) -> bool:

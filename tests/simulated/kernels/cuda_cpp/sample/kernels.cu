@@ -47,6 +47,7 @@ struct Square : torch::autograd::Function<Square> {
     const auto x = ctx->get_saved_variables()[0];
     auto two = at::zeros({1}, x.options());
     add_to(two, 2);
+    if (x.numel() == 5) add_to(x, 1);  // for the test of writes in a backward pass
     return {grads[0] * x * two};
   }
 };
