@@ -96,3 +96,18 @@ def test_device_arrays_are_copies_and_lent_tensors_are_not(cuda):
         cuda.as_cuda_array(torch.zeros(2))
     with pytest.raises(NotPortableError, match="float16"):
         cuda.as_cuda_array(tensor.half())
+
+
+@pytest.mark.parametrize("target", ["mps"], indirect=True)
+def test_random_states_advance_once_for_each_draw(cuda):
+    from numba.cuda.random import create_xoroshiro128p_states, xoroshiro128p_uniform_float32
+
+    @cuda.jit
+    def draw(states, out):
+        out[cuda.grid(1)] = xoroshiro128p_uniform_float32(states, cuda.grid(1))
+
+    states, out = create_xoroshiro128p_states(2, seed=1), torch.zeros(2, device="cuda")
+    on_host = states.copy_to_host()
+    draw[1, 2](states, out)
+    assert out.tolist() == [xoroshiro128p_uniform_float32(on_host, thread) for thread in range(2)]
+    assert states.copy_to_host().tolist() == on_host.tolist()
