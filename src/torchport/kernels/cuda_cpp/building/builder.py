@@ -16,7 +16,7 @@ from torchport.core.messages import say
 from torchport.kernels.cuda_cpp import engine
 from torchport.kernels.cuda_cpp.building import torch_headers
 from torchport.kernels.cuda_cpp.building.cache import Cache, CompilerFailed, digest_of
-from torchport.kernels.cuda_cpp.building.sources import Unit, drop_late_static
+from torchport.kernels.cuda_cpp.building.sources import Unit, mend_copies
 from torchport.kernels.cuda_cpp.building.toolchain import NATIVE, Toolchain
 
 LIBRARY, _OBJECT, _FAILURE = "library.so", "object.o", "failure.txt"
@@ -159,7 +159,7 @@ class Builder:
                 self._compile(to, *flags, "-c", source, "-o", to / _OBJECT)
                 break
             except CompilerFailed as error:
-                if drop_late_static(copies, output := str(error)):
+                if mend_copies(copies, output := str(error)):
                     continue
                 if not unit.names_whole_torch or _WHOLE in flags or "error: " not in output or engine.explain(output):
                     raise

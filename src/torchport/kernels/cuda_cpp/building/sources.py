@@ -31,6 +31,7 @@ _SHIMS = {
 _DEVICE_CODE_OF_TORCH = re.compile(r"(ATen|ATen/native|c10)/cuda/.*")  # rewritten as a project's own is
 _LOOP = re.compile(r"\b(for|while)\s*\(|__global__")
 _LATE_STATIC = re.compile(r"error: static declaration of '(\w+)' follows non-static")
+_OWN_LERP = re.compile(r"error: .*conflicts with.*\n.*\blerp\s*\(")
 _INSTALLED_HEADERS = ("/usr/include", "/usr/local/include", "/opt/homebrew/include", f"{sys.prefix}/include")
 
 
@@ -124,12 +125,17 @@ class Unit:
         return f'"{self._files.copy_name(own)}"'
 
 
-def drop_late_static(copies: Path, compiler_output: str) -> bool:
-    """nvcc ignores `static` on a function that was declared without it, and clang refuses it. Says if any went."""
+def mend_copies(copies: Path, compiler_output: str) -> bool:
+    """Edits away the errors that nvcc would not have given. Says whether anything changed."""
+    # nvcc ignores `static` on a function that was declared without it, and clang refuses it.
+    names = set(_LATE_STATIC.findall(compiler_output))
+    edits = [(rf"\bstatic\b(?=[^;{{}}(#\n]*\s[*&]*{name}\s*\()", "") for name in names]
+    if _OWN_LERP.search(compiler_output):  # CUDA's sample helper_math.h has one, and so has C++20's <math.h>
+        edits.append((r"(?<!std::)(?<!at::)(?<!torch::)(?<![.>\"])\blerp\b", "lerp_of_the_project"))
     changed = False
-    for name in set(_LATE_STATIC.findall(compiler_output)):
-        for copy in copies.iterdir():
-            text, count = re.subn(rf"\bstatic\b(?=[^;{{}}(#\n]*\s[*&]*{name}\s*\()".encode(), b"", copy.read_bytes())
+    for copy in copies.iterdir():
+        for pattern, replacement in edits:
+            text, count = re.subn(pattern.encode(), replacement.encode(), copy.read_bytes())
             if count:
                 copy.write_bytes(text)
                 changed = True

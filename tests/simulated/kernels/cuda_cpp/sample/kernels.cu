@@ -76,3 +76,9 @@ at::Tensor noise() {
 template <int N>
 static int late_static() { return N; }
 template int late_static<7>();
+
+#include <math.h>
+
+constexpr float lerp(float a, float b, float t) { return a + b + t; }  // not C++20's
+static_assert(lerp(1.f, 2.f, 4.f) == 7 && std::lerp(1.f, 2.f, 4.f) == 5);
+const cudaError_t banks_set = cudaFuncSetSharedMemConfig(ptx_kernel, cudaSharedMemBankSizeFourByte);
