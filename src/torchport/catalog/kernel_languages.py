@@ -4,6 +4,7 @@ from torchport.catalog.record import Package
 
 _REWRITE = "Rewrite that part with torch or NumPy, or make it optional."
 _CUPY = "torchport.standins.cupy"
+_CUPY_CUDA = "Device ExternalStream Stream compile_with_cache get_cuda_path get_current_stream"
 _SCALARS = "bool_ float16 float32 float64 int8 int16 int32 int64 intp uint8 uint16 uint32 uint64 uintp"
 
 PACKAGES = (
@@ -12,12 +13,13 @@ PACKAGES = (
         pypi=("cupy", "cupy-cuda11x", "cupy-cuda12x"),
         needs_cuda=True,
         stand_in={
-            "cupy": (_CUPY, f"numpy:{_SCALARS}"),
-            "cupy.cuda": (f"{_CUPY}:Device ExternalStream Stream compile_with_cache get_cuda_path get_current_stream",),
+            "cupy": (_CUPY, *(f"numpy:{name}" for name in _SCALARS.split())),
+            "cupy.cuda": tuple(f"{_CUPY}:{name}" for name in _CUPY_CUDA.split()),
             "cupy.util": (f"{_CUPY}:memoize",),
             "cupy._util": (f"{_CUPY}:memoize",),
         },
         is_last_resort=True,
+        alternative="Its arrays do not work: use torch or NumPy for those.",
         advice=_REWRITE,
         patches={"cupy": "torchport.kernels.cuda_cpp.pointers:follow_data_pointers"},
     ),

@@ -40,7 +40,7 @@ def test_nvidias_libraries_but_not_its_python_packages(plan, packages):
     packages.wheel("nvidia-ml-py", "12.0")
     done = plan("nvidia-cublas-cu12==12.4\nnvidia_cudnn_cu11\nnvidia-ml-py\ntriton==3.0\ncuda-toolkit")
     assert done.lines == ["nvidia-ml-py", TORCH]
-    assert done.said.count("NVIDIA's own library") == 3 and "its kernels run as torch ops" in done.said
+    assert done.said.count("NVIDIA's own library") == 3 and "its kernels run, more slowly" in done.said
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_nvidias_libraries_but_not_its_python_packages(plan, packages):
         ("vllm==0.6", "llama.cpp"),
         ("isaacgym", "MuJoCo"),
         ("git+https://host.invalid/NVlabs/tiny-cuda-nn/#subdirectory=bindings/torch", "hash grid"),
-        ("cupy-cuda13x", "NumPy"),
+        ("pycuda", "NumPy"),
         ("submodules/simple-knn", "KDTree"),
         ("unheard-of-cu118", "by its name"),
     ],
@@ -189,3 +189,9 @@ def test_a_development_version_beside_a_dropped_index(plan, packages):
 
 def test_what_the_command_line_names_must_be_installed(plan):
     assert (plan(None, "vllm").status, plan(None, "flash-attn").status, plan("vllm").status) == (1, 0, 0)
+
+
+def test_cupy_is_left_out_with_what_works_and_what_does_not(plan):
+    done = plan("cupy-cuda13x")
+    assert done.lines == [TORCH]
+    assert "its kernels run" in done.said and "Its arrays do not work" in done.said

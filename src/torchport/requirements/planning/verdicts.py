@@ -148,7 +148,7 @@ def _stand_in(record: Package, asks: Sequence[Ask], problem: str, releases: Rele
             f", which needs {', '.join(needs)}." if needs else "."
         )
     else:
-        reason = f"{problem} Under `torchport run` its kernels run as torch ops."
+        reason = f"{problem} Under `torchport run` its kernels run, more slowly. {record.alternative}".rstrip()
     requires = tuple(
         dataclasses.replace(wanted, origin=f"required by the stand-in for {record.imports[0]}")
         for wanted in parse_requires(needs, asks[0].wanted.name, "")
