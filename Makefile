@@ -29,7 +29,7 @@ demo: $(VENV)/.demo
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2 tests/plain
-	$(BIN)/torchport sim $(BIN)/pytest -q -n 2 tests/simulated tests/contract
+	$(BIN)/torchport sim $(BIN)/pytest -q -n 2 --dist worksteal tests/simulated tests/contract
 
 # What a new release of torch is most likely to break.
 test-short: $(VENV)/.dev
@@ -103,6 +103,7 @@ cuda-for-mac: $(VENV)/.dev
 	PYTHONPATH=build/zig $(BIN)/python tools/cuda_for_mac.py $$(ls -t build/mac/torch-*.whl | head -1)
 
 sweeps: $(VENV)/.dev
+	GONE_NAMES_STEP=1 $(BIN)/torchport sim $(BIN)/pytest -q -n 2 tests/simulated/compat/test_gone_names.py
 	$(BIN)/torchport sim $(BIN)/python tools/sim_opinfo.py
 	$(BIN)/python tools/sim_exits.py
 	$(BIN)/python tools/opinfo_run.py --samples 4

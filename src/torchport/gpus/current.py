@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
-from torchport.compat.private_names import _current_graph_task_id
+from torchport.compat import private_names
 from torchport.gpus.visible import own_gpu_index
 
 _NO_BACKWARD_PASS = -1
@@ -31,7 +31,7 @@ class CurrentGpu:
         self.of_gradients: Callable[[], int | None] | None = None  # set where there are several GPUs
 
     def get(self) -> int:
-        if self.of_gradients is not None and (running := _current_graph_task_id()) != _NO_BACKWARD_PASS:
+        if self.of_gradients is not None and (running := self._backward_pass()) != _NO_BACKWARD_PASS:
             choice = self._thread.choice
             is_chosen_here = choice is not None and choice.backward_pass == running
             if not is_chosen_here and (index := self.of_gradients()) is not None:
@@ -44,7 +44,11 @@ class CurrentGpu:
         return own_gpu_index(self._kind) if choice is None else choice.gpu
 
     def set(self, index: int) -> None:
-        self._thread.choice = Choice(index, _current_graph_task_id())
+        self._thread.choice = Choice(index, self._backward_pass())
+
+    def _backward_pass(self) -> int:
+        """With one GPU it does not matter, so such a program runs on a torch that lacks this name."""
+        return _NO_BACKWARD_PASS if self.of_gradients is None else private_names._current_graph_task_id()
 
     def remember(self) -> None:
         """At the start of a block that chooses a GPU."""

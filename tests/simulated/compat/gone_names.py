@@ -212,7 +212,8 @@ def main():
     owners = owners_by_path()
     gc.freeze()  # or each fork would copy the whole heap
     results = {"nothing": in_a_fork(lambda: run_program(device, (*CHECKS, compiled)))}
-    for path, name, is_patched, is_private in in_a_fork(lambda: names_in_use(device, owners)):
+    step = int(os.environ.get("GONE_NAMES_STEP", "1"))
+    for path, name, is_patched, is_private in in_a_fork(lambda: names_in_use(device, owners))[::step]:
 
         def without_it(path=path, name=name, is_private=is_private):
             if not take_away(owners[path], name, is_private, owners):

@@ -34,6 +34,9 @@ ARGUMENTS = {
 }
 CALLS = {
     "SDPAParams": attention_parameters,
+    "make_graphed_callables": lambda: torch.cuda.make_graphed_callables(
+        torch.neg, (torch.ones(1, device="cuda", requires_grad=True),)
+    ),
     "execute_on_streams": lambda: torch.cuda.execute_on_streams([torch.cuda.Stream()], torch.neg, [torch.ones(1)]),
 }
 

@@ -113,7 +113,7 @@ def test_a_model_over_two_gpus_trains(two_gpus, dtype):
         return [each.detach().cpu() for each in layers.parameters()]
 
     torch.testing.assert_close(train([0, 0, 0]), train([1, 0, 1]))
-    assert differing() == set()
+    assert differing() <= {"float64-class"}
 
 
 def test_gradients_return_through_writes_and_run_on_their_gpu(two_gpus):

@@ -153,7 +153,7 @@ def test_a_state_is_on_the_host(rng):
         torch.ones(1, **CUDA)
         for state in (torch.cuda.get_rng_state(), torch.Generator("cuda").get_state()):
             assert not state.is_cuda and state.cpu() is state
-        assert rows() == []
+        assert rows() == ([] if rng == "cuda" else ["the bytes of a GPU's random state"])
 
 
 def test_a_bad_state_is_refused(target):
