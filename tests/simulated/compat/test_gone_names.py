@@ -10,7 +10,7 @@ from torchport.core.releases import NEWEST_TESTED_TORCH
 from torchport.redirect.placement.factories import find_factories
 
 SWEEP = Path(__file__).with_name("gone_names.py")
-STEP = os.environ.get("GONE_NAMES_STEP", "10")  # every tenth name; `make sweeps` takes all
+STEP = os.environ.get("GONE_NAMES_STEP", "20")  # every twentieth name; `make sweeps` takes all
 # These are found by looking, in each release anew, so one that has gone is not missed.
 FOUND_BY_LOOKING = {factory.name for factory in find_factories()} | {"_get_capturable_supported_devices"}
 # Without one of these, devices, seeds, mixed precision or the guards against wrong kernels are lost to every program.

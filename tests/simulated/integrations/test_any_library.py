@@ -6,13 +6,13 @@ import pytest
 import torch
 
 import torchport
-from torchport.core.errors import NotPortableError
 
 LIBRARY = """
 import triton
+import triton.language as tl
 
 @triton.jit
-def kernel(x): ...
+def kernel(x): tl.store(x, 5.0)
 
 def always(x):
     assert x.is_cuda
@@ -27,14 +27,14 @@ def double(x):
 
 
 @pytest.mark.parametrize("real", ["mps", "cpu"])
-def test_a_triton_branch_is_passed_by_and_a_bare_launch_stops(real, tmp_path, monkeypatch):
+def test_a_triton_branch_is_passed_by_and_a_bare_launch_runs(real, tmp_path, monkeypatch):
     (tmp_path / "with_kernel.py").write_text(LIBRARY)
     monkeypatch.syspath_prepend(tmp_path)
     with torchport.enable(device=real, written_for="cuda"):
         library, x = importlib.import_module("with_kernel"), torch.ones(1).cuda()
         assert library.double(x).tolist() == [2]
-        with pytest.raises(NotPortableError, match=r"Triton kernel kernel .*with_kernel.py:9"):
-            library.always(x)
+        library.always(x)
+        assert x.tolist() == [5]
     del sys.modules["with_kernel"]
 
 

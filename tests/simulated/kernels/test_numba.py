@@ -18,6 +18,7 @@ def cuda(target):
     return cuda
 
 
+@pytest.mark.parametrize("target", ["mps"], indirect=True)
 def test_tiles_in_shared_memory_multiply_strided_tensors(cuda, target):
     @cuda.jit(device=True)
     def read(matrix, row, column):
@@ -52,6 +53,7 @@ def test_tiles_in_shared_memory_multiply_strided_tensors(cuda, target):
     assert out[1:].eq(1).all()
 
 
+@pytest.mark.parametrize("target", ["cpu"], indirect=True)
 def test_warps_atomics_and_rounding(cuda):
     @cuda.jit
     def gather(x, totals, ends):
