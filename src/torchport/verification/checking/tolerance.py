@@ -47,7 +47,7 @@ class Gap(NamedTuple):
 
 def rule_for(call: Call, device: torch.device) -> Rule:
     op = call.op
-    floor = TF32_STEP if _may_use_tf32(op.family, device) else 0.0
+    floor = TF32_STEP if may_use_tf32(op.family, device) else 0.0
     steps: dict[str, float] = {}
     for name, tensor in call.leaves():
         if is_inexact(tensor.dtype) and name not in op.outs:
@@ -61,7 +61,7 @@ def rule_for(call: Call, device: torch.device) -> Rule:
     return Rule(is_exact, op.is_elementwise, allowed, steps, underflows, op.family in families.PRODUCTS)
 
 
-def _may_use_tf32(family: str, device: torch.device) -> bool:
+def may_use_tf32(family: str, device: torch.device) -> bool:
     if device.type != "cuda" or not (family in families.PRODUCTS or "linalg" in family or "dist" in family):
         return False
     backends = [torch.backends.cuda.matmul]

@@ -89,7 +89,10 @@ class Findings:
             cure=cure,
             count=1,
         )
-        self._by_place[op.name, site.file, site.line, problem.kind] = finding
+        self.keep(finding)
+
+    def keep(self, finding: Finding) -> None:
+        self._by_place[finding.op, finding.file, finding.line, finding.kind] = finding
         self.all.append(finding)
         self._announce(finding)
 
