@@ -11,6 +11,19 @@ def test_only_macros_folders_and_headers_are_kept():
     assert read_flags(as_a_shell_splits(given)) == expected
 
 
+@pytest.mark.parametrize(
+    ("given", "is_relocatable", "is_hasty"),
+    [
+        ("-rdc=true -O3 -O0", True, True),
+        ("--relocatable-device-code true -O0 -O2", True, False),
+        ("-dc", True, False),
+        ("-rdc=false -Xcompiler -O0", False, True),
+    ],
+)
+def test_the_flags_that_change_how_a_file_is_compiled(given, is_relocatable, is_hasty):
+    assert read_flags(given.split()) == Flags([], [], [], is_relocatable, is_hasty)
+
+
 def test_nvidias_libraries_are_not_linked():
     given = ["-lcuda", "-l", "cublasLt", "-L", "/a", "-lcurl", "-ltorch_cuda", "own.a", "-fopenmp", "-Wl,-z,now"]
     assert link_flags(given) == ["-L/a", "-lcurl", "own.a"]
@@ -38,6 +51,13 @@ def test_a_copy_of_cub_is_passed_by_but_an_own_cuda_h_is_not(unit):
     files = {"a.cu": '#include <cub/cub.cuh>\n#include "cuda.h"', "third/cub/cub.cuh": "VENDORED", "cuda.h": "OWN"}
     made = unit(files, include=["third"])
     assert made.mentions("OWN") and not made.mentions("VENDORED")
+
+
+def test_a_header_is_rewritten_with_the_file_that_includes_it(unit, tmp_path):
+    header = '#define UNROLL _Pragma("unroll 4")\nint f();'
+    unit({"a.cu": '#include "b.h"\n__constant__ int x;\nstatic int f() {}', "b.h": header}).write(tmp_path)
+    (source,), (header,) = tmp_path.glob("*a.cu"), tmp_path.glob("*b.h")
+    assert "static __constant__ int x;\n int f()" in source.read_text() and "_Pragma" not in header.read_text()
 
 
 @pytest.mark.parametrize(

@@ -18,15 +18,6 @@ def test_an_extension_behaves_as_on_cuda(cli, tmp_path, device, rng):
     assert (row["count"], row["grade"], row["replacement"]) == (2, "slower", "the CPU's cores") and row["seconds"] > 0
     assert "Kernels, slowest first" in done.stderr
     assert any(row["code"] == "unmatched-draw" and "extension" in row["what"] for row in rows) == (rng == "cuda")
-
-
-def test_a_write_in_a_backward_pass_is_not_lost_in_silence(cli):
-    program = f"""
-import torch
-from torch.utils.cpp_extension import load
-sources = {[str(HERE / "sample" / name) for name in ("binding.cpp", "kernels.cu")]}
-ext = load("sample", sources, extra_cuda_cflags=["-DFACTOR=1"])
-ext.square(torch.zeros(5, device="cuda", requires_grad=True)).sum().backward()
-"""
-    done = cli("run", "--device", "sim", "-c", program)
-    assert done.returncode == 1 and "writes to an argument of its forward pass" in done.stderr, done.stderr
+    assert (
+        kernels["the CUDA kernel padded_kernel (kernels.cu:91)"]["replacement"] == "the CPU's cores"
+    )  # so it was checked

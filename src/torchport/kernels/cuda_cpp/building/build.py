@@ -35,7 +35,7 @@ def build(extension: Extension, toolchain: Toolchain | None = None) -> Path:
     title = f"the CUDA extension {extension.name!r}"
     tools = toolchain or find_toolchain(title)
     # The linker keeps the first copy of an inline function, which should be an optimised one.
-    units = sorted(_units(extension, tools), key=lambda unit: unit.only_binds)
+    units = sorted(_units(extension, tools), key=lambda unit: not unit.is_optimised)
     uses_torch, links_torch = any(unit.uses_torch for unit in units), any(unit.mentions_torch for unit in units)
 
     def steps(builder: Builder) -> Path:

@@ -12,6 +12,7 @@ _OPTION = re.compile(
     r"|(?P<header>-include|--pre-include)"
 )
 _FOR_THE_HOST_COMPILER = re.compile(r"(-Xcompiler|--compiler-options)(=|$)")
+_RELOCATABLE = re.compile(r"(?<!\S)((-rdc|--relocatable-device-code)[= ]+true|-dc|--device-c)(?!\S)")
 # These are ours to set, because torch's headers are compiled once for all extensions.
 _IGNORED_MACROS = ("_GLIBCXX_USE_CXX11_ABI", "Py_LIMITED_API", "TORCH_API_INCLUDE_EXTENSION_H", "TORCH_EXTENSION_NAME")
 _PROVIDED = re.compile(
@@ -23,11 +24,15 @@ class Flags(NamedTuple):
     macros: list[str]  # "-DNAME=1" or "-UNAME", in order
     folders: list[str]
     headers: list[str]  # to be included first
+    is_relocatable: bool = False  # device code is linked across files
+    is_hasty: bool = False  # the project prefers a quick build to quick code
 
 
 def read_flags(given: Iterable[str]) -> Flags:
     """All others tune the code or choose a GPU."""
-    flags, words = Flags([], [], []), _with_host_options(iter(given))
+    every = list(_with_host_options(iter(given)))
+    levels = [word for word in every if re.fullmatch(r"-O\w*", word)]
+    flags, words = Flags([], [], [], bool(_RELOCATABLE.search(" ".join(every))), levels[-1:] == ["-O0"]), iter(every)
     for word in words:
         if not (option := _OPTION.match(word)):
             continue

@@ -41,6 +41,7 @@ class Files:
     def __init__(self, system_folders: Sequence[Path], root: Path | None) -> None:
         self.system_folders, self._root = system_folders, root
         self.read, self.rewrite = functools.cache(_read), functools.cache(engine.rewrite)
+        self.outline = functools.cache(engine.Outline)
 
     def name_of(self, path: Path) -> str:
         """As messages give it. pip builds in a new folder each time, which must not count as a change."""
@@ -55,6 +56,7 @@ class Unit:
 
     def __init__(self, source: Path, flags: Flags, files: Files) -> None:
         self.source, self._files, self.macros = source, files, flags.macros
+        self.is_relocatable, self.is_hasty = flags.is_relocatable, flags.is_hasty
         self.is_cuda = source.suffix in CUDA_SUFFIXES
         self.uses_torch = self.mentions_torch = self.names_whole_torch = False
         folders = [Path(os.path.abspath(each)) for each in flags.folders]
@@ -73,19 +75,24 @@ class Unit:
 
     @property
     def contents(self) -> list[object]:
-        return [self._first, self.macros, *((self._files.name_of(p), text) for p, text in self._texts.items())]
+        texts = ((self._files.name_of(path), text) for path, text in self._texts.items())
+        return [self._first, self.macros, self.is_relocatable, self.is_hasty, *texts]
 
     @property
     def only_binds(self) -> bool:
         """Code without a loop gains nothing from being optimised."""
         return not self.is_cuda and not any(map(_LOOP.search, self._texts.values()))
 
+    @property
+    def is_optimised(self) -> bool:
+        return self.is_cuda or not (self.is_hasty or self.only_binds)
+
     def mentions(self, word: str) -> bool:
         return any(word in text for text in (*self._texts.values(), *self.macros))
 
     def write(self, folder: Path) -> Path:
         """Returns the file to compile."""
-        for path, text in self._texts.items():
+        for path, text in self._with_linkage().items():
             name = self._files.name_of(path).replace("\\", "\\\\").replace('"', '\\"')
             text = self._files.rewrite(text.removeprefix("\ufeff"), path.suffix in CUDA_SUFFIXES)
             copy = folder / self._files.copy_name(path)
@@ -94,6 +101,14 @@ class Unit:
         text = f'{self._files.rewrite(self._first, False)}#include "{self._files.copy_name(self.source)}"\n'
         main.write_text(text, "utf-8")
         return main
+
+    def _with_linkage(self) -> dict[Path, str]:
+        if not self.is_cuda:
+            return self._texts
+        paths = list(reversed(self._texts))
+        outlines = [self._files.outline(self._texts[path]) for path in paths]
+        edited = engine.with_nvccs_linkage(outlines, self.is_relocatable)
+        return {path: text or self._texts[path] for path, text in zip(paths, edited, strict=True)}
 
     def _is_provided(self, folder: Path) -> bool:
         is_toolkit = (folder / "cuda_runtime_api.h").exists()
@@ -127,7 +142,7 @@ class Unit:
 
 def mend_copies(copies: Path, compiler_output: str) -> bool:
     """Edits away the errors that nvcc would not have given. Says whether anything changed."""
-    # nvcc ignores `static` on a function that was declared without it, and clang refuses it.
+    # A late `static` that engine/linkage.py did not foresee, as where the parameters have other names.
     names = set(_LATE_STATIC.findall(compiler_output))
     edits = [(rf"\bstatic\b(?=[^;{{}}(#\n]*\s[*&]*{name}\s*\()", "") for name in names]
     if _OWN_LERP.search(compiler_output):  # CUDA's sample helper_math.h has one, and so has C++20's <math.h>

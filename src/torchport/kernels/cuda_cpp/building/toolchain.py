@@ -22,6 +22,7 @@ NATIVE = Path(__file__).parents[1] / "native"
 # clang comes first: it is the faster, and its conversions from float to int saturate as a GPU's do.
 _COMPILERS = ("clang++", *(f"clang++-{release}" for release in range(30, 14, -1)), "g++", "c++")
 _OLDEST_CLANG_FOR_ARM_LINUX = 17  # the engine's fiber.h says why
+_ZEROING = "-ftrivial-auto-var-init=zero"  # from clang 16 and g++ 12
 
 
 class Toolchain(NamedTuple):
@@ -46,6 +47,11 @@ class Toolchain(NamedTuple):
     def system_folders(self) -> list[Path]:
         python = {Path(sysconfig.get_path(name)) for name in ("include", "platinclude")}
         return [self.torch_headers, self.torch_headers / "torch/csrc/api/include", *sorted(python)]
+
+    @property
+    def zeroing_flags(self) -> list[str]:
+        """Stale addresses in the padding of a kernel's arguments would stop the check of thread orders."""
+        return [_ZEROING] * _accepts(self.command, _ZEROING)
 
     def link_flags(self, with_torch: bool) -> list[str]:
         flags = ["-shared", "-pthread", *(("-undefined", "dynamic_lookup") if self.for_mac else ("-ldl",))]
@@ -87,6 +93,13 @@ def common_flags(is_clang: bool, for_mac: bool) -> tuple[str, ...]:
     modules = ["-fno-cxx-modules"] * (is_clang and for_mac)
     # Our versions of torch's inline functions must never be exchanged for libtorch's own.
     return (*engine.compile_flags(is_clang), "-fvisibility-inlines-hidden", "-w", abi, *modules)
+
+
+@functools.cache
+def _accepts(command: tuple[str, ...], flag: str) -> bool:
+    return not subprocess.run(
+        [*command, flag, "-fsyntax-only", "-x", "c++", os.devnull], capture_output=True
+    ).returncode
 
 
 @functools.cache

@@ -17,10 +17,11 @@ from torchport.compat.opaque_calls import call_opaque
 from torchport.compat.patching import Function, wrap
 from torchport.compat.private_attributes import after_backward, never_compile
 from torchport.compat.private_names import _DisableTorchDispatch
-from torchport.compat.schemas import map_tensors
+from torchport.compat.schemas import map_tensors, tensors_in
 from torchport.core.errors import NotPortableError
 from torchport.core.runtime import Runtime
 from torchport.gpus.locations import Locations
+from torchport.kernels.cuda_cpp.calling.backward import BackwardPasses
 from torchport.kernels.cuda_cpp.calling.native import calls, running_engine
 from torchport.kernels.cuda_cpp.calling.operators import Operators
 from torchport.kernels.cuda_cpp.calling.rows import KernelRows
@@ -43,6 +44,7 @@ class Host:
         self._rows, self._operators = KernelRows.of(runtime.events, self._engine), Operators(runtime, self.call)
         self._kept: Kept = weakref.WeakKeyDictionary()
         self._copies_gradients = False
+        self._backward = BackwardPasses(self._new_stage)
 
     def read_needs(self, library: str) -> None:
         symbols = Path(library).read_bytes()
@@ -87,9 +89,19 @@ class Host:
     def call(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return call_opaque(self._call_on_host, function, args, kwargs)
 
-    def _call_on_host(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _new_stage(self) -> Stage:
         assert Locations.active is not None
-        stage = Stage(Locations.active, self._runtime.device, self._kept, self._copies_gradients)
+        return Stage(Locations.active, self._runtime.device, self._kept, self._copies_gradients)
+
+    def _call_on_host(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        stage = self._new_stage()
+        may_record = self._runtime.device.type != "cpu" and torch.is_grad_enabled()
+        if not (may_record and any(tensor.requires_grad for tensor in tensors_in((args, kwargs)))):
+            return self._call_staged(stage, function, args, kwargs)
+        with self._backward.recording(stage, function) as recorded:
+            return self._call_staged(stage, recorded, args, kwargs)
+
+    def _call_staged(self, stage: Stage, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         given = map_tensors(stage.down, (args, kwargs))
         given = map_tensors(stage.address_down, given, int)
         args, kwargs = map_tensors(self._as_extensions_name, given, torch.device)

@@ -55,9 +55,10 @@ class Stage:
         self._arguments: dict[int, _Argument] = {}  # by the original's id
         self._hosts: dict[UntypedStorage, UntypedStorage] = {}  # by the storage that the program has
         self._anchors: dict[UntypedStorage, Tensor] = {}  # the other way, as some tensor on that storage
+        self._results: list[tuple[Tensor, Tensor]] = []  # each with what the program gets for it
         self._copies_gradients = copies_gradients
         self.location = locations.index
-        self.uses_gpu = self.makes_history = False
+        self.uses_gpu = False
         for host, anchor in list(kept.items()):
             self._copy_down(anchor, host)
 
@@ -122,9 +123,6 @@ class Stage:
                 torch.autograd.graph.increment_version(original)
 
     def up(self, result: Tensor) -> Tensor:
-        if result.grad_fn is not None:
-            self.makes_history = True
-            _refuse_writes_in(result.grad_fn, [host for storage, host in self._hosts.items() if host is not storage])
         if result.layout != torch.strided:  # the mark is on its values
             values = result.coalesce().values() if result.is_sparse else result.values()
             return result.to(self._device) if self._is_on_gpu(values) else result
@@ -135,7 +133,18 @@ class Stage:
         if not self._is_on_gpu(result):
             return self._locations.mark(result, ON_HOST)
         moved = result if self._device == HOST else _joined(result, self._on_device(result.detach()))
+        self._results.append((result, moved))
         return self._locations.mark(moved, self.location)
+
+    def counterpart_of(self, tensor: Tensor) -> Tensor | None:
+        """The program's own tensor for an argument or a result."""
+        pairs = [*((each.copy, each.original) for each in self._arguments.values()), *self._results]
+        return next((theirs for ours, theirs in pairs if ours is tensor), None)
+
+    def at_home(self, tensor: Tensor) -> Tensor:
+        """On the device's memory if `tensor` is on a copy of that, and otherwise as it is."""
+        anchor = self._anchors.get(host) if (host := storage_of(tensor)) is not None else None
+        return tensor if anchor is None or anchor.untyped_storage() is host else self._on_device(tensor)
 
     def _is_on_gpu(self, tensor: Tensor) -> bool:
         return bool(self._native.calls_is_on_gpu(address(tensor.untyped_storage())))
@@ -150,32 +159,7 @@ class Stage:
 
     def finish(self) -> None:
         """A copy that outlives the call is one that the extension holds, and later calls keep it up to date."""
-        if not self.makes_history:  # what is saved for a backward pass must not change
-            self._kept.update(
-                {host: each for host, each in self._anchors.items() if each.untyped_storage() is not host}
-            )
-
-
-def _refuse_writes_in(backward: Any, copies: list[UntypedStorage]) -> None:
-    """A backward pass in C++ gets the copies of the arguments that were saved, and nothing writes those back."""
-    if not (saved := weakref.WeakSet(copies)):
-        return
-    before: list[tuple[Tensor, Tensor]] = []
-
-    def note(*_: object) -> None:
-        before[:] = [(each, each.clone()) for each in map(tensor_on, saved)]
-
-    def compare(*_: object) -> None:
-        is_unchanged = all(torch.equal(*pair) for pair in before)
-        before.clear()
-        if not is_unchanged:
-            raise not_portable(
-                "the backward pass of a CUDA extension writes to an argument of its forward pass, and has only a copy",
-                "Run with --device cpu.",
-            )
-
-    backward.register_prehook(note)
-    backward.register_hook(compare)
+        self._kept.update({host: each for host, each in self._anchors.items() if each.untyped_storage() is not host})
 
 
 def wraps_tensors(tensor: Tensor) -> bool:

@@ -14,6 +14,8 @@ from torchport.kernels.cuda_cpp.engine.compiling import (
     exports,
     fingerprint,
 )
+from torchport.kernels.cuda_cpp.engine.declarations import Outline
+from torchport.kernels.cuda_cpp.engine.linkage import with_nvccs_linkage
 from torchport.kernels.cuda_cpp.engine.rewriting import rewrite
 from torchport.kernels.cuda_cpp.engine.running import Engine, Failure, Kernel, KernelError, KernelStatistics, Parameter
 from torchport.kernels.cuda_cpp.engine.tokens import Token, join, tokenize
@@ -28,6 +30,7 @@ __all__ = [
     "Kernel",
     "KernelError",
     "KernelStatistics",
+    "Outline",
     "Parameter",
     "Token",
     "compile_flags",
@@ -37,4 +40,5 @@ __all__ = [
     "join",
     "rewrite",
     "tokenize",
+    "with_nvccs_linkage",
 ]

@@ -19,6 +19,7 @@ struct Counter {
 };
 
 float* kept_pointer;
+auto& kept_tensor = *new at::Tensor;
 
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
   m.def("side", side).def("made", made).def("add_to", add_to).def("block_sums", block_sums);
@@ -34,6 +35,11 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
   m.def("descend", [](at::Tensor x) {
     if (x.grad().defined()) x.data().sub_(x.grad()), x.mutable_grad().reset();
   });
+  m.def("padded", padded);
+  m.def("square_and_more", [](at::Tensor x) { return ::square(x).exp() + 1; });
+  m.def("keep_and_square", [](at::Tensor kept, at::Tensor x) { return kept_tensor = kept, ::square(x); });
+  m.def("step_kept", [] { add_to(kept_tensor, 1); });
+  m.def("drop_kept", [] { kept_tensor.reset(); });
   m.def("keep_pointer", [](at::Tensor x) { kept_pointer = x.data_ptr<float>(); });
   m.def("use_pointer", [] { add_at(kept_pointer, 2); });
   py::class_<Counter>(m, "Counter").def(py::init<at::Tensor>()).def("step", &Counter::step).def_readonly("counts", &Counter::counts);

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 from torch.utils.cpp_extension import load
 
 from torchport.core.errors import NotPortableError
@@ -103,6 +104,44 @@ def check_autograd_written_in_cpp():
             assert gradient.is_cuda and gradient.tolist() == [2, 6] and x.grad.tolist() == [2, 2]
         with torch.inference_mode():
             assert square(on_gpu(2.0)).tolist() == [4]
+
+
+def check_a_write_in_a_backward_pass_arrives():
+    for function in ext.square, ops.square, ext.square_and_more:
+        x = torch.zeros(5, device="cuda", requires_grad=True)  # the backward pass adds 1 to an x of this length
+        function(x).sum().backward()
+        assert x.tolist() == [1] * 5 and x.grad.tolist() == [2] * 5
+
+
+def check_a_backward_pass_sees_later_writes_or_refuses_them():
+    x = on_gpu(1.0, requires_grad=True)
+    unnoticed, noticed = ext.square(x), ext.square(x)
+    x.data.fill_(4)
+    assert torch.autograd.grad(unnoticed, x)[0].item() == 8
+    x.detach().fill_(5)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        noticed.backward()
+
+
+def check_autograd_in_cpp_under_checkpointing():
+    x = on_gpu(0.5, requires_grad=True)
+    checkpoint(lambda x: ext.square_and_more(x.sin()).cos(), x, use_reentrant=False).backward()
+    torch.testing.assert_close(x.grad, torch.autograd.grad(((x.sin() ** 2).exp() + 1).cos(), x)[0])
+
+
+def check_a_tensor_that_is_kept_by_a_call_under_autograd():
+    x = on_gpu(3.0, requires_grad=True)
+    for kept in on_gpu(3.0), x.data:
+        result = ext.keep_and_square(kept, x)
+        kept.mul_(2)
+        ext.step_kept()
+        assert kept.item() == 7 and torch.autograd.grad(result, x)[0].item() == 2 * x.item()
+    ext.drop_kept()
+
+
+def check_padding_in_a_kernels_argument():
+    ext.padded(x := on_gpu(1.0, 2.0))
+    assert x.tolist() == [2, 3]
 
 
 def check_ops_take_the_kernel_for_their_device():

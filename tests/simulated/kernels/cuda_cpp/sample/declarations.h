@@ -7,5 +7,6 @@ at::Tensor block_sums(const at::Tensor& x);
 at::Tensor square(const at::Tensor& x);
 at::Tensor noise();
 void use_ptx();
+void padded(at::Tensor x);
 template <int>
 int late_static();

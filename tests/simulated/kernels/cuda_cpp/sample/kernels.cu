@@ -82,3 +82,28 @@ template int late_static<7>();
 constexpr float lerp(float a, float b, float t) { return a + b + t; }  // not C++20's
 static_assert(lerp(1.f, 2.f, 4.f) == 7 && std::lerp(1.f, 2.f, 4.f) == 5);
 const cudaError_t banks_set = cudaFuncSetSharedMemConfig(ptx_kernel, cudaSharedMemBankSizeFourByte);
+
+struct Padded {
+  float* x;
+  alignas(64) float amount;
+};
+
+__global__ void padded_kernel(Padded p) { p.x[threadIdx.x] += p.amount; }
+
+__attribute__((noinline)) void litter_the_stack() {
+  void* volatile words[512];
+  for (auto& word : words) word = (void*)words;
+}
+
+__attribute__((noinline)) void launch_padded(float* x) {
+  Padded p;
+  p.x = x, p.amount = 1;
+  void* arguments[] = {&p};
+  cudaLaunchKernel((void*)padded_kernel, 1, 2, arguments, 0, nullptr);
+}
+
+void padded(at::Tensor x) {
+  float* data = x.data_ptr<float>();
+  litter_the_stack();
+  launch_padded(data);
+}

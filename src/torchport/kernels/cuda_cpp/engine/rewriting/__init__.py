@@ -15,6 +15,7 @@ def rewrite(text: str, is_cuda: bool = False) -> str:
     codes, directives = split(tokens)
     includes.redirect(directives)
     keywords.rename_compiler_macros(tokens)
+    keywords.drop_unroll_operators(codes)
     has_launch = [kernels.rewrite_launches(code) for code in codes]
     if not (is_cuda or any(has_launch) or any(token.text in _DEVICE_WORDS for token in tokens)):
         return join(tokens)

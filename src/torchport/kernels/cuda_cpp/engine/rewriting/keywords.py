@@ -37,6 +37,16 @@ def drop_unroll_pragmas(directives: list[list[Token]]) -> None:
                 token.replacement = ""
 
 
+def drop_unroll_operators(codes: list[Code]) -> None:
+    """The same as `_Pragma("unroll")`, often in a macro of a header that shows no other sign of CUDA."""
+    for code in codes:
+        for index in code.find("_Pragma"):
+            end = (code.partner(index + 1) or index) + 1
+            if any(text.strip('" ').startswith("unroll") for text in code.texts(index, end)):
+                for token in code.tokens[index:end]:
+                    token.replacement = ""
+
+
 def rewrite(code: Code) -> None:
     for index in code.find("__noinline__"):  # standard headers use it as an attribute's name
         if code.text(index - 1) != "(" and not (code.is_macro and index == 0):

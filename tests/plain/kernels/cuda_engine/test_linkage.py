@@ -1,0 +1,77 @@
+import ctypes
+
+import pytest
+
+from torchport.kernels.cuda_cpp import engine
+
+HEADER = """
+#define DEVICE __device__ inline
+#define FIRST table[0]
+namespace a { extern "C" {
+__device__ __constant__ int table[2] = {VALUE, 0}, other;
+} }
+using a::table;
+alignas(16) int* __device__ pointer;
+template <class T> __device__ T variable = VALUE;
+__device__ int plain();
+__device__ int plain() { return VALUE; }
+__device__ int (*chosen)() = plain;
+template <class T, int N = (2 > 1)> __device__ T same_name(T) { return VALUE; }
+template <> __device__ char same_name(char) { return 0; }
+DEVICE int by_macro() { return VALUE; }
+__host__ __device__ inline int on_both_sides() { return FIRST; }
+struct Reader {
+  __device__ int operator()() const { return get(); }
+  __device__ int get() const { return on_both_sides(); }
+};
+extern "C" __attribute__((visibility("default"))) int ENTRY() {
+  return variable<int> + chosen() + same_name(0) + by_macro() + Reader()();
+}
+"""
+
+
+def edited(*texts, is_relocatable=False):
+    results = engine.with_nvccs_linkage([engine.Outline(text) for text in texts], is_relocatable)
+    return [result or text for result, text in zip(results, texts, strict=True)]
+
+
+def test_each_file_has_its_own_device_variables_and_functions(builder):
+    for entry, value in ("one", "1"), ("ten", "10"):
+        (text,) = edited(HEADER.replace("VALUE", value).replace("ENTRY", entry))
+        (builder.folder / f"{entry}.cpp").write_text(text)
+    words = ["-D__device__=", "-D__constant__=", "-D__host__="]
+    library = ctypes.CDLL(builder.compile("linkage", "-O0", *words, "one.cpp", "ten.cpp"))  # so nothing is inlined
+    assert (library.one(), library.ten()) == (5, 50)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "extern __device__ int x; __device__ int x = 1;",
+        'extern "C" __device__ int f() { return 1; }',
+        "extern __shared__ float memory[];",
+        "static __constant__ int x; __device__ static int f() { return x; }",
+        "#define LOCAL static\nLOCAL __device__ int x;",
+        "__device__ int defined_elsewhere();",
+        "int f(); __device__ int f() { return 1; }",
+        "__host__ __device__ int f() { return 1; }",
+        "__global__ void kernel() { __shared__ int x; auto f = [] __device__(int) {}; }",
+        "struct A { __device__ A(); __device__ int f(); }; __device__ A::A() {} __device__ int A::f() { return 1; }",
+        "struct A { friend __device__ int f(A); }; __device__ int f(A) { return 1; }",
+        "__device__ struct A { int x; };",
+    ],
+)
+def test_what_keeps_its_linkage(source):
+    assert edited(source) == [source]
+
+
+def test_relocatable_device_code_is_shared():
+    assert edited(HEADER, is_relocatable=True) == [HEADER]
+
+
+def test_static_after_a_declaration_without_it_is_dropped():
+    header, source = (
+        "template <bool a> int f(int n);",
+        "template <bool> static int f(int n) {}\nstatic int f(char n) {}",
+    )
+    assert edited(header, source) == [header, source.replace("static", "", 1)]
