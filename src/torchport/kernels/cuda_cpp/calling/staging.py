@@ -1,11 +1,13 @@
 """Host copies of one call's tensors.
 
-Whole storages are copied, so that strides, views and aliases survive. All are written back, because neither a schema
-nor `const` says what a kernel writes.
+Whole storages are copied, so that strides, views and aliases survive. Neither a schema nor `const` says what a
+kernel writes, so each is written back, unless it is small and has not changed.
 """
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import warnings
 import weakref
 from typing import Any, NamedTuple
@@ -23,6 +25,8 @@ from torchport.kernels.cuda_cpp.calling.native import calls
 
 # The host storages that an extension has kept from earlier calls, each with a tensor on its device storage.
 Kept = weakref.WeakKeyDictionary[UntypedStorage, Tensor]
+_SHARED = "_torchport_emulator"  # on a host storage that the program has too, in float64 tensors
+_COMPARED_BYTES = 2**16  # up to here, comparing is much quicker than a transfer to the device
 
 
 class _Argument(NamedTuple):
@@ -32,6 +36,12 @@ class _Argument(NamedTuple):
     version: int | None
     history: object
     gradient: Tensor | None
+
+
+class _Copy(NamedTuple):
+    device: Tensor  # the bytes of a storage
+    host: Tensor
+    before: bytes | None
 
 
 class _Across(torch.autograd.Function):
@@ -53,8 +63,10 @@ class Stage:
     def __init__(self, locations: Locations, device: torch.device, kept: Kept, copies_gradients: bool) -> None:
         self._locations, self._device, self._kept, self._native = locations, device, kept, calls()
         self._arguments: dict[int, _Argument] = {}  # by the original's id
-        self._hosts: dict[UntypedStorage, UntypedStorage] = {}  # by the storage that the program has
+        self._copies: dict[UntypedStorage, _Copy] = {}  # by the storage that the program has
         self._anchors: dict[UntypedStorage, Tensor] = {}  # the other way, as some tensor on that storage
+        self._emulator: Any = None  # of float64; see ops/dtypes/float64/tensor.py
+        self._lent = contextlib.ExitStack()
         self._results: list[tuple[Tensor, Tensor]] = []  # each with what the program gets for it
         self._copies_gradients = copies_gradients
         self.location = locations.index
@@ -63,6 +75,8 @@ class Stage:
             self._copy_down(anchor, host)
 
     def down(self, tensor: Tensor) -> Tensor:
+        if id(tensor) in self._arguments:
+            return self._arguments[id(tensor)].copy
         on_gpu, storage = self._locations.is_on_gpu(tensor), storage_of(tensor)
         if wraps_tensors(tensor) or (on_gpu and storage is None):
             raise not_portable(
@@ -72,18 +86,26 @@ class Stage:
         if on_gpu and not self.uses_gpu:
             location = self._locations.location_of(tensor)
             self.uses_gpu, self.location = True, self.location if location is None else location
-        if storage is None or tensor.device == HOST or not on_gpu:
+        if storage is None or self._device == HOST or not on_gpu:
             if storage is not None and tensor.device == HOST:
                 self._native.calls_place(address(storage), on_gpu)
             return tensor
-        if id(tensor) not in self._arguments:
-            if storage not in self._hosts:
-                self._copy_down(tensor, None)
-            copy = _joined(tensor, _like(tensor, tensor_on(self._hosts[storage], tensor.dtype)))
-            if (gradient := self._gradient_of(tensor)) is not None:
-                copy.grad = gradient = self.down(gradient)
-            self._arguments[id(tensor)] = _Argument(tensor, copy, _layout(copy), _version(copy), copy.grad_fn, gradient)
-        return self._arguments[id(tensor)].copy
+        copy = _joined(tensor, self._on_host(tensor, storage))
+        if (gradient := self._gradient_of(tensor)) is not None:
+            copy.grad = gradient = self.down(gradient)
+        self._arguments[id(tensor)] = _Argument(tensor, copy, _layout(copy), _version(copy), copy.grad_fn, gradient)
+        return copy
+
+    def _on_host(self, tensor: Any, storage: UntypedStorage) -> Tensor:
+        if hasattr(tensor, "torchport_host"):
+            self._native.calls_place(address(storage), True)
+            self._emulator = tensor.torchport_emulator
+            setattr(storage, _SHARED, self._emulator)
+            self._lent.enter_context(tensor.torchport_in_step())
+            return tensor.torchport_host.data
+        if storage not in self._copies:
+            self._copy_down(tensor.detach(), None)
+        return _like(tensor, self._copies[storage].host.untyped_storage())
 
     def address_down(self, number: int) -> int:
         """A number that the program got from `data_ptr()` carries its tensor; see pointers.py."""
@@ -98,20 +120,20 @@ class Stage:
             warnings.simplefilter("ignore")  # that it is no leaf
             return tensor.grad
 
-    def _copy_down(self, tensor: Tensor, host: UntypedStorage | None) -> None:
-        if (storage := tensor.untyped_storage()).device == HOST:
-            self._native.calls_place(address(host := storage), True)
-        else:
-            if host is None or host.nbytes() != storage.nbytes():
-                host = _resized(host, storage.nbytes())
-                self._native.calls_prepare_copy(address(host))
-            tensor_on(host).copy_(tensor_on(storage))
-        self._hosts[storage], self._anchors[host] = host, tensor.detach()
+    def _copy_down(self, anchor: Tensor, host: UntypedStorage | None) -> None:
+        size = (storage := anchor.untyped_storage()).nbytes()
+        if host is None or host.nbytes() != size:
+            host = _resized(host, size)
+            self._native.calls_prepare_copy(address(host))
+        copied = tensor_on(host).copy_(source := tensor_on(storage))
+        self._copies[storage], self._anchors[host] = _Copy(source, copied, _small_contents(host)), anchor
 
     def write_back(self) -> None:
-        for storage, host in self._hosts.items():
-            if host is not storage:
-                tensor_on(storage).resize_(host.nbytes()).copy_(tensor_on(host))
+        for source, copied, before in self._copies.values():
+            host = copied.untyped_storage()
+            if before is None or before != _small_contents(host):
+                source.resize_(host.nbytes()).copy_(tensor_on(host))
+        self._lent.close()
         for original, copy, layout, version, history, gradient in self._arguments.values():
             if (new := self._gradient_of(copy)) is not gradient:
                 original.grad = None if new is None else self._on_device(new.detach())
@@ -143,23 +165,33 @@ class Stage:
 
     def at_home(self, tensor: Tensor) -> Tensor:
         """On the device's memory if `tensor` is on a copy of that, and otherwise as it is."""
-        anchor = self._anchors.get(host) if (host := storage_of(tensor)) is not None else None
-        return tensor if anchor is None or anchor.untyped_storage() is host else self._on_device(tensor)
+        return self._on_device(tensor) if storage_of(tensor) in self._anchors else tensor
 
     def _is_on_gpu(self, tensor: Tensor) -> bool:
         return bool(self._native.calls_is_on_gpu(address(tensor.untyped_storage())))
 
     def _on_device(self, tensor: Tensor) -> Tensor:
         if (host := tensor.untyped_storage()) not in self._anchors:
+            if (emulator := getattr(host, _SHARED, None) or self._emulator_of(tensor.dtype)) is not None:
+                setattr(host, _SHARED, emulator)
+                return emulator.make_backed(tensor.data)
             self._anchors[host] = tensor_on(host, tensor.dtype).to(self._device)
         if (anchor := self._anchors[host]).dtype != tensor.dtype:
             anchor = anchor.as_strided((host.nbytes() // anchor.itemsize,), (1,), 0)
             anchor = anchor[: host.nbytes() // tensor.itemsize * tensor.itemsize // anchor.itemsize].view(tensor.dtype)
-        return _like(tensor, anchor)
+        # `.data` makes it no view for autograd.
+        return _with_bits_of(tensor, anchor.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset()).data)
+
+    def _emulator_of(self, dtype: torch.dtype) -> Any:
+        if dtype not in (torch.float64, torch.complex128):
+            return None
+        return self._emulator or getattr(
+            torch.empty(0, dtype=dtype, device=HOST).to(self._device), "torchport_emulator", None
+        )
 
     def finish(self) -> None:
         """A copy that outlives the call is one that the extension holds, and later calls keep it up to date."""
-        self._kept.update({host: each for host, each in self._anchors.items() if each.untyped_storage() is not host})
+        self._kept.update(self._anchors)
 
 
 def wraps_tensors(tensor: Tensor) -> bool:
@@ -179,9 +211,16 @@ def _resized(storage: UntypedStorage | None, size: int) -> UntypedStorage:
     return storage
 
 
-def _like(model: Tensor, anchor: Tensor) -> Tensor:
-    """A tensor on the storage of `anchor` that is laid out as `model`, and is no view for autograd."""
-    made = anchor.as_strided(model.shape, model.stride(), model.storage_offset()).data
+def _small_contents(host: UntypedStorage) -> bytes | None:
+    return ctypes.string_at(host.data_ptr(), size) if (size := host.nbytes()) <= _COMPARED_BYTES else None
+
+
+def _like(model: Tensor, host: UntypedStorage) -> Tensor:
+    made = torch.empty(0, dtype=model.dtype, device=HOST)
+    return _with_bits_of(model, made.set_(host, model.storage_offset(), model.shape, model.stride()))
+
+
+def _with_bits_of(model: Tensor, made: Tensor) -> Tensor:
     if model.is_conj() != made.is_conj():
         _set_conj(made, model.is_conj())
     if model.is_neg() != made.is_neg():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import torch
@@ -104,6 +105,10 @@ class HostBacked(torch.Tensor):
             made = self.detach()
             made.__class__ = backed_class(cls)
             return made.requires_grad_(requires_grad)
+
+    def torchport_in_step(self) -> AbstractContextManager[None]:
+        """Inside, the host tensor's memory may be read and written without an op."""
+        return mirrors.in_step([self.torchport_host])
 
     def tolist(self) -> Any:
         return _current(self).tolist()

@@ -38,6 +38,7 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
   m.def("padded", padded);
   m.def("square_and_more", [](at::Tensor x) { return ::square(x).exp() + 1; });
   m.def("keep_and_square", [](at::Tensor kept, at::Tensor x) { return kept_tensor = kept, ::square(x); });
+  m.def("keep_as_double", [](at::Tensor x) { return kept_tensor = x.to(at::kDouble).clone(); });
   m.def("step_kept", [] { add_to(kept_tensor, 1); });
   m.def("drop_kept", [] { kept_tensor.reset(); });
   m.def("keep_pointer", [](at::Tensor x) { kept_pointer = x.data_ptr<float>(); });

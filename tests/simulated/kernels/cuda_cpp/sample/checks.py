@@ -44,6 +44,16 @@ def check_writes_reach_views():
         assert torch.equal(x.cpu(), torch.tensor([[2, 2], [0, 0.1], [0, 0.1]], dtype=dtype))
 
 
+def check_writes_reach_large_tensors_and_reinterpreted_ones():
+    ext.add_to(large := torch.zeros(20_000, device="cuda"), 1)
+    assert large.sum().item() == 20_000
+    bits = torch.zeros(2, dtype=torch.int64, device="cuda")
+    doubles = bits.view(torch.float64)
+    bits.copy_(torch.ones(2, dtype=torch.float64).view(torch.int64))
+    ext.add_to(doubles, 1)
+    assert bits.cpu().view(torch.float64).tolist() == [2, 2]
+
+
 def check_a_cuda_graph_replays_calls():
     x = on_gpu(1.0, 2.0)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
@@ -139,6 +149,14 @@ def check_a_tensor_that_is_kept_by_a_call_under_autograd():
     ext.drop_kept()
 
 
+def check_a_result_that_the_extension_keeps():
+    for source in on_gpu(1.0), on_gpu(1.0).double():
+        kept = ext.keep_as_double(source).mul_(2)
+        ext.step_kept()
+        assert kept.is_cuda and kept.tolist() == [3]
+    ext.drop_kept()
+
+
 def check_padding_in_a_kernels_argument():
     ext.padded(x := on_gpu(1.0, 2.0))
     assert x.tolist() == [2, 3]
@@ -162,12 +180,14 @@ def check_ops_with_autograd_and_tracing_from_python():
 
 
 def check_a_tensor_that_the_extension_keeps():
-    counts = on_gpu(0.0, 10.0)
-    counter = ext.Counter(counts)
-    counter.step()
-    counts.mul_(2)
-    counter.step()
-    assert counts.tolist() == counter.counts.tolist() == [3, 23] and counter.counts.is_cuda
+    for dtype in torch.float32, torch.float64:
+        counts = on_gpu(0.0, 10.0, dtype=dtype)
+        counter = ext.Counter(counts)
+        counter.step()
+        alias = counter.counts
+        counts.mul_(2)
+        counter.step()
+        assert counts.tolist() == alias.tolist() == [3, 23] and alias.is_cuda
 
 
 def check_a_pointer_that_the_extension_keeps():

@@ -18,7 +18,7 @@ struct PhiloxCudaState {
 
   Payload seed_, offset_;
   uint64_t offset_intragraph_ = 0;
-  bool captured_ = false;
+  uint64_t captured_ = false;  // a bool would leave padding, which may look like a pointer to the thread-order check
 };
 
 // It is never made: torch casts the CPU's generator to it. So it must have no data and no virtual function of its own.
