@@ -4,7 +4,7 @@ from torchport.cli.parser import Parser
 from torchport.core.messages import say
 from torchport.lint.engine import lint
 from torchport.lint.formats import FORMATS
-from torchport.lint.terminal import count, parse_with_paths, say_skipped, write_out
+from torchport.lint.terminal import count, left_to_run, parse_with_paths, say_skipped, write_out
 
 
 def main(argv: list[str]) -> int:
@@ -16,5 +16,5 @@ def main(argv: list[str]) -> int:
     write_out(FORMATS[options.format](outcome))
     say_skipped(outcome)
     if options.format == "text" or not outcome.files:
-        say(f"{count(len(outcome.findings), 'finding')} in {count(outcome.files, 'file')}.")
+        say(f"{count(len(outcome.findings), 'finding')} in {count(outcome.files, 'file')}.{left_to_run(outcome)}")
     return 1 if outcome.findings or outcome.skipped else 0

@@ -19,6 +19,7 @@ from torchport.lint.notebook import load_source
 from torchport.lint.rule import Rule, Site
 from torchport.lint.rules import CODES, RULES
 from torchport.lint.source import TOO_DEEP, Place, Source, Unreadable, read_bytes
+from torchport.lint.under_run import UnderRun, under_run
 
 
 class Finding(NamedTuple):
@@ -27,6 +28,7 @@ class Finding(NamedTuple):
     place: Place
     column: int  # in characters, from 1
     message: str
+    under_run: UnderRun
 
 
 class Hit(NamedTuple):
@@ -93,6 +95,8 @@ def examine(module: Module, config: Config) -> list[Hit]:
     """Every site in the file, guarded and silenced ones too, in the order of the text."""
     hits = []
     for rule in RULES:
+        if rule.in_files_with and not any(word in module.text for word in rule.in_files_with):
+            continue
         for node in module.nodes_with(_words(module, rule)):
             if isinstance(node, rule.node_types):
                 for site in rule.check(module, node, config):
@@ -122,6 +126,7 @@ def _words(module: Module, rule: Rule) -> list[Word]:
 
 def as_finding(module: Module, hit: Hit, note: str = "") -> Finding:
     node: ast.expr = hit.site.node
-    column = module.span(node)[0] - module.source.line_starts[node.lineno - 1] + 1
+    source = module.source
     message = f"{hit.site.message} Not fixed: {note}." if note else hit.site.message
-    return Finding(hit.code, module.source.path, module.source.place(node.lineno), column, message)
+    place, column = source.place(node.lineno), source.column(module.span(node)[0])
+    return Finding(hit.code, source.path, place, column, message, under_run(module, hit.code, node))

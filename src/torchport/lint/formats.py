@@ -24,14 +24,23 @@ def location(file: str, place: Place) -> str:
     return f"{file}:{place.line}" if place.cell is None else f"{file}:cell {place.cell}:{place.line}"
 
 
+def _with_verdict(finding: Finding) -> str:
+    return f"{finding.message} [{finding.under_run.note}]"
+
+
+def _verdict(finding: Finding) -> dict[str, str]:
+    return {"run": finding.under_run.verdict, "run_note": finding.under_run.note}
+
+
 def as_text(outcome: Outcome) -> str:
-    lines = (f"{location(f.file, f.place)}:{f.column}: {f.code} {f.message}" for f in outcome.findings)
+    lines = (f"{location(f.file, f.place)}:{f.column}: {f.code} {_with_verdict(f)}" for f in outcome.findings)
     return "".join(printable(line) + "\n" for line in lines)
 
 
 def as_json(outcome: Outcome) -> str:
     rows = [
         {"code": f.code, "file": f.file, "line": f.place.line, "column": f.column, "message": f.message}
+        | _verdict(f)
         | ({} if f.place.cell is None else {"cell": f.place.cell})
         for f in outcome.findings
     ]
@@ -42,8 +51,8 @@ def _in_file(finding: Finding) -> tuple[int, int, str]:
     """Line, column and message for tools that see a notebook as a JSON file."""
     line, cell, file_line = finding.place
     if cell is None:
-        return line, finding.column, finding.message
-    return file_line, 1, f"Cell {cell}, line {line}: {finding.message}"
+        return line, finding.column, _with_verdict(finding)
+    return file_line, 1, f"Cell {cell}, line {line}: {_with_verdict(finding)}"
 
 
 def as_github(outcome: Outcome) -> str:
@@ -76,6 +85,7 @@ def as_sarif(outcome: Outcome) -> str:
         locations = _sarif_location(finding.file, region={"startLine": line, "startColumn": column})
         results.append(
             {"ruleId": finding.code, "level": "warning", "message": _sarif_message(message), "locations": locations}
+            | {"properties": _verdict(finding)}
         )
     notes = [{"message": _sarif_message(why), "locations": _sarif_location(file)} for file, why in outcome.skipped]
     rules = [{"id": rule.code, "name": rule.name, "shortDescription": {"text": rule.summary}} for rule in RULES]

@@ -14,7 +14,13 @@ from torchport.lint.values import is_cpu, targets
 _EXITS = {"exit", "quit", "_exit", "skip", "skipTest", "error"}
 _ABOUT_CUDA = re.compile(r"cuda$|(is|has|check)_|_(?!.*to_?cuda)")  # `to_cuda(batch)` is plain placement
 _MAX_PROBING_STATEMENTS = 3  # a longer `try` is there for other errors
-_NEW_TORCH = re.compile(r"torch_greater|is_torch_version\(.>|torch\.__version__\)? *>|hasattr\(torch, .accel", re.I)
+_NEW_TORCH = re.compile(
+    r"torch_greater|is_torch_version\(.>|torch\S{0,3}version\S* *>"
+    r"|hasattr\(torch(?!\.cuda|\.backends|\.version)[.\w]*, .(?!cuda|mps|xpu|npu)",
+    re.I,
+)
+_OLD_TORCH = re.compile(r"torch_less|is_torch_version\(.<|torch\S{0,3}version\S* *<", re.I)
+_CATCHES_A_MISSING_NAME = re.compile(r"\b(Attribute|Import|ModuleNotFound|Type)Error")
 _CATCHES_DEVICE_ERRORS = re.compile(r"\b(Base)?Exception|(Runtime|Assertion|NotImplemented|Type)Error")
 
 
@@ -40,7 +46,9 @@ def guards_of(module: Module, node: ast.AST) -> list[Guard]:
 def _guards_at(module: Module, child: Any, parent: Any) -> Iterator[Guard]:
     if isinstance(parent, ast.If | ast.IfExp):
         is_else = (module.position(child)[0] if isinstance(child, ast.stmt) else child) is parent.orelse
-        yield from _special(parent, is_else and _is_for_old_torch(module, parent))
+        yield from _special(parent, child is not parent.test and _is_for_old_torch(module, parent, is_else))
+    elif isinstance(child, ast.ExceptHandler):
+        yield from _special(parent, _catches_old_torch(module, parent, child))
     if isinstance(parent, ast.IfExp) and child is not parent.test:
         yield Guard(parent, checks_in(module, parent.test, child is parent.body), [child])
     elif isinstance(parent, ast.BoolOp):
@@ -74,10 +82,22 @@ def _special(owner: Any, applies: object) -> Iterator[Guard]:
         yield Guard(owner, [Check(owner, Kind.SPECIAL)], [])
 
 
-def _is_for_old_torch(module: Module, branch: Any) -> bool:
-    """Its `else` is what torch offered before the portable spelling."""
-    newer = branch.body if isinstance(branch.body, list) else [branch.body]
-    return bool(_NEW_TORCH.search(module.code(branch.test))) and not any('"cuda' in module.code(part) for part in newer)
+def _is_for_old_torch(module: Module, branch: Any, is_else: bool) -> bool:
+    """This side is what torch offered before the portable spelling."""
+    test = module.code(branch.test)
+    if "torch" not in test.lower() or isinstance(branch.test, ast.BoolOp):
+        return False
+    if isinstance(branch.test, ast.UnaryOp):
+        is_else = not is_else
+    return bool((_NEW_TORCH if is_else else _OLD_TORCH).search(test))
+
+
+def _catches_old_torch(module: Module, attempt: ast.Try, handler: ast.ExceptHandler) -> bool:
+    """The `try` asks for a newer name of torch, which every supported release has."""
+    if handler.type is not None and not _CATCHES_A_MISSING_NAME.search(module.code(handler.type)):
+        return False
+    tried = (module.dotted(node) for statement in attempt.body for node in module.walk(statement))
+    return any(re.match(r"torch\.(amp|accelerator|autocast|GradScaler|get_device_module)", name) for name in tried)
 
 
 def _loop_over_gpus(module: Module, owner: ast.AST, iterable: ast.expr) -> Iterator[Guard]:

@@ -6,38 +6,25 @@ import json
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import accumulate
 from typing import Any, NamedTuple
 
-from torchport.lint.source import (
-    LINE_END,
-    MAX_SOURCE_BYTES,
-    Edit,
-    Place,
-    Source,
-    Unreadable,
-    is_notebook,
-    parse,
-    splice,
-)
+from torchport.lint.ipython import Line, python_lines
+from torchport.lint.source import MAX_SOURCE_BYTES, Edit, Place, Source, Unreadable, is_notebook, splice
 
 _BETWEEN_VALUES = re.compile(r"[\s,:]*")
 _JSON_CHARACTER = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u....|\\.|.", re.DOTALL)
-_CELL_MAGIC = re.compile(r"\s*%%(\w+)")
-_PYTHON_CELL_MAGICS = {"time", "timeit", "capture", "prun"}
-_TIMED_LINE = re.compile(r"^([ \t]*)(%time(?:it)? +)(?=[A-Za-z_])", re.MULTILINE)
-_MAGIC_LINE = re.compile(
-    r"^([ \t]*(?:[\w., ]+= *)?)((?:%+[A-Za-z]|![^=]|\?)(?:\\\r?\n|[^\r\n])*|[\w.]+\?\??[ \t]*(?=\r?$))", re.MULTILINE
-)
 
 
 class _Piece(NamedTuple):
     """One JSON string of a cell's source."""
 
-    start: int  # in the Python text
+    start: int  # in the cells' text as it is written, with its margins
     raw_start: int  # in the JSON, inside the quotes
     raw_end: int
     cell: int
-    cell_start: int
+    first_line: int  # of the cell, in the Python text
     separator: str | None  # what stands between the strings of a list; None where the source is one string
 
 
@@ -49,6 +36,7 @@ class Notebook(Source):
     def _decode(self) -> str:
         self.encoding = "utf-8-sig" if self.data.startswith(b"\xef\xbb\xbf") else "utf-8"
         self._pieces: list[_Piece] = []
+        self._lines: list[Line] = []
         try:
             self._raw = self.data.decode(self.encoding)
             notebook = json.loads(self._raw)
@@ -73,7 +61,7 @@ class Notebook(Source):
         return {key[0]: value for key, value in zip(members, members, strict=True)}[name]
 
     def _code(self) -> str:
-        texts, length = [], 0
+        length = 0
         cells, cells_start, _ = self._member(self._raw.index("{"), "cells")
         if not isinstance(cells, list):
             raise TypeError
@@ -83,31 +71,41 @@ class Notebook(Source):
             if length + len(written) > MAX_SOURCE_BYTES:
                 raise Unreadable(f"its code is larger than the limit of {MAX_SOURCE_BYTES // 2**20} MiB. Split it")
             try:
-                text = _without_magics(written)
+                lines = python_lines(written)
             except Unreadable as error:
                 self.problems.append(f"cell {number}: {error}")
                 continue
-            if text:
+            if lines:
                 self._add_pieces(self._member(start, "source"), number, length)
-                texts.append(text + "\n")
-                length += len(text) + 1
-        return "".join(texts)
+                self._lines += lines
+                length += sum(len(line.margin + line.code) for line in lines)
+        return "".join(line.code for line in self._lines)
 
-    def _add_pieces(self, source: tuple[Any, int, int], cell: int, cell_start: int) -> None:
-        strings, separator, position = [source], None, cell_start
+    def _add_pieces(self, source: tuple[Any, int, int], cell: int, position: int) -> None:
+        strings, separator = [source], None
         if isinstance(source[0], list):
             strings = list(self._members(source[1]))
             after_colon = " " * (self._raw[source[1] - 1] == " ")
             separator = "," + (self._raw[source[1] + 1 : strings[0][1]] or after_colon)
         for text, start, end in strings:
-            self._pieces.append(_Piece(position, start + 1, end - 1, cell, cell_start, separator))
+            self._pieces.append(_Piece(position, start + 1, end - 1, cell, len(self._lines) + 1, separator))
             position += len(text)
 
+    @cached_property
+    def _margins_so_far(self) -> list[int]:
+        return [0, *accumulate(len(line.margin) for line in self._lines)]
+
+    def _written_offset(self, offset: int) -> int:
+        return offset + self._margins_so_far[min(self.line_at(offset), len(self._lines))]
+
+    def _line(self, number: int) -> Line:
+        return self._lines[min(number, len(self._lines)) - 1]
+
     def _piece_at(self, offset: int) -> _Piece:
-        return self._pieces[bisect_right(self._pieces, offset, key=lambda piece: piece.start) - 1]
+        return self._pieces[bisect_right(self._pieces, self._written_offset(offset), key=lambda piece: piece.start) - 1]
 
     def _raw_offset(self, offset: int) -> int:
-        piece = self._piece_at(offset)
+        piece, offset = self._piece_at(offset), self._written_offset(offset)
         for index, match in enumerate(_JSON_CHARACTER.finditer(self._raw, piece.raw_start, piece.raw_end)):
             if index == offset - piece.start:
                 return match.start()
@@ -116,33 +114,23 @@ class Notebook(Source):
     def place(self, line: int) -> Place:
         piece = self._piece_at(self.line_starts[line - 1])
         file_line = self._raw.count("\n", 0, piece.raw_start) + 1
-        return Place(line - self.line_at(piece.cell_start) + 1, piece.cell, file_line)
+        return Place(line - piece.first_line + 1, piece.cell, file_line)
+
+    def column(self, offset: int) -> int:
+        return super().column(offset) + len(self._line(self.line_at(offset)).margin)
+
+    def magic_at(self, line: int) -> str:
+        return self._line(line).magic
 
     def edited(self, edits: Iterable[Edit]) -> bytes:
         raw_edits = []
         for edit in edits:
             piece = self._piece_at(edit.start)
             line_break = "\\n" if piece.separator is None else f'\\n"{piece.separator}"'
-            text = line_break.join(json.dumps(line)[1:-1] for line in edit.text.split("\n"))
+            indented = edit.text.replace("\n", "\n" + self._line(self.line_at(edit.start)).margin)
+            text = line_break.join(json.dumps(line)[1:-1] for line in indented.split("\n"))
             end = edit.end
             if end > edit.start and self._piece_at(end).cell != piece.cell:  # the line break that joins two cells
                 end -= 1
             raw_edits.append(Edit(self._raw_offset(edit.start), self._raw_offset(end), text))
         return splice(self._raw, raw_edits).encode(self.encoding)
-
-
-def _without_magics(text: str) -> str:
-    """The cell with IPython's own syntax blanked, at the same length; "" for a cell in another language."""
-    if (magic := _CELL_MAGIC.match(text)) and magic[1] not in _PYTHON_CELL_MAGICS:
-        return ""
-    try:
-        parse(text)
-    except Unreadable:
-        text = _TIMED_LINE.sub(lambda match: match[1] + "0;".ljust(len(match[2])), text)
-        text = _MAGIC_LINE.sub(lambda match: match[1] + "0" + _blank(match[2][1:]), text)
-        parse(text)
-    return text
-
-
-def _blank(text: str) -> str:
-    return "".join(character if LINE_END.match(character) else " " for character in text)

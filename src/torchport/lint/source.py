@@ -13,6 +13,8 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
+from torchport.lint.newer_syntax import newer_syntax
+
 MAX_SOURCE_BYTES = 4 * 2**20
 MAX_NOTEBOOK_BYTES = 64 * 2**20
 TOO_DEEP = "it is nested too deeply for Python's parser. Split the longest expression"
@@ -63,6 +65,8 @@ def parse(text: str) -> ast.Module:
             warnings.simplefilter("ignore")
             return ast.parse(text)
     except SyntaxError as error:
+        if cause := newer_syntax(text, error):
+            raise Unreadable(cause) from None
         where = f"line {error.lineno}: " if error.lineno else ""
         raise Unreadable(f"it does not parse ({where}{error.msg})") from None
     except ValueError as error:
@@ -119,6 +123,14 @@ class Source:
 
     def place(self, line: int) -> Place:
         return Place(line, None, line)
+
+    def column(self, offset: int) -> int:
+        """In characters, from 1, in the line as it is written."""
+        return offset - self.line_starts[self.line_at(offset) - 1] + 1
+
+    def magic_at(self, line: int) -> str:
+        """The name of the IPython magic that gets this line as its argument, such as "timeit", else ""."""
+        return ""
 
     def edited(self, edits: Iterable[Edit]) -> bytes:
         """The file's bytes after `edits`."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+from collections import Counter
 
 from torchport.core.errors import UsageError
 from torchport.core.messages import say
@@ -32,6 +33,15 @@ def write_out(content: str | bytes) -> None:
 def say_skipped(outcome: Outcome) -> None:
     for path, reason in outcome.skipped:
         say(printable(f"skipped {path}: {reason}."))
+
+
+def left_to_run(outcome: Outcome) -> str:
+    """A sentence on how many of the findings need no change to the source."""
+    verdicts = Counter(finding.under_run.verdict for finding in outcome.findings)
+    if not verdicts:
+        return ""
+    partly = f", and {verdicts['partly']} more in part" if verdicts["partly"] else ""
+    return f" `torchport run` handles {verdicts['handled']} of them{partly}."
 
 
 def count(number: int, noun: str) -> str:

@@ -58,6 +58,8 @@ def unpacks(call: ast.Call) -> bool:
 
 def cuda_name(node: ast.AST | None) -> CudaName | None:
     """Recognise "cuda", "cuda:0" and the four ways to format "cuda:" with a number."""
+    if isinstance(node, ast.JoinedStr) and len(node.values) == 1:  # an f-string with nothing to format
+        node = node.values[0]
     if (text := string(node)) is not None:
         match = re.fullmatch(r"cuda(?::([0-9]{1,4}))?", text)
         return CudaName(int(match[1]) if match[1] else None) if match else None
@@ -128,11 +130,20 @@ def is_on_host(module: Module, node: Any, depth: int = 8) -> bool:
     return isinstance(node, ast.Name) and is_on_host(module, latest_value(module, node), depth - 1)
 
 
+def latest_binding(module: Module, node: ast.Name) -> Any:
+    """The nearest binding above a use. A function runs after the whole of the scope around it."""
+    bindings = module.definitions(node)
+    if not bindings or isinstance(bindings[0], ast.comprehension):
+        return None
+    if not isinstance(bindings[0], ast.arg) and module.scope(bindings[0]) is not module.scope(node):
+        return bindings[-1]
+    above = bisect_left(bindings, module.statement(node).lineno, key=lambda binding: binding.lineno)
+    return bindings[above - 1] if above else None
+
+
 def latest_value(module: Module, node: ast.Name) -> ast.expr | None:
     """The value of the nearest assignment above a use."""
-    bindings = module.definitions(node)
-    above = bisect_left(bindings, module.statement(node).lineno, key=lambda binding: getattr(binding, "lineno", 0))
-    return module.assigned(bindings[above - 1]) if above else None
+    return module.assigned(latest_binding(module, node))
 
 
 def targets(statement: ast.AST) -> list[str]:

@@ -36,7 +36,8 @@ def test_text_json_and_status(run):
     status, out, _ = run("lint", "a.py", files={"a.py": BAD, "b.py": "x = 1"})
     assert status == 1 and out.startswith("a.py:2:10: TP001 ")
     (row,) = json.loads(run("lint", ".", "a.py", "--format", "json")[1])
-    assert row == {"code": "TP001", "file": "a.py", "line": 2, "column": 10, "message": out.split("TP001 ")[1].strip()}
+    assert out == f"a.py:2:10: TP001 {row.pop('message')} [{row.pop('run_note')}]\n"
+    assert row == {"code": "TP001", "file": "a.py", "line": 2, "column": 10, "run": "handled"}
     assert run("lint", "b.py")[:2] == (0, "")
 
 

@@ -1,77 +1,113 @@
 """mps has no float64, and raises as such a tensor is made. There is no fix: float32 would change results."""
 
 import ast
+import re
 from collections.abc import Iterator
 from typing import Any
 
+from torchport.lint.doubles import Holds, asks_for_doubles, dtype_argument, holds, is_double_type
 from torchport.lint.guards import knows_mps
-from torchport.lint.module import Module
+from torchport.lint.module import Module, last_name
 from torchport.lint.rule import Site, rule
 from torchport.lint.values import argument, destination, is_cpu, is_on_host, latest_value, method, receiver
 
-_DTYPES = {"torch.float64", "torch.double", "torch.complex128", "torch.cdouble"}
-_NUMPY_DOUBLES = {"zeros", "ones", "eye", "linspace", "random.rand", "random.randn", "random.random", "random.normal"}
-_KEEPS_DTYPE = {"view", "reshape", "unsqueeze", "squeeze", "contiguous", "clone", "detach", "t", "permute", "transpose"}
+_SOURCES = ("float64", "double", "Double", "complex128", "dtype=float")
+_WORDS = (*_SOURCES, ".to(", ".cuda(", "tensor(", "asarray(", "register_buffer(", "Parameter(")
+_TAKES_AN_ARRAY = ("torch.tensor", "torch.as_tensor", "torch.asarray")
+_FLOAT32 = ("torch.float32", "torch.float")
+_DEVICE = re.compile(r"dev|cuda|mps|gpu|rank", re.IGNORECASE)
+_MOVES = re.compile(r"\.cuda\(|(?:\.to\(|device=)[\w.]*dev")
+# Arrays that are cast because they hold integers.
+_INTEGERS = re.compile(r"im(?:g|age|s?\b)|frame|video|pixel|rgb|mask|label|seg|token|ids?\b|idx|ind|obs|255|int", re.I)
+_NEXT_STEP = "Use float32 there, or do this step on the CPU."
 
 
-@rule("TP013", "float64-on-device", ("float64", "double", "Double", "complex128", ".to(", ".cuda("), ast.Call)
+@rule("TP013", "float64-on-device", _WORDS, ast.Call, in_files_with=(*_SOURCES, "numpy"))
 def check(module: Module, call: ast.Call, _config: object) -> Iterator[Site]:
     """A float64 tensor is made on, or sent to, a device."""
-    if (_is_sent(module, call) or _is_made_there(module, call)) and not knows_mps(module, call):
-        yield Site(call, "mps has no float64. Use float32 there, or do this step on the CPU.")
+    if (message := _problem(module, call)) and not knows_mps(module, call):
+        yield Site(call, message)
 
 
-def _dtypes(module: Module, call: ast.Call) -> list[str]:
-    given = [argument(call, None, "dtype"), *(call.args if method(call) in ("to", "type") else ())]
-    return [module.dotted(node) or "?" for node in given if node is not None and node is not destination(module, call)]
+def _problem(module: Module, call: ast.Call) -> str:
+    if _is_made_there(module, call):
+        return f"mps has no float64. {_NEXT_STEP}"
+    if (sent := _what_is_sent(module, call)) is not None:
+        held = holds(module, sent)
+        if held > Holds.UNKNOWN:
+            return f"mps has no float64, which this sends to the device. {_NEXT_STEP}"
+        if held is Holds.UNKNOWN and _is_array_cast_too_late(module, call, sent):
+            return "mps has no float64, NumPy's default, and this array is cast only after it moves. Cast it first."
+    elif (kept := _what_a_module_keeps(module, call)) is not None and holds(module, kept) > Holds.UNKNOWN:
+        return "mps has no float64, so a module that holds this tensor cannot move there. Store it as float32."
+    elif _makes_it_the_default(module, call) and module.mentions(_MOVES):
+        return "mps has no float64, which this makes the dtype of new tensors. Use float32, or stay on the CPU."
+    return ""
 
 
-def _asks_for_float64(module: Module, call: ast.Call) -> bool:
-    return (method(call) == "double" and not call.args) or not _DTYPES.isdisjoint(_dtypes(module, call))
+def _makes_it_the_default(module: Module, call: ast.Call) -> bool:
+    is_setter = last_name(call.func) == "set_default_dtype" and module.callee(call) == "torch.set_default_dtype"
+    return is_setter and is_double_type(module, argument(call, 0, "d"))
 
 
 def _goes_to_device(module: Module, call: ast.Call) -> bool:
     device = destination(module, call)
     if device is None or is_cpu(module, device):
         return method(call) == "cuda"
-    code = module.code(device).lower()
-    return "dev" in code or "cuda" in code or "mps" in code
+    return bool(_DEVICE.search(module.code(device))) and not all(is_cpu(module, v) for v in module.values(device))
 
 
-def _is_sent(module: Module, call: ast.Call) -> bool:
-    if method(call) not in ("to", "cuda") or not _goes_to_device(module, call) or _dtypes(module, call):
+def _what_is_sent(module: Module, call: ast.Call) -> ast.expr | None:
+    """The value that a call puts on a device with its dtype unchanged."""
+    if method(call) in ("to", "cuda"):
+        sent = receiver(call)
+    elif call.args and call.keywords and module.callee(call) in _TAKES_AN_ARRAY:
+        sent = call.args[0]
+    else:
+        return None
+    return sent if _goes_to_device(module, call) and dtype_argument(module, call) is None else None
+
+
+def _what_a_module_keeps(module: Module, call: ast.Call) -> ast.expr | None:
+    if method(call) == "register_buffer":
+        return argument(call, 1, "tensor")
+    is_parameter = last_name(call.func) == "Parameter" and module.callee(call).startswith("torch.")
+    return argument(call, 0, "data") if is_parameter and module.enclosing(call, ast.ClassDef) else None
+
+
+def _is_array_cast_too_late(module: Module, call: ast.Call, sent: Any) -> bool:
+    """`from_numpy(a).to(device).float()`: the cast shows that the array is not float32."""
+    while method(sent) and not module.callee(sent):
+        sent = receiver(sent)
+    if module.callee(sent) != "torch.from_numpy" or _INTEGERS.search(module.code(module.statement(call))):
         return False
-    return _is_float64(module, receiver(call))
-
-
-def _is_float64(module: Module, node: Any, depth: int = 4) -> bool:
-    while method(node) in _KEEPS_DTYPE and not module.callee(node):
-        node = receiver(node)
-    if isinstance(node, ast.Name):
-        return depth > 0 and _is_float64(module, latest_value(module, node), depth - 1)
-    if not isinstance(node, ast.Call) or _is_made_there(module, node):  # that is a finding of its own
-        return False
-    name = module.callee(node)
-    if _asks_for_float64(module, node) or name == "torch.DoubleTensor":
-        return True
-    if name.startswith("numpy."):
-        dtypes = _dtypes(module, node)
-        plain = name.removeprefix("numpy.") in _NUMPY_DOUBLES and not dtypes and "np." not in module.code(node)[3:]
-        return plain or dtypes == ["numpy.float64"]
-    is_conversion = name in ("torch.from_numpy", "torch.tensor", "torch.as_tensor") and not _dtypes(module, node)
-    return is_conversion and bool(node.args) and depth > 0 and _is_float64(module, node.args[0], depth - 1)
+    node: Any = call
+    while isinstance(parent := module.parent(node), ast.Subscript | ast.Attribute | ast.Call):
+        if node is not getattr(parent, "func", getattr(parent, "value", None)):
+            break
+        node = parent
+        if method(node) == "float" or (method(node) and module.dotted(dtype_argument(module, node)) in _FLOAT32):
+            return True
+    return False
 
 
 def _is_made_there(module: Module, call: ast.Call) -> bool:
-    if not _asks_for_float64(module, call):
+    if not asks_for_doubles(module, call) or method(call) == "astype":
         return False
-    if destination(module, call) is not None:
+    device = destination(module, call)
+    if device is not None and not is_double_type(module, device):
         return _goes_to_device(module, call)
-    if module.callee(call):
-        operand = call.args[0] if call.args and module.callee(call).endswith(("_like", "softmax", "sum")) else None
+    if name := module.callee(call):
+        takes_its_device = name.startswith("torch.") and name.endswith(("_like", "softmax", "sum", "mean", "prod"))
+        operand = call.args[0] if call.args and takes_its_device else None
     else:
         operand = receiver(call) if method(call) else None
     if operand is None or is_on_host(module, operand):
         return False
-    was_moved = method(operand) in ("to", "cuda") and _goes_to_device(module, operand)  # type: ignore[arg-type]
-    return was_moved or getattr(module.scope(call), "name", "") == "forward"
+    return _was_moved(module, operand) or getattr(module.scope(call), "name", "") == "forward"
+
+
+def _was_moved(module: Module, node: Any) -> bool:
+    if isinstance(node, ast.Name):
+        node = latest_value(module, node)
+    return isinstance(node, ast.Call) and _goes_to_device(module, node) and not asks_for_doubles(module, node)

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from torchport.lint.module import Module, last_name, parameters
+from torchport.lint.module import Module, last_name
+from torchport.lint.names import names_of, passed_on
 from torchport.lint.rewrite import CannotFix, Rewrite
 from torchport.lint.rule import Site, rule
-from torchport.lint.values import keyword, option_name, string, targets
+from torchport.lint.values import keyword, string, targets
 
 _MAKES_A_GROUP = {"init_process_group", "new_group", "init_distributed"}
 
@@ -22,18 +23,26 @@ def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
 
 
 def _is_backend(module: Module, node: ast.expr) -> bool:
-    parent = module.parent(node)
-    if isinstance(parent, ast.Call):
-        return last_name(parent.func) == "init_process_group" and parent.args[:1] == [node]
-    if isinstance(parent, ast.keyword):
-        call = module.parent(parent)
-        if parent.arg == "default":
-            return "backend" in option_name(call)
-        return "backend" in (parent.arg or "") and last_name(getattr(call, "func", None)) in _MAKES_A_GROUP
-    if isinstance(parent, ast.arguments):
-        return any(default is node and "backend" in name.arg for name, default in parameters(module.parent(parent)))
-    is_variable = any("backend" in name.lower() for name in targets(parent)) and "init_process_group" in module.text
-    return is_variable and len(module.definitions(getattr(parent, "target", None) or parent.targets[0])) == 1
+    value, _ = passed_on(module, node)
+    parent = module.parent(value)
+    if isinstance(parent, ast.Call) and last_name(parent.func) == "init_process_group":
+        return parent.args[:1] == [value]
+    if isinstance(parent, ast.keyword) and parent.arg != "default":
+        return (
+            "backend" in (parent.arg or "")
+            and last_name(getattr(module.parent(parent), "func", None)) in _MAKES_A_GROUP
+        )
+    if not any("backend" in name.lower() for name in names_of(module, node)):
+        return False
+    if value is not node and not isinstance(value, ast.Call):
+        return False  # one of several backends
+    if value is not node or isinstance(parent, ast.keyword | ast.arguments):
+        return True
+    if not any(targets(parent)):
+        return isinstance(parent, ast.Dict | ast.Assign) and "init_process_group" in module.text
+    is_field = isinstance(module.parent(parent), ast.ClassDef)
+    variable = getattr(parent, "target", None) or parent.targets[0]
+    return "init_process_group" in module.text and (is_field or len(module.definitions(variable)) == 1)
 
 
 def _fix(node: ast.expr, rewrite: Rewrite) -> None:

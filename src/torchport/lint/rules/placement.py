@@ -7,29 +7,41 @@ from functools import partial
 from typing import Any
 
 from torchport.lint.checks import MPS_WORD
-from torchport.lint.module import Function, Module, parameters, path_of
+from torchport.lint.module import Module, last_name, path_of
 from torchport.lint.rewrite import CannotFix, Rewrite
 from torchport.lint.rule import Site, rule
-from torchport.lint.values import argument, cuda_name, keyword, method, option_name, receiver, targets, unpacks
+from torchport.lint.uses import use_of
+from torchport.lint.values import argument, cuda_name, keyword, method, option_name, receiver, string, unpacks
 
-_TAKES_A_DEVICE = {"torch.device", "torch.set_default_device", "torch.Generator"}
 _CUDA_KEYWORDS = {None, "device", "device_id", "non_blocking", "memory_format"}
-_DEVICE_VARIABLE = re.compile(r"(?:^|[._])(?:device|dev|map_location)[0-9]*(?:_name|_str)?$", re.IGNORECASE)
 _NEXT_STEP = "Take the device from torch.accelerator or from a tensor's .device."
 
 
-@rule("TP001", "cuda-placement", ("cuda",), ast.Call | ast.Constant | ast.JoinedStr | ast.BinOp)
+@rule("TP001", "cuda-placement", ("cuda",), ast.Call | ast.Constant | ast.JoinedStr | ast.BinOp | ast.Attribute)
 def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
     """A tensor or module is placed on CUDA by name."""
     if method(node) == "cuda":
         other_framework = "paddle" in module.aliases and "import torch" not in module.text
         if not other_framework and all(entry.arg in _CUDA_KEYWORDS for entry in node.keywords):
             yield Site(node, f"`.cuda()` fails without CUDA. {_NEXT_STEP}", partial(_fix_call, node))
+    elif _is_unbound_cuda(module, node):
+        yield Site(node, f"`.cuda()` fails without CUDA. {_NEXT_STEP}")
     elif cuda_name(node) and (use := use_of(module, node)) and not _is_last_resort(module, node):
         yield Site(node, f"This device is always CUDA. {_NEXT_STEP}", partial(_fix_name, node, use))
     elif module.callee(node) == "torch.cuda.current_device" and (use := use_of(module, node)):
         fix = partial(_fix_current_device, node) if use == "device" else None
         yield Site(node, f"The current CUDA device does not exist without CUDA. {_NEXT_STEP}", fix)
+
+
+def _is_unbound_cuda(module: Module, node: Any) -> bool:
+    """`torch.Tensor.cuda` or `methodcaller("cuda")`, as a function to be called later."""
+    if isinstance(node, ast.Call):
+        return last_name(node.func) == "methodcaller" and string(argument(node, 0, "name")) == "cuda"
+    if not (isinstance(node, ast.Attribute) and node.attr == "cuda" and isinstance(node.ctx, ast.Load)):
+        return False
+    parent = module.parent(node)
+    is_called_or_compared = isinstance(parent, ast.Compare) or getattr(parent, "func", None) is node
+    return module.dotted(node.value) in ("torch.Tensor", "torch.nn.Module") and not is_called_or_compared
 
 
 def _is_last_resort(module: Module, node: ast.AST) -> bool:
@@ -41,46 +53,6 @@ def _is_last_resort(module: Module, node: ast.AST) -> bool:
         choice = module.parent(choice)
     tests = (part.test for part in ast.walk(choice) if isinstance(part, ast.If | ast.IfExp)) if choice else ()
     return any(MPS_WORD.search(module.code(test)) for test in tests)
-
-
-def use_of(module: Module, node: Any) -> str:
-    """How a value is used: as a "device" by torch, as a "string" that the program keeps as one, or neither."""
-    while isinstance(parent := module.parent(node), ast.IfExp | ast.BoolOp) and node is not getattr(parent, "test", 0):
-        node = parent
-    if isinstance(parent, ast.Call) and parent.args[:1] == [node]:
-        if module.callee(parent) == "torch.device":
-            return "" if _is_compared(module, parent) else "device"
-        return "device" if method(parent) == "to" or module.callee(parent) in _TAKES_A_DEVICE else ""
-    if isinstance(parent, ast.Call) and module.callee(parent) == "torch.load":
-        return "device"
-    if isinstance(parent, ast.keyword):
-        return _keyword_use(module, parent, module.parent(parent))
-    if isinstance(parent, ast.arguments):
-        names = [name.arg for name, default in parameters(module.parent(parent)) if default is node]
-    elif isinstance(parent, ast.Return):
-        names = [getattr(module.enclosing(parent, Function), "name", "")]
-    elif isinstance(parent, ast.Dict):
-        names = [str(getattr(k, "value", "")) for k, v in zip(parent.keys, parent.values, strict=True) if v is node]
-    else:
-        names = targets(parent)
-    return "string" if any(map(_DEVICE_VARIABLE.search, names)) and module.callee(node) != "torch.device" else ""
-
-
-def _is_compared(module: Module, node: ast.AST) -> bool:
-    while isinstance(node := module.parent(node), ast.Tuple | ast.List | ast.Set | ast.Attribute):
-        pass
-    return isinstance(node, ast.Compare)
-
-
-def _keyword_use(module: Module, entry: ast.keyword, call: ast.AST) -> str:
-    name = module.callee(call)
-    if entry.arg == "default":
-        return "string" if _DEVICE_VARIABLE.search(option_name(call)) else ""
-    if name == "torch.device":
-        return "device" if entry.arg in ("type", "device") else ""
-    if entry.arg not in ("device", "map_location", "device_map") or name.startswith(("torch.cuda.", "torch.amp.")):
-        return ""
-    return "device" if method(call) == "to" or re.fullmatch(r"torch\.\w+", name) else "string"
 
 
 def _first_gpu_only(index: object) -> None:

@@ -1,0 +1,42 @@
+"""A step that every GPU needs is taken only on CUDA. On mps nothing raises, and the times or the draws are wrong."""
+
+import ast
+import re
+from collections.abc import Iterator
+
+from torchport.lint.checks import Kind
+from torchport.lint.guards import Guard, guards_of, knows_mps
+from torchport.lint.module import Module
+from torchport.lint.rule import Site, rule
+
+_CLOCK = re.compile(r"\b(time|perf_counter|monotonic|default_timer|timer|datetime\.now)(_ns)?\(\)")
+_ANY_DEVICE = re.compile(r"torch\.accelerator|get_device_module")
+_MAX_HELPER_STATEMENTS = 2  # a docstring and the check
+
+
+@rule("TP024", "step-only-on-cuda", ("synchronize", "get_rng_state"), ast.Call)
+def check(module: Module, call: ast.Call, _config: object) -> Iterator[Site]:
+    """Only CUDA is waited for before a clock is read, or has its random state saved."""
+    name = module.callee(call).replace(".random.", ".")
+    if name not in ("torch.cuda.synchronize", "torch.cuda.get_rng_state", "torch.cuda.get_rng_state_all"):
+        return
+    guards = guards_of(module, call)
+    if not guards or guards[0].has(Kind.SPECIAL) or knows_mps(module, call):
+        return
+    around = module.code(module.scope(call))
+    if _ANY_DEVICE.search(around):
+        return
+    if name != "torch.cuda.synchronize":
+        if _only_outside(module, re.compile(r"(?<!cuda)(?<!cuda\.random)\.get_rng_state\("), around, guards[0]):
+            message = "Only CUDA's random state is saved, so draws on mps are not repeated."
+            yield Site(call, f"{message} Use `torch.get_device_module(device)`.", is_the_check=True)
+        return
+    is_helper = len(module.scope(call).body) <= _MAX_HELPER_STATEMENTS
+    if _only_outside(module, _CLOCK, module.text if is_helper else around, guards[0]):
+        message = "This waits only for CUDA, so on mps the clock is read before the work is done."
+        yield Site(call, f"{message} Use `torch.accelerator.synchronize()`.", is_the_check=True)
+
+
+def _only_outside(module: Module, pattern: re.Pattern[str], around: str, guard: Guard) -> bool:
+    """Other devices reach the code that `pattern` finds."""
+    return bool(pattern.search(around)) and not any(pattern.search(module.code(part)) for part in guard.region)

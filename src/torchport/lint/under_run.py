@@ -1,0 +1,118 @@
+"""What `torchport run` does about a finding. tests/simulated/lint checks answers against real runs."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from torchport.catalog import BY_IMPORT_NAME
+from torchport.lint.checks import MPS_WORD
+from torchport.lint.module import Module, last_name
+from torchport.lint.values import argument, cuda_name, method
+
+
+class UnderRun(NamedTuple):
+    verdict: str  # "handled", "partly" or "unhandled"
+    note: str
+
+
+def _handled(how: str = "") -> UnderRun:
+    return UnderRun("handled", f"run handles this {how}".strip())
+
+
+def _partly(condition: str) -> UnderRun:
+    return UnderRun("partly", f"run handles this {condition}")
+
+
+_UNHANDLED = UnderRun("unhandled", "run does not handle this")
+# Libraries that take "cuda" for a CUDA runtime of their own, which `run` does not translate.
+_OWN_CUDA = {"xgboost", "lightgbm", "catboost", "warp", "taichi", "jax", "tvm", "mmdeploy", "sherpa_onnx", "open3d"}
+_NEEDS_NVIDIA = re.compile(r"torch\.cuda\.(utilization|cudart)")
+_QUANTIZES = re.compile(r"torch\.quantize_per_")
+
+
+def under_run(module: Module, code: str, node: Any) -> UnderRun:
+    answer = _ANSWERS[code]
+    return answer if isinstance(answer, UnderRun) else answer(module, node)
+
+
+def _placement(module: Module, node: Any) -> UnderRun:
+    call = node if isinstance(node, ast.Call) and not cuda_name(node) else module.enclosing(node, ast.Call)
+    if module.callee(call).partition(".")[0] in _OWN_CUDA:
+        return _UNHANDLED
+    name = cuda_name(node)
+    index: Any = name.ordinal if name else None
+    if method(node) == "cuda":
+        index = argument(node, 0, "device")
+    elif index is None and module.callee(call) == "torch.device":
+        index = argument(call, 1, "index")
+    return _on_gpu(index)
+
+
+def _on_gpu(index: Any) -> UnderRun:
+    if name := cuda_name(index):
+        index = name.ordinal
+    number = index.value if isinstance(index, ast.Constant) else index
+    return _partly(f"with --gpus {number + 1}") if isinstance(number, int) and number > 0 else _handled()
+
+
+def _string_device(_module: Module, node: Any) -> UnderRun:
+    """Only the pipeline's setter is mended. The others are mistakes on CUDA too."""
+    return _handled() if isinstance(node, ast.Assign) else _UNHANDLED
+
+
+def _missing_op(module: Module, call: ast.Call) -> UnderRun:
+    return _UNHANDLED if _QUANTIZES.match(module.callee(call)) else _handled("with other ops, or on the CPU")
+
+
+def _import(_module: Module, statement: Any) -> UnderRun:
+    names = [statement.module] if isinstance(statement, ast.ImportFrom) else [alias.name for alias in statement.names]
+    for name in names:
+        package = BY_IMPORT_NAME.get(name.partition(".")[0])
+        if package and package.needs_cuda:
+            is_supplied = name in package.stand_in or package.other_names
+            return _partly("for the names that its stand-in has") if is_supplied else _UNHANDLED
+    return _partly("once `torchport install` has built the extension")
+
+
+def _cuda_call(module: Module, call: ast.Call) -> UnderRun:
+    if _NEEDS_NVIDIA.fullmatch(module.callee(call)):
+        return _UNHANDLED
+    takes_a_gpu = re.match(r"set_device|device|get_device|mem_get", last_name(call.func))
+    return _on_gpu(argument(call, 0, "device") if takes_a_gpu else None)
+
+
+def _workers(module: Module, _call: ast.Call) -> UnderRun:
+    """A script that names mps and never CUDA is taken to be written for a Mac, and its workers are spawned."""
+    is_for_mps = module.mentions(MPS_WORD) and "cuda" not in module.text
+    return _partly("with --written-for cuda") if is_for_mps else _handled("by forking")
+
+
+_ANSWERS: dict[str, UnderRun | Callable[[Module, Any], UnderRun]] = {
+    "TP001": _placement,
+    "TP002": _placement,
+    "TP003": _handled("when the flag asks for CUDA"),
+    "TP004": _handled(),
+    "TP005": _string_device,
+    "TP006": _handled(),
+    "TP007": _handled(),
+    "TP008": _handled(),
+    "TP009": _handled(),
+    "TP010": _handled(),
+    "TP011": _handled(),
+    "TP012": _handled("with gloo"),
+    "TP013": _handled("on the CPU, more slowly"),
+    "TP014": _missing_op,
+    "TP015": _partly("with --written-for cuda, which hides mps"),
+    "TP016": _import,
+    "TP017": _handled(),
+    "TP018": _cuda_call,
+    "TP019": _handled(),
+    "TP020": _handled("with ordinary memory"),
+    "TP021": _workers,
+    "TP022": _partly("on the CPU, unless the code needs cuBLAS, CUTLASS or the like"),
+    "TP023": _handled(),
+    "TP024": _handled(),
+}

@@ -1,0 +1,92 @@
+"""Whether a value that names CUDA is used as a device."""
+
+from __future__ import annotations
+
+import ast
+import re
+from typing import Any
+
+from torchport.lint.module import Function, Module, last_name, parameters
+from torchport.lint.names import names_of, passed_on, reads_of
+from torchport.lint.values import cuda_name, method, targets
+
+_TAKES_A_DEVICE = {"torch.device", "torch.set_default_device", "torch.Generator"}
+_DEVICE_VARIABLE = re.compile(r"(?:^|[._])(?:device|dev|map_location|device_map)[0-9]*(?:_name|_str)?$", re.IGNORECASE)
+_DEVICE_MAP = re.compile(r"(device_map|map_location)$")
+# These answer for "cuda" on every machine.
+_QUERY = re.compile(r"torch\.(get_autocast_dtype|is_autocast_enabled|amp\.(autocast_mode\.)?is_autocast_available)")
+
+
+def use_of(module: Module, node: Any) -> str:
+    """How a value is used: as a "device" by torch, as a "string" that the program keeps as one, or neither."""
+    value, _ = passed_on(module, node)
+    if (use := _argument_use(module, value)) is not None:
+        return "string" if use and isinstance(value, ast.Call) and value is not node else use
+    if module.callee(node) == "torch.device":
+        return ""
+    reads = _reads(module, value)
+    if reads and all(_is_only_asked_about(module, read) for read in reads):
+        return ""
+    names = names_of(module, node)
+    # "cuda" may name a backend or an implementation, but "cuda:0" is a device under any name.
+    is_indexed = (name := cuda_name(node)) is not None and name.ordinal is not None and any(names)
+    is_device = is_indexed or any(map(_DEVICE_VARIABLE.search, names)) or _is_in_a_device_map(module, value)
+    return "string" if is_device or (name and any(_argument_use(module, read) for read in reads)) else ""
+
+
+def _argument_use(module: Module, node: Any) -> str | None:
+    """None unless the call that `node` is passed to settles it."""
+    parent = module.parent(node)
+    if isinstance(parent, ast.keyword):
+        return _keyword_use(module, parent, module.parent(parent))
+    if not isinstance(parent, ast.Call):
+        return None
+    name = module.callee(parent)
+    if parent.args[:1] != [node]:
+        return "device" if name == "torch.load" else None
+    if name == "torch.device" and _is_compared(module, parent):
+        return ""
+    if last_name(parent.func) == "init_device_mesh":
+        return "string"
+    return "device" if method(parent) == "to" or name in _TAKES_A_DEVICE else None
+
+
+def _keyword_use(module: Module, entry: ast.keyword, call: Any) -> str | None:
+    name = module.callee(call)
+    if name == "torch.device":
+        return "device" if entry.arg in ("type", "device") else ""
+    if name.startswith(("torch.cuda.", "torch.amp.")) or _QUERY.fullmatch(name):
+        return ""
+    if not _DEVICE_VARIABLE.search(entry.arg or ""):
+        return None
+    return "device" if method(call) == "to" or re.fullmatch(r"torch\.\w+", name) else "string"
+
+
+def _is_compared(module: Module, node: ast.AST) -> bool:
+    while isinstance(node := module.parent(node), ast.Tuple | ast.List | ast.Set | ast.Attribute):
+        pass
+    return isinstance(node, ast.Compare)
+
+
+def _is_in_a_device_map(module: Module, node: ast.AST) -> bool:
+    table = module.parent(node)
+    if node not in getattr(table, "values", [getattr(table, "value", None)]):
+        return False
+    if not isinstance(table, ast.Dict | ast.DictComp):
+        return False
+    return any(map(_DEVICE_MAP.search, [getattr(module.parent(table), "arg", "") or "", *names_of(module, table)]))
+
+
+def _reads(module: Module, node: ast.AST) -> list[ast.Name]:
+    """Of the parameter or variable that gets this value."""
+    parent = module.parent(node)
+    if isinstance(parent, ast.arguments) and isinstance(function := module.parent(parent), Function):
+        (parameter,) = (name for name, default in parameters(function) if default is node)
+        return reads_of(module, parameter, parameter.arg)
+    names = targets(parent)
+    return reads_of(module, parent, names[0]) if len(names) == 1 and names[0].isidentifier() else []
+
+
+def _is_only_asked_about(module: Module, node: ast.AST) -> bool:
+    call = module.enclosing(node, ast.Call)
+    return bool(call and _QUERY.fullmatch(module.callee(call)))
