@@ -10,6 +10,7 @@ from typing import SupportsIndex
 
 import torch
 
+from torchport.api.traced import constant_while_tracing
 from torchport.compat.devices import device_count
 from torchport.core.devices import ACCELERATORS
 from torchport.core.errors import DeviceError
@@ -23,17 +24,35 @@ _NUMBER = re.compile(r"-1|[0-9]{1,9}")
 _HOSTED = ("cpu", "meta")
 
 
-def device(spec: DeviceSpec = "auto") -> torch.device:
+def device(spec: DeviceSpec = "auto", *, indexed: bool = False) -> torch.device:
     """Return the device that `spec` names, or raise an error that says what this machine has.
 
     "auto" or None is the best device present, and "gpu" the same but never the CPU. A number is that GPU, and -1 the
     CPU. Anything else is a `torch.device` or its name, in any letter case.
+
+    With `indexed`, a GPU always has its index, so that the result equals the `.device` of a tensor on it.
     """
-    return resolve(spec, str(sys._getframe(1).f_globals.get("__name__")))
+    if torch.compiler.is_dynamo_compiling() and not _depends_on_the_asker():
+        return resolve(spec, "__main__", indexed)
+    return resolve(spec, str(sys._getframe(1).f_globals.get("__name__")), indexed)
 
 
-def resolve(spec: DeviceSpec, asker: str = "__main__") -> torch.device:
+@constant_while_tracing
+def _depends_on_the_asker() -> bool:
+    return Runtime.active is not None and bool(Runtime.active.settings.truthful)
+
+
+@constant_while_tracing
+def resolve(spec: DeviceSpec, asker: str = "__main__", indexed: bool = False) -> torch.device:
     """`device`, as the module named `asker` would have it."""
+    found = _find(spec, asker)
+    if not indexed or found.index is not None or found.type in _HOSTED:
+        return found
+    current = getattr(getattr(torch, found.type), "current_device", None)  # mps has one device, and no such function
+    return torch.device(found.type, current() if current else 0)
+
+
+def _find(spec: DeviceSpec, asker: str) -> torch.device:
     kind, index = _parse(spec)
     if kind in _HOSTED:
         if index:

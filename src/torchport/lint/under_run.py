@@ -30,7 +30,6 @@ _UNHANDLED = UnderRun("unhandled", "run does not handle this")
 # Libraries that take "cuda" for a CUDA runtime of their own, which `run` does not translate.
 _OWN_CUDA = {"xgboost", "lightgbm", "catboost", "warp", "taichi", "jax", "tvm", "mmdeploy", "sherpa_onnx", "open3d"}
 _NEEDS_NVIDIA = re.compile(r"torch\.cuda\.(utilization|cudart)")
-_QUANTIZES = re.compile(r"torch\.quantize_per_")
 
 
 def under_run(module: Module, code: str, node: Any) -> UnderRun:
@@ -61,10 +60,6 @@ def _on_gpu(index: Any) -> UnderRun:
 def _string_device(_module: Module, node: Any) -> UnderRun:
     """Only the pipeline's setter is mended. The others are mistakes on CUDA too."""
     return _handled() if isinstance(node, ast.Assign) else _UNHANDLED
-
-
-def _missing_op(module: Module, call: ast.Call) -> UnderRun:
-    return _UNHANDLED if _QUANTIZES.match(module.callee(call)) else _handled("with other ops, or on the CPU")
 
 
 def _import(_module: Module, statement: Any) -> UnderRun:
@@ -104,7 +99,7 @@ _ANSWERS: dict[str, UnderRun | Callable[[Module, Any], UnderRun]] = {
     "TP011": _handled(),
     "TP012": _handled("with gloo"),
     "TP013": _handled("on the CPU, more slowly"),
-    "TP014": _missing_op,
+    "TP014": _handled("with other ops, or on the CPU"),
     "TP015": _partly("with --written-for cuda, which hides mps"),
     "TP016": _import,
     "TP017": _handled(),

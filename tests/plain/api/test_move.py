@@ -99,3 +99,81 @@ def test_a_dict_whose_keys_are_its_attributes_moves_both():
 
     moved = torchport.to(options := Options(x=torch.ones(1)), "meta")
     assert moved.x is moved["x"] and moved.x.is_meta and not options.x.is_meta
+
+
+def test_dtype_is_for_the_tensors_of_its_kind():
+    things = [torch.ones(1, dtype=dtype) for dtype in (torch.float64, torch.int64, torch.bool, torch.complex128)]
+    dtypes = lambda dtype: [x.dtype for x in torchport.to(things, "cpu", dtype)]  # noqa: E731
+    assert dtypes(torch.float16) == [torch.float16, torch.int64, torch.bool, torch.complex128]
+    assert dtypes(torch.complex64) == [torch.float64, torch.int64, torch.bool, torch.complex64]
+    with pytest.raises(torchport.TorchportError, match="floating-point or complex"):
+        dtypes(torch.int32)
+    with pytest.raises(torchport.TorchportError, match="weight is torch.complex64"):
+        torchport.to(torch.nn.Linear(1, 1, bias=False, dtype=torch.complex64), "cpu", torch.float32)
+
+
+def test_a_cast_optimizer_still_counts_in_float32():
+    model = torch.nn.Linear(2, 1)
+    optimizer = torch.optim.NAdam(model.parameters())
+    model(torch.ones(2)).backward()
+    optimizer.step()
+    torchport.to([model, optimizer], "cpu", dtype=torch.bfloat16)
+    optimizer.step()
+    state = optimizer.state[model.weight]
+    assert model.weight.dtype == state["exp_avg"].dtype == torch.bfloat16
+    assert state["step"].dtype == state["mu_product"].dtype == torch.float32
+
+
+def test_an_objects_own_to_gets_the_options_that_it_takes():
+    class Full:
+        def to(self, device, **options):
+            return options
+
+    class Bare:
+        def to(self, device):
+            return device
+
+    class Tokens(collections.UserDict):
+        def to(self, device, non_blocking=False):
+            return self["x"].dtype, non_blocking
+
+    options = {"dtype": torch.float16, "non_blocking": True}
+    assert torchport.to([Full(), Tokens(x=torch.ones(1))], "meta", **options) == [options, (torch.float16, True)]
+    assert torchport.to(Full(), "meta") == {} and torchport.to(Bare(), "meta", non_blocking=True).type == "meta"
+    with pytest.raises(torchport.TorchportError, match="takes no dtype"):
+        torchport.to(Bare(), "meta", **options)
+
+
+def test_non_blocking_reaches_the_copy():
+    class Calls(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if function is torch.Tensor.to:
+                asked.append(True in args[2:] or (kwargs or {}).get("non_blocking", False))
+            return function(*args, **kwargs or {})
+
+    asked, things = [], [torch.ones(1), torch.nn.Linear(1, 1, bias=False)]
+    with Calls():
+        torchport.to(things, "meta", non_blocking=True)
+    assert asked == [True, True]
+
+
+@dataclasses.dataclass
+class MovesItself:
+    x: torch.Tensor
+
+    def to(self, device, dtype=None):
+        return torchport.to(self, device, dtype)
+
+
+def test_one_graph_serves_every_batch():
+    graphs, wrappers = [], [*WRAPPERS[:8], MovesItself]
+
+    @torch.compile(fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)
+    def move(batch):
+        return torchport.to(batch, torchport.device("cpu", indexed=True), torch.float16, non_blocking=True)
+
+    for value in (1.0, 2.0):
+        moved = move([wrapper(torch.tensor([value])) for wrapper in wrappers])
+        assert [type(each) for each in moved] == [type(wrapper(None)) for wrapper in wrappers]
+        assert {(inside(each).dtype, inside(each).item()) for each in moved} == {(torch.float16, value)}
+    assert len(graphs) == 1

@@ -63,3 +63,41 @@ def test_under_run_the_answers_match_what_tensors_report(real, written_for):
         assert torchport.to(doubles, -1).device.type == "cpu"
         with pytest.raises(torchport.TorchportError, match="index is 0"):
             torchport.device("cuda:1")
+
+
+def test_a_collated_float_reaches_mps_with_a_dtype():
+    batch = torch.utils.data.default_collate([{"weight": 0.5, "label": 1}])
+    with pytest.raises(TypeError, match=r"\['weight'\] is torch.float64.*dtype=torch.float32"):
+        torchport.to(batch, "mps")
+    move = lambda batch: torchport.to(batch, "auto", dtype=torch.float32)  # noqa: E731
+    for moved in (move(batch), torch.compile(move, fullgraph=True, backend="eager")(batch)):
+        assert moved["weight"].is_mps and moved["weight"].tolist() == [0.5] and moved["label"].dtype == torch.int64
+
+
+def test_copies_wait_and_the_host_casts():
+    source = torch.ones(2**16)
+    uploaded = torchport.to(source, "mps", non_blocking=True)
+    source.zero_()
+    assert torchport.to(uploaded, "cpu", non_blocking=True).min() == 1
+    assert torchport.to(uploaded, "cpu", torch.float64).min() == 1
+    model = torchport.to(torch.nn.LayerNorm(2**16).double(), "mps", torch.float32)
+    assert model.weight.is_mps and torchport.to(model, "cpu", torch.float64, True).weight.min() == 1
+
+
+def test_an_indexed_device_equals_a_tensors():
+    assert torchport.device() == torch.device("mps") != torch.ones(1, device="mps").device
+    for spec in ("auto", "mps", "cpu", "meta", 0):
+        assert torchport.to(torch.ones(1), spec).device == torchport.device(spec, indexed=True)
+
+
+@pytest.mark.parametrize(("real", "written_for"), [("mps", "cuda"), ("cpu", "cuda"), ("cpu", "mps"), ("mps", "mps")])
+def test_under_run_an_indexed_device_equals_a_tensors(real, written_for):
+    with torchport.enable(device=real, written_for=written_for):
+        move = lambda x: torchport.to([x], torchport.device(), torch.float16)[0]  # noqa: E731
+        for moved in (move(torch.ones(1)), torch.compile(move, fullgraph=True, backend="eager")(torch.ones(1))):
+            assert moved.device == torchport.device(indexed=True) and moved.dtype == torch.float16
+
+
+def test_an_indexed_device_is_the_current_gpu():
+    with torchport.enable(device="mps", written_for="cuda", gpus=2), torch.cuda.device(1):
+        assert torchport.device(indexed=True) == torch.device("cuda:1") == torch.ones(1, device="cuda").device

@@ -1,0 +1,52 @@
+"""A finding's program fails on the device, and works under `run` exactly where `lint` says so."""
+
+import pytest
+
+import torchport
+from torchport.lint.engine import lint
+
+PRELUDE = "import numpy as np\nimport torch\nx = torch.ones(2)\n"
+PROGRAMS = [
+    ("TP001", "x.cuda()"),
+    ("TP001", "x.to({}.get('device', 'cuda'))"),
+    ("TP001", "x.to('cuda:1')"),
+    ("TP001", "list(map(torch.Tensor.cuda, [x]))"),
+    ("TP002", "assert not x.to('cuda' if torch.cuda.is_available() else 'cpu').is_cpu"),
+    ("TP003", "def f(use_cuda=True):\n    return x.cuda() if use_cuda else x\nf()"),
+    ("TP004", "y = x.to(0)\n(y.cpu().numpy() if y.is_cuda else y.numpy())"),
+    ("TP005", "device = 'cpu'\ndevice.type"),
+    ("TP006", "torch.cuda.FloatTensor(2)"),
+    ("TP007", "y = x.to(0)[None]\nwith torch.autocast('cuda'):\n    assert (y @ y.T).dtype == torch.float16"),
+    ("TP008", "torch.cuda.synchronize()"),
+    ("TP009", "torch.cuda.Event()"),
+    ("TP010", "def f():\n    torch.cuda.manual_seed(1)\n    return torch.rand(4, device=0)\nassert f().equal(f())"),
+    ("TP013", "torch.from_numpy(np.linspace(0, 1, 3)).to(x.to(0).device)"),
+    ("TP013", "m = torch.nn.Identity()\nm.register_buffer('b', x.double())\nm.to(0)"),
+    ("TP014", "torch.mode(x.to(0))"),
+    ("TP016", "import vllm"),
+    ("TP017", "assert torch.cuda.is_available()"),
+    ("TP018", "torch.cuda.get_device_name()"),
+    ("TP018", "torch.cuda.set_device(1)"),
+    ("TP018", "torch.cuda.utilization()"),
+    ("TP019", "4 // torch.cuda.device_count()"),
+]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("code", "program"), PROGRAMS)
+def test_the_verdict_is_what_happens(tmp_path, code, program):
+    def works():
+        try:
+            exec(PRELUDE + program, {"__name__": "program"})
+        except Exception:
+            return False
+        return True
+
+    (tmp_path / "a.py").write_text(PRELUDE + program)
+    (finding,) = lint([str(tmp_path)]).findings
+    assert finding.code == code and not works()
+    with torchport.enable(device="mps", written_for="cuda", quiet=True):
+        assert works() == (finding.under_run.verdict == "handled")
+    if finding.under_run.verdict == "partly":
+        with torchport.enable(device="mps", written_for="cuda", quiet=True, gpus=2):
+            assert works()
