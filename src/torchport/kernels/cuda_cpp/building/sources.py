@@ -8,6 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from torchport.kernels.cuda_cpp import engine
@@ -35,20 +36,57 @@ _OWN_LERP = re.compile(r"error: .*conflicts with.*\n.*\blerp\s*\(")
 _INSTALLED_HEADERS = ("/usr/include", "/usr/local/include", "/opt/homebrew/include", f"{sys.prefix}/include")
 
 
+@dataclass
+class _Text:
+    """A file whose `#include` lines name the copies, and what they have shown."""
+
+    text: str = ""
+    includes: list[Path] = field(default_factory=list)
+    of_torch: list[str] = field(default_factory=list)
+
+
 class Files:
     """Reads and rewrites each file of one extension once."""
 
     def __init__(self, system_folders: Sequence[Path], root: Path | None) -> None:
         self.system_folders, self._root = system_folders, root
-        self.read, self.rewrite = functools.cache(_read), functools.cache(engine.rewrite)
-        self.outline = functools.cache(engine.Outline)
+        self.read, self.rewrite = functools.cache(self._read), functools.cache(engine.rewrite)
+        self.outline, self.name_of = functools.cache(engine.Outline), functools.cache(self._name_of)
 
-    def name_of(self, path: Path) -> str:
+    def _name_of(self, path: Path) -> str:
         """As messages give it. pip builds in a new folder each time, which must not count as a change."""
         return str(path.relative_to(self._root) if self._root and path.is_relative_to(self._root) else path)
 
     def copy_name(self, path: Path) -> str:
         return hashlib.sha256(os.fsencode(self.name_of(path))).hexdigest()[:10] + re.sub(r"[^\w.]", "_", path.name)
+
+    def _read(self, path: Path, folders: tuple[Path, ...]) -> _Text:
+        return self.with_our_includes(path.read_bytes().decode(errors="surrogateescape"), path.parent, folders)
+
+    def with_our_includes(self, text: str, beside: Path, folders: tuple[Path, ...]) -> _Text:
+        made = _Text()
+        made.text = _INCLUDE.sub(lambda at: at[1] + self._replacement(at[2], at[3], beside, folders, made), text)
+        return made
+
+    def _replacement(self, quote: str, name: str, beside: Path, folders: tuple[Path, ...], into: _Text) -> str:
+        as_written = f'"{name}"' if quote == '"' else f"<{name}>"
+        # A project may bring a copy of cub, which is not used. It may also have a "cuda.h" of its own.
+        if _is_the_toolkits(name):
+            own = _find(name, [beside]) if quote == '"' and "/" not in name else None
+        else:
+            own = _find(name, (beside,) * (quote == '"') + folders)
+        if own is None and _TORCH.fullmatch(name):
+            into.of_torch.append(name)
+            if shim := next((shim for shim, names in _SHIMS.items() if names.fullmatch(name)), None):
+                return f"<torchport_torch/{shim}>"
+            if _WHOLE_TORCH.fullmatch(name):
+                return "<torchport_torch/extension.h>"
+            if _DEVICE_CODE_OF_TORCH.fullmatch(name):
+                own = _find(name, self.system_folders)
+        if own is None:
+            return as_written
+        into.includes.append(own)
+        return f'"{self.copy_name(own)}"'
 
 
 class Unit:
@@ -58,16 +96,19 @@ class Unit:
         self.source, self._files, self.macros = source, files, flags.macros
         self.is_relocatable, self.is_hasty = flags.is_relocatable, flags.is_hasty
         self.is_cuda = source.suffix in CUDA_SUFFIXES
-        self.uses_torch = self.mentions_torch = self.names_whole_torch = False
         folders = [Path(os.path.abspath(each)) for each in flags.folders]
         self.installed_folders = [folder for folder in folders if str(folder) in _INSTALLED_HEADERS]
-        self._folders = [each for each in folders if each not in self.installed_folders and not self._is_provided(each)]
+        searched = tuple(each for each in folders if each not in self.installed_folders and not self._is_provided(each))
+        first = files.with_our_includes("".join(f'#include "{name}"\n' for name in flags.headers), Path.cwd(), searched)
+        self._first, waiting, of_torch = first.text, [source, *first.includes], set(first.of_torch)
         self._texts: dict[Path, str] = {}
-        self._waiting = [source]
-        self._first = self._with_our_includes("".join(f'#include "{name}"\n' for name in flags.headers), Path.cwd())
-        while self._waiting:
-            if (path := self._waiting.pop()) not in self._texts:
-                self._texts[path] = self._with_our_includes(files.read(path), path.parent)
+        while waiting:
+            if (path := waiting.pop()) not in self._texts:
+                self._texts[path] = (read := files.read(path, searched)).text
+                waiting += read.includes
+                of_torch.update(read.of_torch)
+        self.mentions_torch, self.uses_torch = bool(of_torch), not all(map(_LIGHT_TORCH.fullmatch, of_torch))
+        self.names_whole_torch = any(map(_WHOLE_TORCH.fullmatch, of_torch))
 
     @property
     def name(self) -> str:
@@ -114,31 +155,6 @@ class Unit:
         is_toolkit = (folder / "cuda_runtime_api.h").exists()
         return is_toolkit or any(map(folder.is_relative_to, self._files.system_folders))
 
-    def _with_our_includes(self, text: str, beside: Path) -> str:
-        return _INCLUDE.sub(lambda found: found[1] + self._replacement(found[2], found[3], beside), text)
-
-    def _replacement(self, quote: str, name: str, beside: Path) -> str:
-        as_written = f'"{name}"' if quote == '"' else f"<{name}>"
-        # A project may bring a copy of cub, which is not used. It may also have a "cuda.h" of its own.
-        if _is_the_toolkits(name):
-            own = _find(name, [beside]) if quote == '"' and "/" not in name else None
-        else:
-            own = _find(name, [beside] * (quote == '"') + self._folders)
-        if own is None and _TORCH.fullmatch(name):
-            self.mentions_torch = True
-            self.uses_torch |= not _LIGHT_TORCH.fullmatch(name)
-            if shim := next((shim for shim, names in _SHIMS.items() if names.fullmatch(name)), None):
-                return f"<torchport_torch/{shim}>"
-            if _WHOLE_TORCH.fullmatch(name):
-                self.names_whole_torch = True
-                return "<torchport_torch/extension.h>"
-            if _DEVICE_CODE_OF_TORCH.fullmatch(name):
-                own = _find(name, self._files.system_folders)
-        if own is None:
-            return as_written
-        self._waiting.append(own)
-        return f'"{self._files.copy_name(own)}"'
-
 
 def mend_copies(copies: Path, compiler_output: str) -> bool:
     """Edits away the errors that nvcc would not have given. Says whether anything changed."""
@@ -155,10 +171,6 @@ def mend_copies(copies: Path, compiler_output: str) -> bool:
                 copy.write_bytes(text)
                 changed = True
     return changed
-
-
-def _read(path: Path) -> str:
-    return path.read_bytes().decode(errors="surrogateescape")
 
 
 def _find(name: str, folders: Sequence[Path]) -> Path | None:
