@@ -1,18 +1,22 @@
 """CUDA kernels on the CPU, against the same job in torch's CPU ops with as many threads.
 
-    python benchmarks/cuda_kernels.py [--threads 1] [--compiler clang++] [KERNEL ...]
+    python benchmarks/cuda_kernels.py [--threads 1 8] [--compiler clang++] [--only KERNEL ...]
 
-Prints the ratio of each kernel's best time to torch's, after checking that their results agree. With one thread the
-times are CPU times. `first` is the first launch, with its check of thread orders, over a later one.
+Prints the ratio of each kernel's best time to torch's, after checking that their results agree. By default it runs on
+one thread, where the times are CPU times, and then on all. `first` is the first launch, with its check of thread
+orders, over a later one.
 """
 
 import argparse
+import os
+import shutil
 import struct
 import subprocess
 import tempfile
 import time
 from pathlib import Path
 
+import cuda_samples
 import torch
 import torch.nn.functional as F
 
@@ -60,15 +64,8 @@ def fir_filter():
 @job
 def furthest_points():
     cloud, chosen = torch.rand(4, 4096, 3), torch.empty(4, 64, dtype=torch.int64)
-
-    def in_torch():
-        nearest, picks = torch.full((4, 4096), 1e9), [torch.zeros(4, dtype=torch.int64)]
-        while len(picks) < 64:
-            nearest = nearest.minimum((cloud - cloud[range(4), picks[-1], None]).square().sum(-1))
-            picks.append(nearest.argmax(1))
-        return torch.stack(picks, 1)
-
-    return [4], [512], [cloud, torch.empty(4, 4096), chosen, 4096, 64], chosen, in_torch
+    arguments = [cloud, torch.empty(4, 4096), chosen, 4096, 64]
+    return [4], [512], arguments, chosen, lambda: cuda_samples.furthest_points_in_torch(cloud)
 
 
 @job
@@ -113,57 +110,78 @@ def prefix_sum():
     return [2048], [256], [x, y], y, lambda: x.cumsum(1)
 
 
-def build(compiler, folder):
+def build(compiler, folder, kernels):
     is_clang = "clang" in subprocess.check_output([compiler, "--version"], text=True)
     command = [compiler, *engine.compile_flags(is_clang), "-shared"]
-    source = Path(__file__).with_suffix(".cu").read_text() + engine.exports(list(JOBS))
+    source = cuda_samples.source() + Path(__file__).with_suffix(".cu").read_text() + engine.exports(kernels)
     (folder / "kernels.cpp").write_text(engine.rewrite(source, is_cuda=True))
-    subprocess.run([*command, *engine.RUNTIME_SOURCES, "-o", folder / "runtime.so"], check=True)
-    command += [*engine.CUDA_FLAGS, "-include", engine.PRELUDE]
+    subprocess.run([*command, "-fno-sanitize=all", *engine.RUNTIME_SOURCES, "-o", folder / "runtime.so"], check=True)
+    command += [*engine.CUDA_FLAGS, "-ftrivial-auto-var-init=zero", "-include", engine.PRELUDE]
     subprocess.run([*command, folder / "kernels.cpp", "-o", folder / "kernels.so"], check=True)
     return engine.Engine(folder / "runtime.so"), folder / "kernels.so"
 
 
-def measure(running, kernel, clock):
+def packed(argument):
+    """A struct comes as its bytes, followed by the tensors that it points to."""
+    if isinstance(argument, tuple):
+        return argument[0]
+    if torch.is_tensor(argument):
+        return struct.pack("P", argument.data_ptr())
+    return struct.pack("f" if isinstance(argument, float) else "i", argument)
+
+
+def measure(running, kernel, make_job, clock):
+    """Returns the seconds of the first launch, of the best, and of torch's best."""
+
     def seconds(work):
         start = clock()
         work()
         return clock() - start
 
-    def launch():
-        kernel.launch(grid, block, packed)
+    def best(work):  # not in turns, as torch's idle threads spin for a while
+        return min(seconds(work) for _ in range(10))
 
-    grid, block, arguments, out, in_torch = JOBS[kernel.name]()
-    tensors = [each for each in arguments if torch.is_tensor(each)]
-    packed = [
-        struct.pack("P", each.data_ptr()) if torch.is_tensor(each) else struct.pack("i", each) for each in arguments
-    ]
+    def launch():
+        kernel.launch(grid, block, as_bytes)
+
+    torch.manual_seed(0)
+    grid, block, arguments, out, in_torch = make_job()
+    parts = [part for each in arguments for part in (each if isinstance(each, tuple) else [each])]
+    tensors, as_bytes = list(filter(torch.is_tensor, parts)), list(map(packed, arguments))
     for tensor in tensors:
         running.add_region(tensor.data_ptr(), tensor.nbytes)
     first = seconds(launch)
     torch.testing.assert_close(out, in_torch(), rtol=1e-3, atol=1e-3)
-    ours, torchs = map(min, zip(*[(seconds(launch), seconds(in_torch)) for _ in range(15)], strict=True))
+    ours, torchs = map(min, zip(*[(best(launch), best(in_torch)) for _ in range(3)], strict=True))
     for tensor in tensors:
         running.remove_region(tensor.data_ptr())
-    times = f"{ours * 1e3:7.2f} ms  torch {torchs * 1e3:6.2f} ms"
-    print(f"{kernel.name:18} {times}  {ours / torchs:5.1f}x  first {first / ours:.1f}x")
+    return first, ours, torchs
 
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--compiler", default="c++")
-    parser.add_argument("kernels", nargs="*", metavar="KERNEL")
+    parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, os.cpu_count()}))
+    parser.add_argument("--compiler", default=shutil.which("clang++") or "c++")
+    parser.add_argument("--only", nargs="+", metavar="KERNEL")
     options = parser.parse_args()
-    torch.manual_seed(0)
-    torch.set_num_threads(options.threads)
+    jobs = {
+        name: each
+        for name, each in (JOBS | cuda_samples.JOBS).items()
+        if each.__name__ in (options.only or [each.__name__])
+    }
     with tempfile.TemporaryDirectory() as folder:
-        running, library = build(options.compiler, Path(folder))
-        running.set_threads(options.threads)
-        for name in options.kernels or JOBS:
-            measure(
-                running, running.kernel(library, name), time.process_time if options.threads == 1 else time.perf_counter
-            )
+        running, library = build(options.compiler, Path(folder), [*jobs, "sample::set_taps"])
+        running.kernel(library, "sample::set_taps").launch([1], [16], [])
+        for threads in options.threads:
+            print(f"{options.compiler}, threads: {threads}")
+            torch.set_num_threads(threads)
+            running.set_threads(threads)
+            clock = time.process_time if threads == 1 else time.perf_counter
+            for name, make_job in jobs.items():
+                first, ours, torchs = measure(running, running.kernel(library, name), make_job, clock)
+                title = make_job.__name__ + " (sample)" * (name not in JOBS)
+                line = f"{title:30} {ours * 1e3:7.2f} ms  torch {torchs * 1e3:6.2f} ms  {ours / torchs:6.2f}x"
+                print(line + f"  first {first / ours:.1f}x" * (threads == options.threads[0]), flush=True)
 
 
 if __name__ == "__main__":
