@@ -168,13 +168,14 @@ def test_lanes_that_wait_for_each_other(launch):
         launch("crossed_masks", 1, 3, zeros())
 
 
-def test_bad_launches_by_name(launch, running):
+def test_bad_launches_by_name(launch, running, capfd):
     assert running.kernel(launch.library, "fail").parameters == [("pointer", 8), ("signed", 4)]
     with pytest.raises(KernelError, match=r"takes arguments of \[8, 4\] bytes, and was given \[8\]"):
         launch("fail", 1, 1, zeros())
     for blocks, threads in (1, 1025), (0, 1), (-1, 1):
         with pytest.raises(KernelError, match="cannot be launched with a grid of"):
             launch("increment", blocks, threads, zeros())
+    assert capfd.readouterr().err.count(f"increment ({line_of('void increment(')}) was not run") == 1
     with pytest.raises(KernelError, match="has no kernel absent"):
         launch("absent", 1, 1)
 

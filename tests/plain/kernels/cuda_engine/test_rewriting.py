@@ -45,14 +45,27 @@ def test_loops_are_unrolled_only_where_the_compiler_chooses():
         "for (int gap = 16; gap > 0; gap /= 2) v += __shfl_xor_sync(m, w, gap);",
         "for (int gap = 16; gap > 0; gap /= 2) v[gap] += __shfl_xor_sync(m, v[gap], gap);",
         "for (int gap = 16; gap > 1; gap /= 2) v += __shfl_xor_sync(m, v, gap);",
+        "for (int d = 1; d < 32; d *= 2) { T n = __shfl_up_sync(m, v, d); if (v >= d) v += n; }",
+        "for (int d = 1; d < 32; d *= 2) { T n = __shfl_up_sync(m, w, d); if (i >= d) v += n; }",
+        "for (int d = 1; d < 32; d *= 2) { T n = __shfl_up_sync(m, v, d); if (n >= d) v += n; }",
+        "for (int d = 1; d < i; d *= 2) { T n = __shfl_up_sync(m, v, d); if (i >= d) v += n; }",
+        "__device__ T f(T); __device__ T f(T x) { return __any(x); }",
+        "__device__ T f(T x) { return __any(x); } auto pointer = &f;",
+        "template <class T> __device__ T f(T x) { return __any(x); } template <> __device__ U f(U x) { return x; }",
     ],
 )
 def test_lookalikes_are_left_alone(source):
     assert rewritten(source).replace(" ::torchport_cuda::Saturated<int>() = lane", " lane") == source
 
 
-def test_reduction_loop_becomes_one_call():
+def test_reduction_and_scan_loops_become_one_call():
+    scan = "for (int d = 1; d < 32; d <<= 1) { int n = __shfl_up_sync(~0u, v, d); if (threadIdx.x % 32 >= d) v += n; }"
+    assert "shuffle_by_doubles" in rewritten(scan)
     assert "shuffle_by_halves<false>" in rewritten("for (int d = 16; d; d >>= 1) v += __shfl_down_sync(~0u, v, d);")
+
+
+def test_spaces_may_follow_the_backslash_of_a_macro():
+    assert "Configuration(1, 2),   k(x)" in rewritten("#define GO k \\ \t\n <<<1, 2>>>(x)").replace("), ", "),  ")
 
 
 def test_host_code_keeps_its_casts():

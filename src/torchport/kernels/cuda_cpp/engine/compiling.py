@@ -13,7 +13,7 @@ from pathlib import Path
 from torchport.kernels.cuda_cpp.engine.rewriting.keywords import COMPILER_MACROS, private_name
 
 _FOLDER = Path(__file__).parent
-ABI_VERSION = 1  # as in engine.h
+ABI_VERSION = 2  # as in engine.h
 PRELUDE = "torchport_cuda/cuda.h"
 RUNTIME_SOURCES = [_FOLDER / "runtime" / "runtime.cpp"]
 CUDA_FLAGS = [f"-D{private_name(name)}={value}" for name, value in COMPILER_MACROS.items()]

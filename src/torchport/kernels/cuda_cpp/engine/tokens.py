@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 _TOKEN = re.compile(
-    r"""(?P<space>(?:\s|\\\n|//(?:\\\n|[^\n])*|/\*.*?\*/)*)
+    r"""(?P<space>(?:\s|\\[ \t]*\n|//(?:\\[ \t]*\n|[^\n])*|/\*.*?\*/)*)
     (?:(?P<string>(?:u8|[uUL])?(?:R"(?P<fence>[^\s()\\]*)\(.*?\)(?P=fence)"|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])+'))
       |(?P<name>(?!\d)[\w$]+)
       |(?P<number>\.?\d(?:[eEpP][-+]|'\w|[\w.])*)
@@ -15,7 +15,7 @@ _TOKEN = re.compile(
       |(?P<end>\Z))""",
     re.VERBOSE | re.DOTALL,
 )
-_NOT_A_LINE_END = re.compile(r"\\\n|/\*.*?\*/|//(?:\\\n|[^\n])*", re.DOTALL)
+_NOT_A_LINE_END = re.compile(r"\\[ \t]*\n|/\*.*?\*/|//(?:\\[ \t]*\n|[^\n])*", re.DOTALL)
 _OPENER_OF = {")": "(", "]": "[", "}": "{"}
 
 

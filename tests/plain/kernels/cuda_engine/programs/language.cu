@@ -162,6 +162,38 @@ CASE(atomics_and_variables) {
   EXPECT(counted, 4000u);
 }
 
+static void clear(const void* symbol, unsigned zero = 0) { cudaMemcpyToSymbol(symbol, &zero, sizeof zero); }
+
+__global__ void add_tickets(int& total, int (&each)[2]) { each[threadIdx.x] = 3, atomicAdd(&total, tickets + 1); }
+
+CASE(symbols_by_address_and_parameters_by_reference) {
+  const unsigned some = 7;
+  cudaMemcpyToSymbol((const void*)&tickets, &some, sizeof some);
+  Array<int> out(3);
+  add_tickets<<<1, 2>>>(out.data[2], *(int(*)[2])out.data);
+  clear(&tickets);
+  add_tickets<<<1, 1>>>(out.data[2], *(int(*)[2])out.data);
+  EXPECT_ALL(out, 3, 3, 17);
+}
+
+// Threads that have ended, wait or are new take turns differently in each block.
+__global__ void leave_early(int* out) {
+  __shared__ int first;
+  out += blockIdx.x * blockDim.x;
+  out[threadIdx.x]++;
+  if (threadIdx.x < blockIdx.x * 7 % 80 || threadIdx.x % 5 == blockIdx.x % 5) return;
+  first = blockIdx.x;
+  __syncthreads();
+  out[threadIdx.x] += first;
+}
+
+CASE(each_thread_of_each_block_runs_once) {
+  Array<int> out(60 * 70);
+  leave_early<<<60, 70>>>(out.data);
+  for (int block = 0; block < 60; block++)
+    for (int t = 0; t < 70; t++) EXPECT(out[block * 70 + t], t < block * 7 % 80 || t % 5 == block % 5 ? 1 : 1 + block);
+}
+
 __global__ void wait_for_the_last(volatile int* flags, int* out) {
   if (threadIdx.x == 63) flags[blockIdx.x] = 5;
   if (threadIdx.x == 0) {

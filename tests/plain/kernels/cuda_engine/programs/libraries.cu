@@ -4,6 +4,7 @@
 #include <thrust/execution_policy.h>
 #include <thrust/gather.h>
 #include <thrust/host_vector.h>
+#include <thrust/inner_product.h>
 #include <thrust/iterator/constant_iterator.h>
 #include <thrust/iterator/discard_iterator.h>
 #include <thrust/remove.h>
@@ -22,6 +23,10 @@ struct Later {  // not commutative
 
 struct IsOdd {
   __host__ __device__ bool operator()(int x) const { return x % 2; }
+};
+
+struct IsNear {
+  __host__ __device__ bool operator()(int a, int b) const { return abs(a - b) < 2; }
 };
 
 struct RunningTotal {
@@ -102,6 +107,13 @@ CASE(whole_arrays) {
   EXPECT_ALL(out, 3, 3, 4, 4, 4, -1);
 }
 
+CASE(extremes_of_halves) {
+  Array<half> in{-3.f, -2.f, 5.f, 4.f}, out(2);
+  WITH_SCRATCH(cub::DeviceReduce::Max, in.data, out.data, 2);
+  WITH_SCRATCH(cub::DeviceReduce::Min, in.data + 2, out.data + 1, 2);
+  EXPECT(float(out[0]) * 10 + float(out[1]), -16);
+}
+
 CASE(sorting_by_some_bits_is_stable) {
   Array<uint64_t> keys{0x521, 0x113, 0x922, 0x010}, spare_keys(4);
   Array<int> values{0, 1, 2, 3}, spare_values(4);
@@ -114,6 +126,7 @@ CASE(sorting_by_some_bits_is_stable) {
 CASE(long_sums_are_accurate) {
   thrust::device_vector<float> tenths(1 << 20, 0.1f);
   EXPECT(fabs(thrust::reduce(tenths.begin(), tenths.end()) - 104857.6) < 1, true);
+  EXPECT(fabs(thrust::inner_product(tenths.begin(), tenths.end(), tenths.begin(), 0.f) - 10485.76) < 0.1, true);
   thrust::inclusive_scan(tenths.begin(), tenths.end(), tenths.begin());
   EXPECT(fabs(float(tenths.back()) - 104857.6) < 5, true);
 }
@@ -144,4 +157,15 @@ CASE(thrust_on_raw_memory) {
   EXPECT(thrust::remove_if(thrust::device, second.data, second.end(), IsOdd()) - second.data, 1);
   thrust::transform(thrust::device, first.data, first.end(), out.data, [] __device__(int x) { return (int)(x * 2e9f); });
   EXPECT_ALL(out, 2000000000, 2000000000, INT_MAX, INT_MAX);
+}
+
+CASE(where_thrust_differs_from_the_standard_library) {
+  Array<int> chain{1, 2, 3, 4, 7};
+  EXPECT(thrust::unique(thrust::device, chain.data, chain.end(), IsNear()) - chain.data, 2);
+  EXPECT_ALL(chain, 1, 7);
+  Array<float> keys{3, NAN, 1, -2, NAN, 2};
+  thrust::sort(thrust::device, keys.data, keys.end());
+  EXPECT_ALL(keys, -2, 1, 2, 3);
+  thrust::sort(thrust::device, keys.data, keys.end(), thrust::greater<float>());
+  EXPECT(keys[2] * 10 + keys[5], 28);
 }

@@ -3,6 +3,7 @@
 #include <cuda_fp16.h>
 
 #include <cstdint>
+#include <cuda/std/limits>
 
 #include "expect.h"
 
@@ -78,6 +79,14 @@ CASE(halves) {
   EXPECT_ON_DEVICE(float(__hadd(nv_bfloat16(256.f), nv_bfloat16(1.f))), 256);
   EXPECT_ON_DEVICE(__bfloat1622float2(__hadd2(__floats2bfloat162_rn(1, 2), __bfloat162bfloat162(1.f))).y, 3);
   EXPECT_IN_BLOCK(32, float(__shfl_xor_sync(~0u, half(t), 1)), t ^ 1);
+  EXPECT_IN_BLOCK(2, make_half2(1.f, 2.f) != make_half2(t + 1.f, 3.f), t);
+}
+
+CASE(limits_of_halves) {
+  using Half = cuda::std::numeric_limits<half>;
+  using BFloat = cuda::std::numeric_limits<nv_bfloat16>;
+  Array<float> limits{Half::min(), Half::max(), Half::lowest(), Half::epsilon(), BFloat::lowest(), BFloat::infinity()};
+  EXPECT_ALL(limits, 0x1p-14f, 65504, -65504, 0x1p-10f, -0x1.fep127f, INFINITY);
 }
 
 __global__ void add_halves(half* one, half2* pair) { atomicAdd(one + 1, half(1.f)), atomicAdd(pair, half2(1.f, 2.f)); }

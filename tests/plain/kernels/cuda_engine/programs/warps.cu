@@ -31,7 +31,31 @@ __device__ unsigned active_by_branch(int t) {
   return ~__activemask();
 }
 
-CASE(active_lanes) { EXPECT_IN_BLOCK(32, active_by_branch(t), 0x11111111); }
+__device__ __forceinline__ int take_slot(int* counter) {
+  const auto active = cg::coalesced_threads();
+  int first = 0;
+  if (active.thread_rank() == 0) first = atomicAdd(counter, active.size());
+  return active.shfl(first, 0) + active.thread_rank();
+}
+
+__device__ __forceinline__ int take_slot_and_rejoin(int* counter, bool wants_one) {
+  if (wants_one) take_slot(counter);
+  return __popc(__activemask());
+}
+
+__global__ void split_by_slots(int* counts) {
+  if (threadIdx.x % 4) take_slot(counts);
+  else counts[3] = take_slot(counts + 1) >= 0;
+  __syncwarp();
+  counts[4] = take_slot_and_rejoin(counts + 2, threadIdx.x < 5);
+}
+
+CASE(active_lanes) {
+  EXPECT_IN_BLOCK(32, active_by_branch(t), 0x11111111);
+  Array<int> counts(5);
+  split_by_slots<<<1, 32>>>(counts.data);
+  EXPECT_ALL(counts, 24, 8, 5, 1, 32);
+}
 
 template <int Width>
 __device__ float sum_by_xor(float value) {
@@ -61,6 +85,32 @@ CASE(reductions_by_shuffling) {
   EXPECT_IN_BLOCK(32, sum_by_down(t, 0), t);
 }
 
+template <class T, int Width>
+__device__ T running_sum(T value, int lane) {
+  for (int gap = 1; gap <= Width; gap <<= 1) {
+    const T below = __shfl_up_sync(ALL, value, gap, Width);
+    if (lane >= gap) value += below;
+  }
+  return value;
+}
+
+__device__ float running_max(float value) {
+  for (unsigned gap = 1; gap < 8; gap *= 2) {
+    auto below = __shfl_up_sync(ALL, value, gap);
+    if ((threadIdx.x & 31) >= gap) {
+      value = fmaxf(value, below);
+    }
+  }
+  return value;
+}
+
+CASE(scans_by_shuffling) {
+  EXPECT_IN_BLOCK(40, (running_sum<int, 32>(3, t % 32)), t % 32 * 3 + 3);
+  EXPECT_IN_BLOCK(32, (running_sum<double, 8>(1, t % 8)), t % 8 + 1);
+  EXPECT_IN_BLOCK(32, (running_sum<float, 4>(1, t % 8 - 4)), t % 8 < 4 ? 1 : t % 4 + 1);
+  EXPECT_IN_BLOCK(64, running_max(-t), t % 32 < 7 ? t % 32 - t : 7 - t);
+}
+
 __device__ int sum_in_step(int t) {
   __shared__ int parts[64];
   parts[t] = t;
@@ -77,7 +127,25 @@ __device__ int sum_in_step(int t) {
   return parts[0];
 }
 
-CASE(lanes_in_step_through_a_volatile_pointer) { EXPECT_IN_BLOCK(64, sum_in_step(t), 2016); }
+// Each lane has its first turn in another round.
+__device__ int spread_in_step(int t) {
+  __shared__ int parts[32];
+  volatile int* part = parts;
+  part[t] = t == 0;
+  for (int half = 1; half < 16; half *= 2)
+    if (t < half) part[t + half] = part[t] + 1;
+  for (int half = 16; half < 32; half *= 2) {
+    if (t >= half) continue;
+    part[t + half] = part[t] + 1;
+  }
+  __syncwarp();
+  return parts[t];
+}
+
+CASE(lanes_in_step_through_a_volatile_pointer) {
+  EXPECT_IN_BLOCK(64, sum_in_step(t), 2016);
+  EXPECT_IN_BLOCK(32, spread_in_step(t), 1 + __builtin_popcount(t));
+}
 
 template <int Size>
 __device__ cg::thread_block_tile<Size> tile() {
@@ -98,5 +166,8 @@ CASE(groups) {
   EXPECT_IN_BLOCK(32, tile<4>().shfl(make_float3(0, 0, t), 1).z, t / 4 * 4 + 1);
   EXPECT_IN_BLOCK(32, rank_among_odd(t), t / 2 + 100 * (4 + t % 2) + 160000);
   EXPECT_IN_BLOCK(32, cg::labeled_partition(tile<32>(), t % 3).size(), t % 3 == 2 ? 10 : 11);
+  EXPECT_IN_BLOCK(32, cg::labeled_partition(tile<32>(), (t + 1) % 3).meta_group_rank(), t % 3);
+  EXPECT_IN_BLOCK(32, cg::binary_partition(tile<16>(), t < 3).meta_group_rank(), t < 3);
+  EXPECT_IN_BLOCK(32, cg::binary_partition(tile<16>(), t < 3).meta_group_size(), t < 16 ? 2 : 1);
   EXPECT_IN_BLOCK(40, cg::this_grid().thread_rank() + cg::this_thread_block().size(), t + 40);
 }

@@ -17,8 +17,23 @@ def rewrite_bodies(codes: list[Code]) -> None:
         for start in {code.next_of(marker, "{", ";") for marker in code.find(*markers)}:
             if start is not None and code.text(start) == "{" and (end := code.partner(start)):
                 scopes = "_WITH_SCOPES" if _has_inner_scopes(code, start, end) else ""
-                code.tokens[start].before = f" TORCHPORT_CUDA_KERNEL{scopes} "
+                captures = "".join(f", &{name}" for name in _references(code, start - 1))
+                code.tokens[start].before = f" TORCHPORT_CUDA_KERNEL{scopes}(={captures}) "
                 code.tokens[end].after = " TORCHPORT_CUDA_KERNEL_END "
+
+
+def _references(code: Code, closer: int) -> list[str]:
+    """The parameters that are references, and must not be copied for each thread."""
+    return [
+        code.text(index + 1)
+        for index in range(code.partner(closer) or closer, closer)
+        if code.text(closer) == ")"
+        and code.text(index) == "&"
+        and code.is_name(index + 1)
+        and code.text(index + 2) in (",", ")")
+        and (code.next_of(index, ")") == closer or code.text(index - 1) == "(" and code.text(index + 3) == "[")
+        and code.text(index - 1) != "="
+    ]
 
 
 def _has_inner_scopes(code: Code, start: int, end: int) -> bool:

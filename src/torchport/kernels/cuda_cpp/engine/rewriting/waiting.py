@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from torchport.kernels.cuda_cpp.engine.rewriting import active_lanes
 from torchport.kernels.cuda_cpp.engine.tokens import Code
 
 _BARRIERS = frozenset({"__syncthreads", "__syncthreads_count", "__syncthreads_and", "__syncthreads_or", "sync"})
@@ -10,7 +11,9 @@ _FENCES = frozenset({"__threadfence", "__threadfence_block", "__threadfence_syst
 
 
 def rewrite(code: Code) -> None:
-    volatile_names = {name for index in code.find("volatile") if (name := _step_together(code, index))}
+    steps: set[int] = set()
+    volatile_names = {name for index in code.find("volatile") if (name := _step_together(code, index, steps))}
+    active_lanes.rewrite(code, steps)
     for keyword in code.find("for", "while"):
         if code.text(keyword + 1) == "(" and (closer := code.partner(keyword + 1)):
             _keep_rounds_together(code, closer + 1)
@@ -48,11 +51,11 @@ def _may_spin(code: Code, keyword: int, closer: int, volatile_names: set[str]) -
     return start == keyword or any(word.startswith("atomic") or word in ("volatile", *volatile_names) for word in words)
 
 
-def _step_together(code: Code, keyword: int) -> str | None:
+def _step_together(code: Code, keyword: int, steps: set[int]) -> str | None:
     """Older code shares values within a warp through a volatile pointer, and counts on its lanes moving in step.
 
     So the lanes meet before each use of the pointer. Volatile arrays are mostly a hint to nvcc, and are treated so
-    only in a statement that both writes and reads them. Returns the declared name.
+    only in a statement that both writes and reads them. Adds the uses to `steps`, and returns the declared name.
     """
     after_name = code.next_of(keyword, "=", ",", ";", "[", "(", ")", "{")
     if after_name is None or not code.is_name(after_name - 1) or code.text(after_name) in ("(", "{"):
@@ -69,6 +72,7 @@ def _step_together(code: Code, keyword: int) -> str | None:
         if not code.tokens[use + 1].after and (closer := code.partner(use + 1)):
             code.tokens[use + 1].after = "(::torchport_cuda::converge(), "
             code.tokens[closer].before += ")"
+            steps.add(use)
     return name
 
 

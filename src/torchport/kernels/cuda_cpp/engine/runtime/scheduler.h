@@ -64,7 +64,7 @@ class Scheduler : public Block {
   std::atomic<unsigned> batches = 0;  // a sign of life
 
   void prepare(const Launch& request, void (*entry)(Context*, Context*), bool reversed, double spin_seconds) {
-    launch = &request, fiber_entry = (void*)entry, threads = threads_;
+    launch = &request, fiber_entry = (void*)entry;
     next_batch = [](Block& block) { return static_cast<Scheduler&>(block).choose_batch(); };
     size = request.block.x * request.block.y * request.block.z;
     warp_count_ = (size + kLanes - 1) / kLanes, reversed_ = reversed, spin_seconds_ = spin_seconds;
@@ -73,17 +73,9 @@ class Scheduler : public Block {
     for (unsigned z = 0; z < request.block.z; z++)
       for (unsigned y = 0; y < request.block.y; y++)
         for (unsigned x = 0; x < request.block.x; x++, rank++) {
-          void* top = stacks.top(rank);
-          threads_[rank] = {{top, fiber_entry, nullptr},
-                            this,
-                            nullptr,
-                            &warps_[rank / kLanes],
-                            {x, y, z},
-                            rank,
-                            1u << rank % kLanes,
-                            0,
-                            top,
-                            nullptr};
+          stack_tops[rank] = stacks.top(rank), offered[rank] = nullptr, calls[rank] = 0;
+          const Context fresh{stack_tops[rank], fiber_entry, nullptr};
+          threads_[rank] = {fresh, nullptr, &warps_[rank / kLanes], {x, y, z}, rank, 1u << rank % kLanes, 0};
         }
     for (unsigned warp = 0; warp < warp_count_; warp++) warps_[warp] = {}, linked_[warp] = 0;
   }
@@ -95,9 +87,9 @@ class Scheduler : public Block {
     if (is_plain_)
       for (unsigned warp = 0; warp < warp_count_; warp++) link(warp, due_[warp]);
     plain_until = is_plain_ ? threads_ + size - 1 : nullptr;
-    running = is_plain_ ? threads_ : choose_batch();
-    *thread_index = running->index;
-    switch_context(&home_.context, &running->context);
+    Thread* first = is_plain_ ? threads_ : choose_batch();
+    *thread_index = first->index;
+    switch_context(&home_.context, &first->context);
   }
 
  private:
@@ -131,23 +123,25 @@ class Scheduler : public Block {
 
   // Lanes that have ended or are at the barrier are not waited for.
   static unsigned take_meeting(Warp& warp, const Thread* lanes) {
-    const auto meeting_like = [&](unsigned set, unsigned meeting) {
-      unsigned like = 0;
+    const auto those_of = [](unsigned set, auto is_wanted) {
+      unsigned wanted = 0;
       for (; set; set &= set - 1)
-        if (lanes[std::countr_zero(set)].meeting == meeting) like |= set & -set;
-      return like;
+        if (is_wanted(std::countr_zero(set))) wanted |= set & -set;
+      return wanted;
     };
-    if (warp.converging) {
-      unsigned line = ~0u;
-      for (unsigned set = warp.converging; set; set &= set - 1)
-        line = std::min(line, lanes[std::countr_zero(set)].meeting);
-      const unsigned met = meeting_like(warp.converging, line);
-      return warp.converging &= ~met, met;
-    }
-    for (unsigned left = warp.with_some; left;) {
-      const unsigned mask = lanes[std::countr_zero(left)].meeting, met = meeting_like(left, mask);
-      if (!(mask & ~met & (warp.with_all | warp.with_some | warp.paused))) return warp.with_some &= ~met, met;
+    const unsigned waiting = warp.with_all | warp.with_some | warp.converging | warp.paused;
+    for (unsigned left = warp.with_some; left;) {  // first, as these may be on their way to the converging lanes
+      const unsigned mask = lanes[std::countr_zero(left)].mask;
+      const unsigned met = those_of(left, [&](int lane) { return lanes[lane].mask == mask; });
+      if (!(mask & ~met & waiting)) return warp.with_some &= ~met, met;
       left &= ~met;
+    }
+    if (warp.converging) {
+      uint64_t place = ~uint64_t(0);
+      for (unsigned set = warp.converging; set; set &= set - 1)
+        place = std::min(place, warp.sent[std::countr_zero(set)]);
+      const unsigned met = those_of(warp.converging, [&](int lane) { return warp.sent[lane] == place; });
+      return warp.converging &= ~met, met;
     }
     if (warp.paused) return 0;
     if (warp.with_some)
@@ -191,7 +185,8 @@ class Scheduler : public Block {
     return lanes + first_of(set);
   }
 
-  Thread threads_[kMostThreads], home_{};
+  Thread threads_[kMostThreads + 2] = {};  // `pass_on` looks one ahead
+  Thread& home_ = threads_[kMostThreads];
   Warp warps_[kMostThreads / kLanes];
   unsigned due_[kMostThreads / kLanes];     // the lanes that this pass has yet to run
   unsigned linked_[kMostThreads / kLanes];  // the lanes of each warp's last batch

@@ -90,9 +90,10 @@ class Worker : public Scheduler {
 
  private:
   static void fiber_main(Context*, Context* own) {
-    Worker& worker = static_cast<Worker&>(*reinterpret_cast<Thread*>(own)->block);
+    Worker& worker = *busy_worker;
+    worker.running = reinterpret_cast<Thread*>(own);
     try {
-      worker.launch->run_threads(worker);
+      worker.launch->run_threads();
     } catch (const std::exception& error) {
       snprintf(worker.thrown_, sizeof worker.thrown_, "threw an exception: %s", error.what());
     } catch (...) {

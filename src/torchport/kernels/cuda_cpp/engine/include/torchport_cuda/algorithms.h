@@ -1,6 +1,7 @@
 // Sequential algorithms that cub and thrust share.
 #pragma once
 #include <torchport_cuda/cuda.h>
+#include <torchport_cuda/number_limits.h>
 
 #include <iterator>
 #include <numeric>

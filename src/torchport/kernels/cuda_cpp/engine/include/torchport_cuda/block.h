@@ -20,20 +20,17 @@ struct Block;
 struct Warp {
   unsigned at_barrier, paused;
   unsigned with_all, with_some;  // in a warp operation, by whether its mask is full
-  unsigned converging;           // waiting for whichever lanes reach the same line
+  unsigned converging;           // waiting for whichever lanes reach the same place, which they have sent
   uint64_t sent[kLanes];
 };
 
-struct Thread {
-  Context context;  // comes first, so that a new fiber can find its thread
-  Block* block;
-  Thread* next;  // in the batch
+struct alignas(64) Thread {
+  Context context;  // comes first, so that a fiber can find its thread
+  Thread* next;     // in the batch
   Warp* warp;
   Index index;
   unsigned rank, lane_bit;
-  unsigned meeting;  // the mask of `with_some`, or the line of `converging`
-  void* stack_top;
-  void* offered;  // its part in an operation of the whole block
+  unsigned mask;  // of `with_some`
 };
 
 struct Block {
@@ -42,7 +39,6 @@ struct Block {
   Index* thread_index;  // the extension's `threadIdx`
   void* fiber_entry;
   Thread* (*next_batch)(Block&);
-  Thread* threads;
   const Launch* launch;
   Index index;
   unsigned size;
@@ -56,6 +52,11 @@ struct Block {
   unsigned spins;
   Site spinning_at;
   bool read_the_clock;
+
+  // By rank.
+  void* stack_tops[kMostThreads];
+  void* offered[kMostThreads];   // a thread's part in an operation of the whole block
+  uint64_t calls[kMostThreads];  // see active_lanes.h
 };
 
 enum class Atomics { locked, plain, traced };
@@ -72,7 +73,7 @@ struct Launch {
   Index grid, block;
   const void* arguments;
   size_t argument_bytes;
-  void (*run_threads)(Block&);
+  void (*run_threads)();
   Builtins (*builtins)();
   Atomics* atomics;
 };
@@ -89,51 +90,47 @@ TORCHPORT_CUDA_INLINE Block& this_block() {
   return *block;
 }
 
-TORCHPORT_CUDA_INLINE Thread* successor(Block& block, Thread& thread) {
+// Goes on to the thread after `thread`, until `keeper` is due. Each thread notes for itself that it runs again, so the
+// compiler can keep it in a register from one wait to the next. Otherwise every switch waits for four loads in a row.
+TORCHPORT_CUDA_INLINE Thread& pass_on(Block& block, Thread& thread, Thread& keeper) {
   block.plain_until = nullptr;
   Thread* next = thread.next;
   if (!next) [[unlikely]]
     next = block.next_batch(block);
-  return block.running = next;
+  __builtin_prefetch(next[1].context.stack);  // the stacks of a large block do not fit in the first cache
+  *block.thread_index = Index(next->index);
+  return *(block.running = reinterpret_cast<Thread*>(switch_context(&keeper.context, &next->context)));
 }
 
 // Runs other threads until the runtime takes this one out of the set `waiting`.
-TORCHPORT_CUDA_INLINE void wait_in(Block& block, unsigned Warp::* waiting) {
-  Thread& thread = *block.running;
+TORCHPORT_CUDA_INLINE void wait_in(Block& block, Thread& thread, unsigned Warp::* waiting) {
   thread.warp->*waiting |= thread.lane_bit;
-  Thread* next = successor(block, thread);
-  *block.thread_index = next->index;
-  switch_context(&thread.context, &next->context);
+  pass_on(block, thread, thread);
 }
 
 // Returns how many threads voted.
 TORCHPORT_CUDA_INLINE unsigned barrier(bool vote = false) {
   Block& block = this_block();
+  Thread& thread = *block.running;
   block.votes += vote;
-  wait_in(block, &Warp::at_barrier);
+  wait_in(block, thread, &Warp::at_barrier);
   return block.tally;
 }
 
-// Waits for the lanes of `mask`. Their values are then in `received`.
-TORCHPORT_CUDA_INLINE void exchange(Block& block, unsigned mask, uint64_t value) {
+// Waits for the lanes of `mask`, and returns the caller's. Their values are then in `received`.
+TORCHPORT_CUDA_INLINE unsigned exchange(Block& block, unsigned mask, uint64_t value) {
   Thread& thread = *block.running;
-  thread.warp->sent[thread.rank % kLanes] = value;
-  if (mask != kAllLanes) thread.meeting = mask;
-  wait_in(block, mask == kAllLanes ? &Warp::with_all : &Warp::with_some);
-}
-
-// Returns the lanes that reached this line together. Earlier lines go first, as they would on a GPU.
-inline unsigned converge(int line = __builtin_LINE()) {
-  Block* block = current_block;
-  if (!block) return 1;
-  block->running->meeting = line;
-  wait_in(*block, &Warp::converging);
-  return block->present;
+  Warp& warp = *thread.warp;
+  const unsigned lane = thread.rank % kLanes;
+  (mask == kAllLanes ? warp.with_all : warp.with_some) |= thread.lane_bit;
+  warp.sent[lane] = value;
+  if (mask != kAllLanes) thread.mask = mask;
+  return pass_on(block, thread, thread).rank % kLanes;
 }
 
 // Lets every other thread of the block run until it waits too.
 TORCHPORT_CUDA_INLINE void let_others_catch_up() {
-  if (Block* block = running_block()) wait_in(*block, &Warp::paused);
+  if (Block* block = running_block()) wait_in(*block, *block->running, &Warp::paused);
 }
 
 // For each round of a loop that may be waiting for another thread.
@@ -142,7 +139,7 @@ inline void spin(Site site = Site::here()) {
   asm volatile("" ::: "memory");
   if (!block || ++block->spins % 256) return;
   block->spinning_at = site;
-  wait_in(*block, &Warp::paused);
+  wait_in(*block, *block->running, &Warp::paused);
 }
 
 inline unsigned thread_rank() { return this_block().running->rank; }
@@ -159,8 +156,8 @@ struct WarpValues {
 template <class T>
 struct BlockValues {
   const Block& block;
-  bool has(unsigned rank) const { return rank < block.size && block.threads[rank].offered; }
-  T& operator[](unsigned rank) const { return *static_cast<T*>(block.threads[rank].offered); }
+  bool has(unsigned rank) const { return rank < block.size && block.offered[rank]; }
+  T& operator[](unsigned rank) const { return *static_cast<T*>(block.offered[rank]); }
 };
 
 // In these, the first thread to go on works for all while the others still wait. So each thread waits only once.
@@ -176,12 +173,13 @@ TORCHPORT_CUDA_INLINE void warp_collective(unsigned mask, T& value, Work work) {
 template <class T, class Work>
 TORCHPORT_CUDA_INLINE void block_collective(T& value, Work work) {
   Block& block = this_block();
-  block.running->offered = &value;
-  wait_in(block, &Warp::at_barrier);
+  Thread& thread = *block.running;
+  block.offered[thread.rank] = &value;
+  wait_in(block, thread, &Warp::at_barrier);
   if (!block.first_of_block) return;
   block.first_of_block = false;
   work(BlockValues<T>{block});
-  for (unsigned rank = 0; rank < block.size; rank++) block.threads[rank].offered = nullptr;
+  for (unsigned rank = 0; rank < block.size; rank++) block.offered[rank] = nullptr;
 }
 
 }  // namespace torchport_cuda

@@ -17,7 +17,8 @@ namespace cuda {
 
 namespace std {
 using namespace ::std;
-}
+using torchport_cuda::numeric_limits;
+}  // namespace std
 
 using torchport_cuda::maximum;
 using torchport_cuda::minimum;

@@ -8,7 +8,7 @@
 #include <string>
 
 // It holds the version of every layout that extensions and the runtime share, here and in block.h.
-#define TORCHPORT_CUDA_ENGINE torchport_cuda_engine_1
+#define TORCHPORT_CUDA_ENGINE torchport_cuda_engine_2
 #define TORCHPORT_CUDA_QUOTE(...) #__VA_ARGS__
 #define TORCHPORT_CUDA_STRING(...) TORCHPORT_CUDA_QUOTE(__VA_ARGS__)
 #define TORCHPORT_CUDA_EXPORTED extern "C" __attribute__((visibility("default")))

@@ -4,7 +4,8 @@
 
 namespace torchport_cuda {
 
-// A function that `code` points to is entered with the two arguments of `switch_context`.
+// A function that `code` points to is entered with the two arguments of `switch_context`. A context that was saved
+// goes on by returning its own address from there.
 struct Context {
   void *stack, *code, *frame;
 };
@@ -13,7 +14,7 @@ struct Context {
 
 constexpr size_t kReturnAddressBytes = 8;  // a function expects its caller to have pushed this much
 
-TORCHPORT_CUDA_INLINE void switch_context(Context* from, Context* to) {
+TORCHPORT_CUDA_INLINE Context* switch_context(Context* from, Context* to) {
   asm volatile(
       "lea 1f(%%rip), %%rax\n"
       "mov %%rsp, (%0)\n"
@@ -32,6 +33,7 @@ TORCHPORT_CUDA_INLINE void switch_context(Context* from, Context* to) {
 #endif
         "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12",
         "xmm13", "xmm14", "xmm15");
+  return to;
 }
 
 #elif defined(__aarch64__)
@@ -43,7 +45,7 @@ TORCHPORT_CUDA_INLINE void switch_context(Context* from, Context* to) {
 
 constexpr size_t kReturnAddressBytes = 0;
 
-TORCHPORT_CUDA_INLINE void switch_context(Context* from, Context* to) {
+TORCHPORT_CUDA_INLINE Context* switch_context(Context* from, Context* to) {
   register Context* saved asm("x0") = from;
   register Context* loaded asm("x1") = to;
   asm volatile(
@@ -66,6 +68,7 @@ TORCHPORT_CUDA_INLINE void switch_context(Context* from, Context* to) {
         "x17", "x19", "x20", "x21", "x22", "x23", "x24", "x25", "x26", "x27", "x28", "lr", "v0", "v1", "v2", "v3", "v4",
         "v5", "v6", "v7", "v8", "v9", "v10", "v11", "v12", "v13", "v14", "v15", "v16", "v17", "v18", "v19", "v20",
         "v21", "v22", "v23", "v24", "v25", "v26", "v27", "v28", "v29", "v30", "v31");
+  return loaded;
 }
 
 #else

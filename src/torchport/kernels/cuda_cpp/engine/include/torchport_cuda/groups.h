@@ -134,13 +134,19 @@ inline thread_group tiled_partition(thread_block, unsigned size) {
   return coalesced_group(torchport_cuda::mask_of_part(size));
 }
 
-template <class Label>
-coalesced_group labeled_partition(const coalesced_group& parent, Label label) {
-  return coalesced_group(__match_any_sync(parent.mask(), label));
+inline coalesced_group binary_partition(const coalesced_group& parent, bool side) {
+  const unsigned all = parent.mask(), chosen = __ballot_sync(all, side);
+  if (chosen == all || !chosen) return coalesced_group(all);
+  return coalesced_group(side ? chosen : all & ~chosen, side, 2);
 }
 
-inline coalesced_group binary_partition(const coalesced_group& parent, bool side) {
-  return labeled_partition(parent, side);
+// The parts are numbered by their first lanes.
+template <class Label>
+coalesced_group labeled_partition(const coalesced_group& parent, Label label) {
+  if constexpr (std::is_same_v<Label, bool>) return binary_partition(parent, label);
+  const unsigned part = __match_any_sync(parent.mask(), label), first = part & -part;
+  const unsigned firsts = __ballot_sync(parent.mask(), first == 1u << torchport_cuda::lane());
+  return coalesced_group(part, __popc(firsts & (first - 1)), __popc(firsts));
 }
 
 #define TORCHPORT_CUDA_GROUP_OPERATION(name, result) \

@@ -9,6 +9,7 @@
 namespace torchport_cuda {
 
 struct HalfFormat {
+  static constexpr int kFractionBits = 10;
 #if defined(__aarch64__)
   static float widen(uint16_t bits) { return __builtin_bit_cast(__fp16, bits); }
   static uint16_t narrow(float value) {
@@ -43,6 +44,7 @@ struct HalfFormat {
 };
 
 struct BFloat16Format {
+  static constexpr int kFractionBits = 7;
   static float widen(uint16_t bits) { return __builtin_bit_cast(float, uint32_t(bits) << 16); }
   static uint16_t narrow(float value) {
     const uint32_t bits = __builtin_bit_cast(uint32_t, value);
@@ -104,6 +106,8 @@ TORCHPORT_CUDA_HALF_OPERATOR(/)
 template <class F> Float16<F> operator-(Float16<F> a) { return -float(a); }
 template <class F> Float16Pair<F> operator-(Float16Pair<F> a) { return {-a.x, -a.y}; }
 template <class F> bool operator==(Float16Pair<F> a, Float16Pair<F> b) { return a.x == b.x && a.y == b.y; }
+// As in CUDA, it is not the opposite of ==.
+template <class F> bool operator!=(Float16Pair<F> a, Float16Pair<F> b) { return a.x != b.x && a.y != b.y; }
 
 }  // namespace torchport_cuda
 

@@ -36,11 +36,12 @@ class Configuration {
     return *std::exchange(pending_, pending_->outer_);
   }
 
+  bool is_empty() const { return !(block.x && block.y && block.z && grid.x && grid.y && grid.z); }
+
   bool is_valid() const {
     const bool block_fits = block.x <= 1024 && block.y <= 1024 && block.z <= 64 && block.x * block.y * block.z <= 1024;
     const bool grid_fits = grid.x < 1u << 31 && grid.y <= 65535 && grid.z <= 65535;
-    const bool is_empty = !(block.x && block.y && block.z && grid.x && grid.y && grid.z);
-    return block_fits && grid_fits && !is_empty && shared_bytes_ <= kMostSharedBytes;
+    return block_fits && grid_fits && !is_empty() && shared_bytes_ <= kMostSharedBytes;
   }
 
   const dim3 grid, block;
@@ -56,30 +57,42 @@ inline Builtins builtins() {
   return {&current_block, (Index*)&threadIdx, (Index*)&blockIdx, (Index*)&blockDim, (Index*)&gridDim};
 }
 
-// Runs threads one after another on this stack, for as long as the next one has not started yet.
+// A fiber, which runs its own thread of one block after another. The first also runs the threads after its own, for as
+// long as none has waited.
 template <class Body>
-void run_threads(Block& block) {
+void run_threads() {
+  Block& block = this_block();
   const Launch& launch = *block.launch;
-  const uint3 block_index{block.index.x, block.index.y, block.index.z};
   const dim3 block_size(launch.block.x, launch.block.y, launch.block.z),
       grid(launch.grid.x, launch.grid.y, launch.grid.z);
-  const Body& body = *static_cast<const Body*>(launch.arguments);
+  // In a copy, the compiler knows that no thread changes the arguments.
+  constexpr bool is_cheap = std::is_trivially_copyable_v<Body> && sizeof(Body) <= 256;
+  const std::conditional_t<is_cheap, Body, const Body&> body = *static_cast<const Body*>(launch.arguments);
   Index& thread_index = *block.thread_index;
-  Thread* thread = block.running;
-  for (bool is_new = true; is_new; thread_index = thread->index) {
-    Body with_own_arguments = body;
-    with_own_arguments(uint3{thread->index.x, thread->index.y, thread->index.z}, block_index, block_size, grid);
-    if (uintptr_t(thread) < uintptr_t(block.plain_until)) {
+  for (Thread* own = block.running;;) {
+    const uint3 block_index{block.index.x, block.index.y, block.index.z};
+    Thread* thread = own;
+    for (Index index = own->index;;) {
+      Body with_own_arguments = body;
+      with_own_arguments(uint3{index.x, index.y, index.z}, block_index, block_size, grid);
+      if (uintptr_t(thread) >= uintptr_t(block.plain_until)) break;
       block.running = ++thread;
-      continue;
+      if (++index.x != block_size.x) [[likely]]
+        thread_index.x = index.x;
+      else thread_index = index = thread->index;
     }
-    thread->context.stack = thread->stack_top;
-    thread->context.code = block.fiber_entry;
-    thread = successor(block, *thread);
-    is_new = thread->context.code == block.fiber_entry;
+    // If it waited, it did so on this stack, in place of its own fiber.
+    if (thread != own) thread->context = {block.stack_tops[thread->rank], block.fiber_entry, nullptr};
+    own = &pass_on(block, *thread, *own);
   }
-  Context finished;
-  switch_context(&finished, &thread->context);
+}
+
+// On a GPU, torch's next op would raise the error of a launch that the extension does not check.
+inline void say_not_run(const char* name, Site site) {
+  fprintf(stderr,
+          "torchport: the CUDA kernel %s (%s:%d) was not run, as its grid, block or shared memory is too large for a "
+          "GPU too. Correct the launch.\n",
+          name, site.file, site.line);
 }
 
 template <class Body>
@@ -87,6 +100,7 @@ void launch(const char* name, Site site, const Body& body) {
   const Configuration& configuration = Configuration::take(site);
   if (!configuration.is_valid()) {
     last_error = cudaErrorInvalidConfiguration;
+    if (!configuration.is_empty()) say_not_run(name, site);
     return;
   }
   const dim3 grid = configuration.grid, block = configuration.block;
@@ -133,10 +147,17 @@ ExportedKernel export_kernel(const char* name) {
 }  // namespace torchport_cuda
 
 // As parameters, the indices stay in registers. A body that has lambdas or classes of its own must use the variables.
-#define TORCHPORT_CUDA_KERNEL_WITH(...) \
-  { ::torchport_cuda::launch(__func__, ::torchport_cuda::Site{__FILE__, __LINE__}, [=](__VA_ARGS__) mutable -> void
-#define TORCHPORT_CUDA_KERNEL \
-  TORCHPORT_CUDA_KERNEL_WITH(const uint3 threadIdx, const uint3 blockIdx, const dim3 blockDim, const dim3 gridDim)
-#define TORCHPORT_CUDA_KERNEL_WITH_SCOPES TORCHPORT_CUDA_KERNEL_WITH(uint3, uint3, dim3, dim3)
-#define TORCHPORT_CUDA_KERNEL_END ); \
+// The closure has a name so that the compiler clears its padding, in which the check of thread orders looks for pointers.
+#define TORCHPORT_CUDA_KERNEL_CAPTURING(...)                             \
+  {                                                                      \
+    constexpr ::torchport_cuda::Site torchport_site{__FILE__, __LINE__}; \
+    const auto torchport_body = [__VA_ARGS__]
+#define TORCHPORT_CUDA_KERNEL(...)             \
+  TORCHPORT_CUDA_KERNEL_CAPTURING(__VA_ARGS__) \
+  (const uint3 threadIdx, const uint3 blockIdx, const dim3 blockDim, const dim3 gridDim) mutable -> void
+#define TORCHPORT_CUDA_KERNEL_WITH_SCOPES(...) \
+  TORCHPORT_CUDA_KERNEL_CAPTURING(__VA_ARGS__)(uint3, uint3, dim3, dim3) mutable -> void
+#define TORCHPORT_CUDA_KERNEL_END                                     \
+  ;                                                                   \
+  ::torchport_cuda::launch(__func__, torchport_site, torchport_body); \
   }

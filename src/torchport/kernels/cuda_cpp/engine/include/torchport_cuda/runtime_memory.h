@@ -80,25 +80,38 @@ inline cudaError_t cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_
 
 inline cudaError_t cudaMemset(void* to, int byte, size_t bytes) { return cudaMemsetAsync(to, byte, bytes); }
 
-// A symbol is the variable itself. A temporary, such as `&variable`, is no symbol on CUDA either.
-template <class T>
-cudaError_t cudaMemcpyToSymbol(T& symbol, const void* from, size_t bytes, size_t offset = 0,
-                               cudaMemcpyKind kind = cudaMemcpyHostToDevice, cudaStream_t = nullptr) {
-  if (offset + bytes > sizeof symbol) return torchport_cuda::last_error = cudaErrorInvalidValue;
-  return cudaMemcpy((char*)&symbol + offset, from, bytes, kind);
+namespace torchport_cuda {
+
+// A symbol is the variable itself, or its address as `const void*`. Any other pointer to it is no symbol on CUDA either.
+struct Symbol {
+  char* start;
+  size_t bytes = SIZE_MAX;
+
+  template <class T, bool is_address = std::is_same_v<std::remove_cvref_t<T>, const void*>>
+    requires(is_address || std::is_lvalue_reference_v<T>)
+  Symbol(T&& symbol) {
+    if constexpr (is_address) start = (char*)symbol;
+    else start = (char*)&symbol, bytes = sizeof symbol;
+  }
+};
+
+}  // namespace torchport_cuda
+
+inline cudaError_t cudaMemcpyToSymbol(torchport_cuda::Symbol symbol, const void* from, size_t bytes, size_t offset = 0,
+                                      cudaMemcpyKind kind = cudaMemcpyHostToDevice, cudaStream_t = nullptr) {
+  if (offset + bytes > symbol.bytes) return torchport_cuda::last_error = cudaErrorInvalidValue;
+  return cudaMemcpy(symbol.start + offset, from, bytes, kind);
 }
 #define cudaMemcpyToSymbolAsync cudaMemcpyToSymbol
 
-template <class T>
-cudaError_t cudaMemcpyFromSymbol(void* to, T& symbol, size_t bytes, size_t offset = 0,
-                                 cudaMemcpyKind kind = cudaMemcpyDeviceToHost, cudaStream_t = nullptr) {
-  if (offset + bytes > sizeof symbol) return torchport_cuda::last_error = cudaErrorInvalidValue;
-  return cudaMemcpy(to, (const char*)&symbol + offset, bytes, kind);
+inline cudaError_t cudaMemcpyFromSymbol(void* to, torchport_cuda::Symbol symbol, size_t bytes, size_t offset = 0,
+                                        cudaMemcpyKind kind = cudaMemcpyDeviceToHost, cudaStream_t = nullptr) {
+  if (offset + bytes > symbol.bytes) return torchport_cuda::last_error = cudaErrorInvalidValue;
+  return cudaMemcpy(to, symbol.start + offset, bytes, kind);
 }
 #define cudaMemcpyFromSymbolAsync cudaMemcpyFromSymbol
 
-template <class T>
-cudaError_t cudaGetSymbolAddress(void** address, T& symbol) {
-  *address = (void*)&symbol;
+inline cudaError_t cudaGetSymbolAddress(void** address, torchport_cuda::Symbol symbol) {
+  *address = symbol.start;
   return cudaSuccess;
 }

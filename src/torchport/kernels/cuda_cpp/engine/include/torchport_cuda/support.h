@@ -1,6 +1,7 @@
 // What the rewriter's edits refer to. It declares none of CUDA's names, so any C++ file may include it.
 #pragma once
 extern "C++" {
+#include <torchport_cuda/active_lanes.h>
 #include <torchport_cuda/casts.h>
 
 #include <cstdarg>

@@ -14,6 +14,10 @@ inline void __nanosleep(unsigned, torchport_cuda::Site site = torchport_cuda::Si
 
 namespace torchport_cuda {
 
+constexpr unsigned lane_up(unsigned lane, unsigned gap, unsigned width) {
+  return (lane & (width - 1)) >= gap % kLanes ? lane - gap % kLanes : lane;
+}
+
 constexpr unsigned lane_down(unsigned lane, unsigned gap, unsigned width) {
   return (lane & (width - 1)) + gap % kLanes < width ? lane + gap % kLanes : lane;
 }
@@ -27,8 +31,7 @@ template <class T, class Source>
 TORCHPORT_CUDA_INLINE T shuffle(unsigned mask, T value, Source source) {
   if constexpr (sizeof(T) <= 8) {
     Block& block = this_block();
-    exchange(block, mask, to_bits(value));
-    return from_bits<T>(block.received[source(block.running->rank % kLanes) % kLanes]);
+    return from_bits<T>(block.received[source(exchange(block, mask, to_bits(value))) % kLanes]);
   } else {
     uint64_t words[(sizeof(T) + 7) / 8] = {};
     memcpy(words, (const void*)&value, sizeof value);
@@ -38,29 +41,84 @@ TORCHPORT_CUDA_INLINE T shuffle(unsigned mask, T value, Source source) {
   }
 }
 
+// What the first lane does for all is kept out of line, so that the rest is small enough to be inlined.
+template <class Work>
+__attribute__((noinline)) void out_of_line(Work work) {
+  work();
+}
+
+template <bool by_xor, class T, class Combine>
+TORCHPORT_CUDA_INLINE void combine_by_halves(Block& block, Combine combine, unsigned first_gap, unsigned width) {
+  T values[kLanes], others[kLanes];
+  for (unsigned lane = 0; lane < kLanes; lane++) values[lane] = from_bits<T>(block.received[lane]);
+#pragma GCC unroll 5
+  for (unsigned gap = first_gap; gap; gap /= 2) {
+#pragma GCC unroll 32
+    for (unsigned lane = 0; lane < kLanes; lane++)
+      others[lane] = values[by_xor ? lane_xor(lane, gap, width) : lane_down(lane, gap, width)];
+    for (unsigned lane = 0; lane < kLanes; lane++) combine(values[lane], others[lane]);
+    for (unsigned absent = ~block.present; absent; absent &= absent - 1)
+      values[__builtin_ctz(absent)] = from_bits<T>(0);
+  }
+  for (unsigned lane = 0; lane < kLanes; lane++) block.received[lane] = to_bits(values[lane]);
+}
+
 // A whole loop `for (gap = first_gap; gap; gap /= 2) combine(value, shuffle(mask, value, gap, width))`, with one wait.
 template <bool by_xor, class T, class Combine>
 TORCHPORT_CUDA_INLINE void shuffle_by_halves(T& value, Combine combine, unsigned mask, unsigned first_gap,
                                              unsigned width = kLanes) {
   using Value = std::remove_cv_t<T>;
   Block& block = this_block();
-  exchange(block, mask, to_bits<Value>(Value(value)));
-  if (block.first_of_warp) {
+  const unsigned lane = exchange(block, mask, to_bits<Value>(Value(value)));
+  if (block.first_of_warp) [[unlikely]] {
     block.first_of_warp = false;
-    Value values[kLanes], others[kLanes];
-    for (unsigned lane = 0; lane < kLanes; lane++) values[lane] = from_bits<Value>(block.received[lane]);
-#pragma GCC unroll 5
-    for (unsigned gap = first_gap; gap; gap /= 2) {
-#pragma GCC unroll 32
-      for (unsigned lane = 0; lane < kLanes; lane++)
-        others[lane] = values[by_xor ? lane_xor(lane, gap, width) : lane_down(lane, gap, width)];
-      for (unsigned lane = 0; lane < kLanes; lane++) combine(values[lane], others[lane]);
-      for (unsigned absent = ~block.present; absent; absent &= absent - 1)
-        values[__builtin_ctz(absent)] = from_bits<Value>(0);
-    }
-    for (unsigned lane = 0; lane < kLanes; lane++) block.received[lane] = to_bits(values[lane]);
+    if (first_gap == kLanes / 2 && width == kLanes)  // with these known, the compiler uses its own shuffles
+      out_of_line([&block, combine] { combine_by_halves<by_xor, Value>(block, combine, kLanes / 2, kLanes); });
+    else out_of_line([=, &block] { combine_by_halves<by_xor, Value>(block, combine, first_gap, width); });
   }
-  value = from_bits<Value>(block.received[block.running->rank % kLanes]);
+  value = from_bits<Value>(block.received[lane]);
+}
+
+// Each lane has sent its value, and above that its position. That of an absent lane is zero, so its value stays zero.
+template <class T, class Position, class Combine>
+TORCHPORT_CUDA_INLINE void combine_by_doubles(Block& block, Combine combine, unsigned end_gap, unsigned width) {
+  T values[kLanes], others[kLanes];
+  Position positions[kLanes];
+  for (unsigned lane = 0; lane < kLanes; lane++)
+    values[lane] = from_bits<T>(block.received[lane]), positions[lane] = block.received[lane] >> 32;
+#pragma GCC unroll 5
+  for (unsigned gap = 1; gap < end_gap; gap *= 2) {
+#pragma GCC unroll 32
+    for (unsigned lane = 0; lane < kLanes; lane++) others[lane] = values[lane_up(lane, gap, width)];
+    for (unsigned lane = 0; lane < kLanes; lane++) {
+      T combined = values[lane];
+      combine(combined, others[lane]);
+      values[lane] = positions[lane] >= Position(gap) ? combined : values[lane];
+    }
+  }
+  for (unsigned lane = 0; lane < kLanes; lane++) block.received[lane] = to_bits(values[lane]);
+}
+
+// A whole loop `for (gap = 1; gap < end_gap; gap *= 2)`, in which the lanes with `position >= gap` combine their value
+// with `shuffle_up(mask, value, gap, width)`. Returns false, having done nothing, for types that do not fit.
+template <class T, class Position, class Gap, class Combine>
+TORCHPORT_CUDA_INLINE bool shuffle_by_doubles(T& value, Position position, Gap, unsigned end_gap, Combine combine,
+                                              unsigned mask, unsigned width = kLanes) {
+  using Compared = decltype(position + Gap());
+  using Value = std::remove_cv_t<T>;
+  if constexpr (std::is_arithmetic_v<T> && sizeof(T) == 4 && std::is_integral_v<Compared> && sizeof(Compared) == 4) {
+    Block& block = this_block();
+    const unsigned lane = exchange(block, mask, uint64_t(Compared(position)) << 32 | to_bits<Value>(Value(value)));
+    if (block.first_of_warp) [[unlikely]] {
+      block.first_of_warp = false;
+      if (end_gap == kLanes && width == kLanes)
+        out_of_line([&block, combine] { combine_by_doubles<Value, Compared>(block, combine, kLanes, kLanes); });
+      else out_of_line([=, &block] { combine_by_doubles<Value, Compared>(block, combine, end_gap, width); });
+    }
+    value = from_bits<Value>(block.received[lane]);
+    return true;
+  }
+  return false;
 }
 
 // Every lane gets the reduction of all, combined as a tree of neighbours.
@@ -106,9 +164,7 @@ TORCHPORT_CUDA_INLINE T __shfl_sync(unsigned mask, T value, int source, int widt
 
 template <class T>
 TORCHPORT_CUDA_INLINE T __shfl_up_sync(unsigned mask, T value, unsigned gap, int width = 32) {
-  gap %= 32;
-  return torchport_cuda::shuffle(mask, value,
-                                 [=](unsigned lane) { return (lane & (width - 1)) >= gap ? lane - gap : lane; });
+  return torchport_cuda::shuffle(mask, value, [=](unsigned lane) { return torchport_cuda::lane_up(lane, gap, width); });
 }
 
 template <class T>

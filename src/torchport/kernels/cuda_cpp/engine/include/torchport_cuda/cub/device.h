@@ -101,8 +101,8 @@ struct DeviceSegmentedReduce {
     return Reduce(scratch, bytes, in, out, segments, starts, ends, cub::name(), initial);  \
   }
   TORCHPORT_CUDA_SEGMENTED(Sum, (TotalOf<In, Out>{}))
-  TORCHPORT_CUDA_SEGMENTED(Min, std::numeric_limits<ValueOf<In>>::max())
-  TORCHPORT_CUDA_SEGMENTED(Max, std::numeric_limits<ValueOf<In>>::lowest())
+  TORCHPORT_CUDA_SEGMENTED(Min, torchport_cuda::numeric_limits<ValueOf<In>>::max())
+  TORCHPORT_CUDA_SEGMENTED(Max, torchport_cuda::numeric_limits<ValueOf<In>>::lowest())
 };
 
 struct DeviceReduce {

@@ -7,8 +7,8 @@ namespace torchport_cuda::sequential {
 
 using std::adjacent_difference, std::all_of, std::any_of, std::copy, std::copy_n, std::count, std::count_if;
 using std::equal, std::fill, std::fill_n, std::find, std::find_if, std::for_each, std::for_each_n, std::generate;
-using std::inner_product, std::is_sorted, std::max_element, std::min_element, std::none_of, std::remove, std::replace;
-using std::replace_if, std::reverse, std::transform, std::unique, std::unique_copy;
+using std::is_sorted, std::max_element, std::min_element, std::none_of, std::remove, std::replace, std::replace_if;
+using std::reverse, std::transform;
 using Equal = std::equal_to<>;
 
 template <class Out, class Function>
@@ -65,6 +65,13 @@ T transform_reduce(In first, In last, Function function, T initial, Combine comb
   return reduce_range<T>(thrust::make_transform_iterator(first, function), 0, last - first, combine, initial);
 }
 
+template <class In, class Other, class T, class Combine = std::plus<T>, class Multiply = std::multiplies<>>
+T inner_product(In first, In last, Other other, T initial, Combine combine = {}, Multiply multiply = {}) {
+  const auto product = [&](ptrdiff_t i) -> T { return multiply(first[i], other[i]); };
+  return reduce_range<T>(thrust::make_transform_iterator(counting_iterator<ptrdiff_t>(), product), 0, last - first,
+                         combine, initial);
+}
+
 // The standard one finds the last of the largest.
 template <class In, class Less = std::less<>>
 std::pair<In, In> minmax_element(In first, In last, Less less = {}) {
@@ -115,11 +122,31 @@ std::pair<Keys, In> unique_by_key(Keys first, Keys last, In values, Same same = 
                                    [](const auto& kept, const auto&) { return kept; });
 }
 
+// These compare neighbours. The standard ones compare with the last that was kept, which differs for a tolerance.
+template <class In, class Out, class Same = Equal>
+Out unique_copy(In first, In last, Out out, Same same = {}) {
+  for_each_run(first, last - first, same, [&](ptrdiff_t, ptrdiff_t start, ptrdiff_t) { *out = first[start], ++out; });
+  return out;
+}
+
+template <class In, class Same = Equal>
+In unique(In first, In last, Same same = {}) {
+  return sequential::unique_copy(first, last, first, same);
+}
+
 // Sorting and searching
+
+template <template <class> class Order, class Less, class Key>
+constexpr bool is_order = std::is_same_v<Less, Order<Key>> || std::is_same_v<Less, Order<void>>;
 
 template <class Keys, class Less>
 std::vector<size_t> order_of(Keys first, Keys last, Less less) {
-  const std::vector<ValueOf<Keys>> keys(first, last);
+  using Key = ValueOf<Keys>;
+  // thrust sorts plain numbers by their bits. So a NaN goes to one end, and does not upset the order of the others.
+  if constexpr (std::is_arithmetic_v<Key> && (is_order<std::less, Less, Key> || is_order<std::greater, Less, Key>))
+    if (std::is_floating_point_v<Key> || last - first > 256)
+      return radix_order(first, last - first, 0, 8 * sizeof(Key), is_order<std::greater, Less, Key>);
+  const std::vector<Key> keys(first, last);
   std::vector<size_t> order(keys.size());
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) { return less(keys[a], keys[b]); });

@@ -23,7 +23,7 @@ using torchport_cuda::maximum, torchport_cuda::minimum, torchport_cuda::transfor
 template <class T = void>
 struct identity {
   template <class Value>
-  Value operator()(const Value& value) const {
+  std::conditional_t<std::is_void_v<T>, Value, T> operator()(const Value& value) const {
     return value;
   }
 };

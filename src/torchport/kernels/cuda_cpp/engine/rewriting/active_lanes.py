@@ -1,0 +1,98 @@
+"""Makes a warp's lanes meet only where they would on a GPU: in one call of a function, and in one round of a loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from torchport.kernels.cuda_cpp.engine.tokens import Code
+
+_WITHOUT_A_MASK = ("__ballot", "__any", "__all", "__shfl", "__shfl_up", "__shfl_down", "__shfl_xor")
+_ASKING = frozenset({"__activemask", "coalesced_threads", *_WITHOUT_A_MASK})
+_BRANCHES = frozenset({"if", "?", "switch", "for", "while"})
+_FIXING = frozenset({"operator", "virtual", "constexpr", ".", "##"})
+_PARAMETER = "::torchport_cuda::CalledFrom torchport_caller = ::torchport_cuda::CalledFrom::here()"
+
+
+class _Function(NamedTuple):
+    name: int
+    closer: int  # of its parameters
+    body: int
+
+
+def rewrite(code: Code, steps: set[int]) -> None:
+    """`steps` are the tokens at which lanes meet without asking: the uses of volatile pointers."""
+    asking = _add_callers(code) if code.find(*_ASKING) else ()
+    if meetings := steps.union(code.find(*asking)):
+        for keyword in code.find("for", "while"):
+            if code.text(keyword + 1) == "(" and (closer := code.partner(keyword + 1)):
+                _end_rounds_together(code, closer, meetings)
+
+
+def _end_rounds_together(code: Code, closer: int, meetings: set[int]) -> None:
+    end = _end_of_statement(code, closer + 1)
+    words = set(code.texts(closer, end or 0))
+    if end is None or words.isdisjoint(_BRANCHES) or meetings.isdisjoint(range(closer, end)):
+        return
+    opening, closing = ("", "") if "break" in words else (" do", " while (false);")  # which catches a `continue`
+    code.tokens[closer].after += f" {{{opening}"
+    code.tokens[end].after = f"{closing} ::torchport_cuda::end_round(); }}{code.tokens[end].after}"
+
+
+def _end_of_statement(code: Code, start: int) -> int | None:
+    """None for one that may hide a loop or a branch in a macro."""
+    if code.text(start) == "{":
+        return code.partner(start)
+    if code.text(start) not in ("if", "for", "while"):
+        end = code.next_of(start, ";", "{")
+        return end if end and code.text(end) == ";" else None
+    closer = code.partner(start + 1 + (code.text(start + 1) == "constexpr"))
+    end = _end_of_statement(code, closer + 1) if closer else None
+    has_else = end is not None and code.text(start) == "if" and code.text(end + 1) == "else"
+    return _end_of_statement(code, (end or 0) + 2) if has_else else end
+
+
+def _add_callers(code: Code) -> set[str]:
+    """Returns the names of the functions that ask for the active lanes, themselves or through others."""
+    asking, left = set(_ASKING), set(_extensible_functions(code))
+    while found := {each for each in left if asking.intersection(code.texts(each.body, code.partner(each.body) or 0))}:
+        left -= found
+        for name, closer, body in found:
+            asking.add(code.text(name))
+            has_none = code.texts(name + 2, closer) in ([], ["void"])
+            if has_none and closer > name + 2:
+                code.tokens[name + 2].replacement = ""
+            code.tokens[closer].before += _PARAMETER if has_none else f", {_PARAMETER}"
+            code.tokens[body].after += " const ::torchport_cuda::Call torchport_call(torchport_caller);"
+    return asking
+
+
+def _extensible_functions(code: Code) -> Iterator[_Function]:
+    """Those that can take one more parameter: only called, and not declared apart, specialized or variadic."""
+    plain, fixed = set(), set()
+    for marker in code.find("__device__"):
+        end = code.next_of(marker, "{", ";", "=")
+        if end is None:
+            continue
+        closer = end - 1
+        while code.text(closer) in ("const", "noexcept"):
+            closer -= 1
+        name = (code.partner(closer) or 0) - 1
+        is_plain = code.text(end) == "{" and code.text(closer) == ")" and name > marker and code.is_name(name)
+        words = set(code.texts(marker - 2, end))
+        is_plain &= "template<>" not in "".join(code.texts(marker - 6, end))
+        if is_plain and code.text(name - 1) not in ("::", ":", ",", "~") and words.isdisjoint(_FIXING):
+            plain.add(_Function(name, closer, end))
+        else:
+            fixed.update(words)
+    for function in plain:
+        uses = code.find(code.text(function.name))
+        if code.text(function.name) not in fixed and all(_is_called(code, use) for use in uses):
+            yield function
+
+
+def _is_called(code: Code, name: int) -> bool:
+    if code.text(name + 1) != "<":
+        return code.text(name + 1) == "("
+    closer = code.next_of(name, "(", ";")
+    return closer is not None and code.texts(closer - 1, closer + 1) == [">", "("]
