@@ -7,7 +7,7 @@ import enum
 import re
 from typing import Any, NamedTuple
 
-from torchport.lint.module import Module, last_name, path_of
+from torchport.lint.module import Function, Module, last_name, path_of
 from torchport.lint.values import is_constant, string
 
 FLAG_NAME = re.compile(r"_*(?:(?:use|using|with|enable|on|is)_?)?(?:cuda|gpu)(?:_enabled|_flag)?", re.IGNORECASE)
@@ -67,7 +67,31 @@ def checks_in(module: Module, test: Any, truth: bool, seen: tuple[str, ...] = ()
     called = last_name(getattr(test, "func", None))
     subject = module.code(test) if isinstance(test, ast.Subscript) or called in _QUESTIONS else name or called
     is_about_cuda = _mentions_cuda(subject) or _GPU_WORD.search(called)
+    is_about_cuda = is_about_cuda or _is_a_predicate_for_cuda(module, test, seen)
     return [Check(test, Kind.OPAQUE)] if is_about_cuda and called != "cuda" else []
+
+
+def _is_a_predicate_for_cuda(module: Module, call: Any, seen: tuple[str, ...]) -> bool:
+    """A function of this file that is true only for a tensor or a device name on CUDA."""
+    name = path_of(getattr(call, "func", None))
+    if not name.isidentifier() or name in seen or len(seen) >= _MAX_STEPS or f"def {name}(" not in module.text:
+        return False
+    found = module.definitions(call.func)
+    if len(found) != 1 or not isinstance(found[0], Function) or "cuda" not in module.code(found[0]):
+        return False
+    list(module.walk(found[0]))  # so that its nodes know their parents
+    for statement in found[0].body:
+        if isinstance(statement, ast.Return):
+            checks = checks_in(module, statement.value, True, (*seen, name))
+        elif isinstance(statement, ast.If) and isinstance(last := statement.body[-1], ast.Return):
+            if not is_constant(last.value, False):
+                return False
+            checks = checks_in(module, statement.test, False, (*seen, name))
+        else:
+            continue
+        if any(check.kind in (Kind.TENSOR, Kind.NAME) for check in checks):
+            return True
+    return False
 
 
 def _mentions_cuda(code: str) -> bool:

@@ -55,10 +55,20 @@ class Configs:
 
     def _locate(self, path: str) -> tuple[_Project, str]:
         folder = os.path.dirname(path := os.path.abspath(path))
-        if folder not in self._projects:
-            self._projects[folder] = self._read(folder)
-        project = self._projects[folder]
+        project = self._project_of(folder)
         return project, path[len(project.folder) :].lstrip(os.sep)
+
+    def _project_of(self, folder: str) -> _Project:
+        """Each pyproject.toml is read once, however many folders lie below it."""
+        below = []
+        while folder not in self._projects:
+            if os.path.isfile(os.path.join(folder, "pyproject.toml")) or folder == os.path.dirname(folder):
+                self._projects[folder] = self._read(folder)
+            else:
+                below.append(folder)
+                folder = os.path.dirname(folder)
+        self._projects.update(dict.fromkeys(below, self._projects[folder]))
+        return self._projects[folder]
 
     def _read(self, folder: str) -> _Project:
         path, table = project_table(folder)

@@ -29,6 +29,7 @@ _MAKERS |= dict.fromkeys(["linspace", "logspace", "geomspace", "hanning", "hammi
 _DRAWS = {"rand": 0, "randn": 0, "random": 0, "random_sample": 0, "standard_normal": 0, "dirichlet": 0}
 _DRAWS |= {"normal": 2, "uniform": 2, "beta": 2, "gamma": 2, "laplace": 2, "exponential": 1, "multivariate_normal": 0}
 _CONVERSIONS = {"array", "asarray", "ascontiguousarray", "from_numpy", "tensor", "as_tensor", "Variable"}
+_TAKES_A_DTYPE = {*_MAKERS, *_CONVERSIONS}
 _REDUCTIONS = {"sum", "mean", "prod", "std", "var", "norm", "dot", "trace", "det"}
 _KEEPS_DTYPE = {
     "abs", "append", "broadcast_to", "cat", "clamp", "clip", "clone", "column_stack", "concatenate", "contiguous",
@@ -45,8 +46,7 @@ _MAX_STEPS = 300  # for one question, because calls and variables multiply the p
 def dtype_argument(module: Module, call: ast.Call) -> ast.expr | None:
     if (given := argument(call, None, "dtype")) is not None:
         return given
-    name = module.callee(call)
-    if name.startswith("numpy."):
+    if last_name(call.func) in _TAKES_A_DTYPE and (name := module.callee(call)).startswith("numpy."):
         position = 1 if last_name(call.func) in _CONVERSIONS else _MAKERS.get(name.removeprefix("numpy."))
         return argument(call, position, "dtype")
     casts = call.args if method(call) in ("to", "type", "astype") else []

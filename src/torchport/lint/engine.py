@@ -7,6 +7,7 @@ import contextlib
 import gc
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 from torchport.lint.checks import checks_in
@@ -116,12 +117,13 @@ def _words(module: Module, rule: Rule) -> list[Word]:
     """The rule's words, and the file's own names for the things in torch that they match."""
     if "short names" not in module.memo:
         names = module.aliases.items() if "torch" in module.text else ()
-        module.memo["short names"] = [(name, target + "(") for name, target in names if target.startswith("torch.")]
-    words = list(rule.words)
-    for name, target in module.memo["short names"]:
-        if any(word in target if isinstance(word, str) else word.search(target) for word in rule.words):
-            words.append(name)
-    return words
+        module.memo["short names"] = [(name, target) for name, target in names if target.startswith("torch.")]
+    return [*rule.words, *(name for name, target in module.memo["short names"] if _matches(rule.words, target))]
+
+
+@cache
+def _matches(words: tuple[Word, ...], target: str) -> bool:
+    return any(word in f"{target}(" if isinstance(word, str) else word.search(f"{target}(") for word in words)
 
 
 def as_finding(module: Module, hit: Hit, note: str = "") -> Finding:

@@ -22,6 +22,18 @@ _NEW_TORCH = re.compile(
 _OLD_TORCH = re.compile(r"torch_less|is_torch_version\(.<|torch\S{0,3}version\S* *<", re.I)
 _CATCHES_A_MISSING_NAME = re.compile(r"\b(Attribute|Import|ModuleNotFound|Type)Error")
 _CATCHES_DEVICE_ERRORS = re.compile(r"\b(Base)?Exception|(Runtime|Assertion|NotImplemented|Type)Error")
+_MPS_IS_THERE = r"""(?:hasattr\(\w+\.backends, ["']mps["']\) and )?\w+(?:\.backends)?\.mps\.is_available\(\)"""
+# These put mps beside CUDA in one step, and say nothing about the other lines.
+_TREATS_MPS_AS_CUDA = re.compile(
+    r"""\belif [^\r\n]*:\s*\w+\.mps\.synchronize\(\)|\[["']cuda:0["'], ["']mps["']\]"""
+    rf"|\.cuda\.is_available\(\) or \(?{_MPS_IS_THERE}"
+)
+_CHOOSES_MPS = re.compile(
+    rf"""["']mps["']\)?\s+if\s+{_MPS_IS_THERE}|if {_MPS_IS_THERE}:\s*(?:[\w.]+ =|return) [\w.(]*["']mps["']"""
+)
+_NAMES_CUDA = re.compile(
+    r"^(?!.*(?:amp|nvtx)\.)[^(]*cuda|(?:require|skip|only).*(?:cuda|gpu)", re.IGNORECASE | re.DOTALL
+)
 
 
 class Guard(NamedTuple):
@@ -60,11 +72,13 @@ def _guards_at(module: Module, child: Any, parent: Any) -> Iterator[Guard]:
             yield from _loop_over_gpus(module, parent, loop.iter)
     elif isinstance(parent, ast.match_case):
         yield from _special(parent, child in parent.body and CUDA_WORD.search(module.code(parent.pattern)))
+    elif isinstance(parent, Function) and child in parent.decorator_list:
+        yield from _special(parent, parent.name == "cuda")
     if not isinstance(child, ast.stmt):
         return
     block, index = module.position(child)
     yield from _earlier_exits(module, block, child)
-    yield from _later_fallback(module, child, block[index + 1 : index + 2])
+    yield from _later_fallback(module, child, block[index + 1 : index + 1 + _MAX_PROBING_STATEMENTS])
     if isinstance(parent, ast.If) or (isinstance(parent, ast.While) and block is parent.body):
         module.own_nodes(parent)
         yield Guard(parent, checks_in(module, parent.test, block is parent.body), block)
@@ -122,7 +136,7 @@ def _shows_it_is_for_cuda(module: Module, definition: Any) -> bool:
     is_class = isinstance(definition, ast.ClassDef)
     if CUDA_WORD.search(definition.name) and (is_class or _ABOUT_CUDA.match(definition.name)):
         return True
-    if any(re.search(r"cuda|(?:require|skip).*gpu", module.code(d), re.I | re.S) for d in definition.decorator_list):
+    if any(_NAMES_CUDA.search(module.code(decorator)) for decorator in definition.decorator_list):
         return True
     if is_class:
         return any(_refuses_other_machines(module, member) for member in definition.body)
@@ -196,6 +210,8 @@ def _later_fallback(module: Module, child: ast.stmt, following: list[Any]) -> It
         if isinstance(statement, ast.If) and sets_cpu(module, statement.body, names):
             module.own_nodes(statement)
             yield Guard(statement, checks_in(module, statement.test, False), [child])
+        elif any(re.search(rf"\b{re.escape(name)}\b", module.code(statement)) for name in names):
+            return  # it is used first
 
 
 def sets_cpu(module: Module, block: list[Any], names: list[str]) -> bool:
@@ -204,6 +220,15 @@ def sets_cpu(module: Module, block: list[Any], names: list[str]) -> bool:
 
 def knows_mps(module: Module, node: ast.AST) -> bool:
     """Whether the function (or, outside one, the statement) around `node` has something to say about mps."""
+    return bool(MPS_WORD.search(_about_mps(module, node)))
+
+
+def works_round_mps(module: Module, node: ast.AST) -> bool:
+    """`knows_mps`, but merely choosing mps as the device does not count."""
+    return bool(MPS_WORD.search(_CHOOSES_MPS.sub("", _about_mps(module, node))))
+
+
+def _about_mps(module: Module, node: ast.AST) -> str:
     around = module.scope(node)
     if around is module.tree:
         around = next(child for child, parent in module.lineage(node) if parent is module.tree)
@@ -211,5 +236,6 @@ def knows_mps(module: Module, node: ast.AST) -> bool:
             around = next(child for child, parent in module.lineage(node) if parent is around)
     if ("mps", around) not in module.memo:
         docstring = ast.get_docstring(around, clean=False) if isinstance(around, Function) else None
-        module.memo["mps", around] = bool(MPS_WORD.search(module.code(around).replace(docstring or "", "")))
+        code = module.code(around).replace(docstring or "", "")
+        module.memo["mps", around] = _TREATS_MPS_AS_CUDA.sub("", code) if MPS_WORD.search(code) else ""
     return module.memo["mps", around]

@@ -6,7 +6,7 @@ import ast
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from torchport.lint.source import Source, parse
@@ -14,6 +14,7 @@ from torchport.lint.source import Source, parse
 Word = str | re.Pattern[str]
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
+_RENAMED = re.compile(r"torch\.(?:cuda|amp|load|distributed)\b[\w.]*(?![\w.(])")  # not called, so perhaps assigned
 _AMP_NAMES = ("autocast", "GradScaler", "custom_fwd", "custom_bwd")
 
 
@@ -51,6 +52,13 @@ def parameters(function: Function | ast.Lambda) -> list[tuple[ast.arg, ast.expr 
     return list(zip(positional + signature.kwonlyargs, defaults, strict=True))
 
 
+@cache
+def _expression_fields(kind: type[ast.AST]) -> tuple[str, ...]:
+    """Those that may hold a part of a statement. `ast.iter_child_nodes` takes several times as long."""
+    blocks = _BLOCKS if issubclass(kind, ast.stmt | ast.ExceptHandler | ast.match_case) else ()
+    return tuple(field for field in kind._fields if field not in (*blocks, "ctx", "op", "ops", "id", "attr", "kind"))
+
+
 class Module:
     def __init__(self, source: Source) -> None:
         self.source, self.text = source, source.text
@@ -59,17 +67,20 @@ class Module:
         self._expressions: dict[ast.AST, list[ast.AST]] = {}
         self._bindings: dict[ast.AST, dict[str, list[ast.AST]]] = {}
         self._positions: dict[ast.AST, tuple[list[Any], int]] = {}
+        self._blocks: dict[ast.AST, tuple[list[ast.AST], list[int]]] = {}
         self._hits: dict[Word, list[int]] = {}
         self.memo: dict[Any, Any] = {}  # for analyses of this file
 
     # Finding nodes
 
+    @cached_property
+    def _searched(self) -> str:
+        """The text with one kind of line ending."""
+        return self.text.replace("\r\n", " \n").replace("\r", "\n") if "\r" in self.text else self.text
+
     def lines_with(self, word: Word) -> list[int]:
         if word not in self._hits:
-            text = self.text
-            if "\r" in text:
-                text = text.replace("\r\n", " \n").replace("\r", "\n")
-            lines, line, counted = [], 1, 0
+            text, lines, line, counted = self._searched, [], 1, 0
             for offset in _offsets(text, word):
                 line += text.count("\n", counted, offset)
                 counted = offset
@@ -83,16 +94,22 @@ class Module:
     def statements_with(self, words: Iterable[Word]) -> Iterator[Any]:
         """Statements whose own text (the header, of a compound one) holds one of `words`."""
         lines = sorted({line for word in words for line in self.lines_with(word)})
-        pending: list[ast.AST] = [self.tree] if lines else []
-        while pending:
-            for child in self._children(pending.pop()):
-                index = bisect_left(lines, first_line(child))
-                if index < len(lines) and lines[index] <= last_line(child):
-                    block = getattr(child, "body", None) or getattr(child, "cases", None)
-                    if block:
-                        pending.append(child)
-                    if not block or lines[index] <= first_line(block[0]):
-                        yield child
+        return iter({statement: None for line in lines for statement in self._statements_at(self.tree, line)})
+
+    def _statements_at(self, container: ast.AST, line: int) -> list[Any]:
+        if container not in self._blocks:
+            children = self._children(container)
+            self._blocks[container] = children, list(map(last_line, children))
+        children, last_lines = self._blocks[container]
+        found, index = [], bisect_left(last_lines, line)
+        while index < len(children) and first_line(child := children[index]) <= line:
+            block = getattr(child, "body", None) or getattr(child, "cases", None)
+            if not block or line <= first_line(block[0]):
+                found.append(child)
+            if block:
+                found += self._statements_at(child, line)
+            index += 1
+        return found
 
     def nodes_with(self, words: Iterable[Word]) -> Iterator[Any]:
         for statement in self.statements_with(words):
@@ -108,11 +125,14 @@ class Module:
         """A statement and its expressions, without the statements inside it."""
         if statement not in self._expressions:
             nodes = self._expressions[statement] = [statement]
+            parents = self._parents
             for node in nodes:
-                for child in ast.iter_child_nodes(node):
-                    if not isinstance(child, ast.stmt | ast.ExceptHandler | ast.match_case | ast.expr_context):
-                        self._parents[child] = node
-                        nodes.append(child)
+                for field in _expression_fields(type(node)):
+                    value = getattr(node, field, None)
+                    for child in value if type(value) is list else (value,):
+                        if isinstance(child, ast.AST):
+                            parents[child] = node
+                            nodes.append(child)
         return self._expressions[statement]
 
     def walk(self, root: ast.AST) -> Iterator[Any]:
@@ -235,7 +255,7 @@ class Module:
             for name, target in imported_names(statement):
                 aliases[name] = target if aliases.get(name, target) == target else ""
         aliases.setdefault("torch", "torch")
-        for statement in self.statements_with([re.compile(r"= *torch\.(?:cuda|amp|load|distributed)\b")]):
+        for statement in self.statements_with([_RENAMED]):
             if isinstance(statement, ast.Assign) and isinstance(variable := statement.targets[0], ast.Name):
                 target = path_of(self.assigned(statement))
                 if target.startswith("torch.") and "Tensor" not in target and len(self.definitions(variable)) == 1:

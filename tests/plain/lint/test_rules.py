@@ -40,6 +40,7 @@ FOUND = {
         "def load(path, device): pass\nload(p, 'cuda')",
         "torch.device(f'cuda')",
         "map(torch.Tensor.cuda, xs)",
+        "@click.option('--help-on', help='cuda')\ndef f():\n    x.cuda()",
         "x.cuda()  # noqa: E501",
         "x.cuda(), '# noqa'",
     ],
@@ -108,6 +109,7 @@ FOUND = {
         "torch.zeros(3, dtype=torch.float64, device=x.device)",
         "x.double().to(device)",
         "x.to(device, torch.double)",
+        "def f():\n    device = 'mps' if torch.backends.mps.is_available() else 'cpu'\n    x.double().to(device)",
         "self.register_buffer('b', torch.linspace(0, 1, 5, dtype=torch.float64).sqrt())",
         "import numpy as np\nclass A:\n    w = torch.nn.Parameter(torch.tensor(np.arange(4) / 4))",
         "import numpy as np\ntorch.as_tensor(np.random.RandomState(0).randn(2), device=device)",
@@ -179,6 +181,7 @@ FOUND = {
     ],
 }
 CLEAN = [
+    "def fused(x):\n    if not x.is_cuda:\n        return False\n    return True\nif fused(x):\n    y.cuda()",
     "def f(device='cuda'):\n    return torch.get_autocast_dtype(device)",
     "try:\n    s = torch.amp.GradScaler(kind)\nexcept AttributeError:\n    s = torch.cuda.amp.GradScaler()",
     "s = torch.amp.GradScaler(kind) if hasattr(torch.amp, 'GradScaler') else torch.cuda.amp.GradScaler()",

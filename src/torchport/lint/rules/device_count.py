@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from torchport.lint.guards import guards_of, knows_mps
+from torchport.lint.guards import guards_of, works_round_mps
 from torchport.lint.module import Module, last_name, path_of
 from torchport.lint.names import names_of, reads_of
 from torchport.lint.rule import Site, rule
@@ -19,7 +19,7 @@ _ONLY_SHOWS = re.compile(r"print|log|info|debug|warn|format")
 @rule("TP019", "cuda-device-count", ("device_count",), ast.Call)
 def check(module: Module, call: ast.Call, _config: object) -> Iterator[Site]:
     """The number of CUDA devices is used as if it could not be 0."""
-    if module.callee(call) != "torch.cuda.device_count" or guards_of(module, call) or knows_mps(module, call):
+    if module.callee(call) != "torch.cuda.device_count" or guards_of(module, call) or works_round_mps(module, call):
         return
     carriers = [call]
     for node in carriers:
@@ -30,6 +30,8 @@ def check(module: Module, call: ast.Call, _config: object) -> Iterator[Site]:
             user = module.parent(node)
             site = module.parent(user) if isinstance(user, ast.keyword) else user
             yield Site(site, f"{message} Use `max(1, torch.accelerator.device_count())`.")
+            if not guards_of(module, site):
+                return  # one change mends the later uses too
         else:
             carriers += [later for later in _carriers(module, node) if later not in carriers]
 
@@ -94,4 +96,4 @@ def _carriers(module: Module, node: ast.expr) -> list[Any]:
         else:
             reads = (read for read in module.nodes_with([name]) if path_of(read) == name)
             found += [read for read in reads if isinstance(read.ctx, ast.Load) and module.definitions(read) == [user]]
-    return found
+    return sorted(found, key=module.span)

@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from torchport.lint.doubles import Holds, asks_for_doubles, dtype_argument, holds, is_double_type
-from torchport.lint.guards import knows_mps
+from torchport.lint.guards import works_round_mps
 from torchport.lint.module import Module, last_name
 from torchport.lint.rule import Site, rule
 from torchport.lint.values import argument, destination, is_cpu, is_on_host, latest_value, method, receiver
 
-_SOURCES = ("float64", "double", "Double", "complex128", "dtype=float")
+_SOURCES = ("float64", "double", "Double", "complex128", "dtype=float,", "dtype=float)")
 _WORDS = (*_SOURCES, ".to(", ".cuda(", "tensor(", "asarray(", "register_buffer(", "Parameter(")
+_SINKS = {"to", "cuda", "type", "double", "tensor", "as_tensor", "asarray", "register_buffer", "Parameter"}
+_SINKS |= {"set_default_dtype"}
 _TAKES_AN_ARRAY = ("torch.tensor", "torch.as_tensor", "torch.asarray")
 _FLOAT32 = ("torch.float32", "torch.float")
 _DEVICE = re.compile(r"dev|cuda|mps|gpu|rank", re.IGNORECASE)
@@ -25,7 +27,8 @@ _NEXT_STEP = "Use float32 there, or do this step on the CPU."
 @rule("TP013", "float64-on-device", _WORDS, ast.Call, in_files_with=(*_SOURCES, "numpy"))
 def check(module: Module, call: ast.Call, _config: object) -> Iterator[Site]:
     """A float64 tensor is made on, or sent to, a device."""
-    if (message := _problem(module, call)) and not knows_mps(module, call):
+    may_matter = last_name(call.func) in _SINKS or any(entry.arg == "dtype" for entry in call.keywords)
+    if may_matter and (message := _problem(module, call)) and not works_round_mps(module, call):
         yield Site(call, message)
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from torchport.lint.guards import knows_mps
+from torchport.lint.guards import works_round_mps
 from torchport.lint.module import Module
 from torchport.lint.names import names_of, passed_on
 from torchport.lint.rule import Site, rule
@@ -25,7 +25,7 @@ _WORDS = ("flash_attention_", 'cuda"', "cuda'", "enable_xformers", "faiss.")
 def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
     """Another library is told to use CUDA, or something that needs it."""
     message = _call_problem(module, node) if isinstance(node, ast.Call) else _setting_problem(module, node)
-    if message and not knows_mps(module, node):
+    if message and not works_round_mps(module, node):
         yield Site(node, message)
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from torchport.lint.config import Config
-from torchport.lint.guards import knows_mps
+from torchport.lint.guards import works_round_mps
 from torchport.lint.module import Module
 from torchport.lint.mps_table import LACKING, RELEASES
 from torchport.lint.rule import Site, rule
@@ -24,7 +24,7 @@ def check(module: Module, call: ast.Call, config: Config) -> Iterator[Site]:
     name, operands = module.callee(call), call.args[:1]
     if not name and method(call) and is_tensor(module, receiver(call)):
         name, operands = f"torch.Tensor.{method(call)}", [receiver(call)]
-    if not lacks(config.release, name) or _is_global_average(name, call) or knows_mps(module, call):
+    if not lacks(config.release, name) or _is_global_average(name, call) or works_round_mps(module, call):
         return
     if not any(is_on_host(module, node) for node in (call, *operands)):
         later = (release for release in RELEASES[RELEASES.index(config.release) :] if not lacks(release, name))

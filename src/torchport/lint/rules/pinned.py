@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 
 from torchport.lint.config import Config
-from torchport.lint.guards import knows_mps
+from torchport.lint.guards import works_round_mps
 from torchport.lint.module import Module
 from torchport.lint.mps_table import RELEASES
 from torchport.lint.rule import Site, rule
@@ -23,7 +23,7 @@ def check(module: Module, call: ast.Call, config: Config) -> Iterator[Site]:
     is_factory = _FACTORY.fullmatch(module.callee(call)) or method(call).startswith("new_")
     pins = method(call) == "pin_memory" or (is_factory and is_constant(argument(call, None, "pin_memory"), True))
     # A DataLoader calls a batch's own `pin_memory` only where pinning works.
-    if not pins or getattr(module.scope(call), "name", "") == "pin_memory" or knows_mps(module, call):
+    if not pins or getattr(module.scope(call), "name", "") == "pin_memory" or works_round_mps(module, call):
         return
     tests = [parent.test for _, parent in module.lineage(call) if isinstance(parent, ast.If | ast.IfExp)]
     asked = " ".join(module.code(test) for test in tests if call not in ast.walk(test)).lower()

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from torchport.lint.checks import Kind
-from torchport.lint.guards import Guard, guards_of, knows_mps
+from torchport.lint.guards import Guard, guards_of, works_round_mps
 from torchport.lint.module import Module
 from torchport.lint.rule import Site, rule
 
@@ -21,10 +21,10 @@ def check(module: Module, call: ast.Call, _config: object) -> Iterator[Site]:
     if name not in ("torch.cuda.synchronize", "torch.cuda.get_rng_state", "torch.cuda.get_rng_state_all"):
         return
     guards = guards_of(module, call)
-    if not guards or guards[0].has(Kind.SPECIAL) or knows_mps(module, call):
+    if not guards or guards[0].has(Kind.SPECIAL) or works_round_mps(module, call):
         return
     around = module.code(module.scope(call))
-    if _ANY_DEVICE.search(around):
+    if _ANY_DEVICE.search(around) or "mps." in module.code(guards[0].owner):
         return
     if name != "torch.cuda.synchronize":
         if _only_outside(module, re.compile(r"(?<!cuda)(?<!cuda\.random)\.get_rng_state\("), around, guards[0]):
