@@ -16,4 +16,8 @@ def start() -> None:
     run = json.loads(os.environ[RUN_VARIABLE])
     settings = Settings(**run["settings"])
     settings = settings._replace(truthful=tuple(settings.truthful), provide=tuple(settings.provide))  # JSON has lists
-    activate(settings, Spool(run["spool"]) if run["spool"] else None)
+    is_verifying = settings.verify != "off"
+    spool = Spool(run["spool"], run.get("launcher") if is_verifying else None) if run["spool"] else None
+    if spool is not None and is_verifying:
+        spool.open_journal()
+    activate(settings, spool)

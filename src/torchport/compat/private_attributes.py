@@ -25,6 +25,16 @@ def run_kernel(op: Any, key: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     return op._op_dk(key, *args, **kwargs)
 
 
+def is_tracing_tensor(kind: type) -> bool:
+    """Fake and functional tensors belong to a compiler's own modes."""
+    return kind.__module__.startswith("torch._subclasses")
+
+
+def backend_name(compiler: Any) -> str:
+    """Of the function that dynamo hands its graphs to."""
+    return str(getattr(compiler, "_compiler_name", None) or getattr(compiler, "__name__", "its backend"))
+
+
 def never_compile(function: Any) -> Any:
     """Keep torch.compile out of a function and all that it calls, without importing the compiler."""
     skip = private_names._FrameAction.SKIP

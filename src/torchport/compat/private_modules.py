@@ -1,11 +1,13 @@
 """The private modules of torch that torchport waits for, or recognises on the call stack."""
 
 AOT_GRAPHS = "torch._functorch._aot_autograd.graph_capture"
+CUDA_GRAPH_TREES = "torch._inductor.cudagraph_trees"
 DYNAMO = "torch._dynamo"
 DYNAMO_POLYFILLS = "torch._dynamo.polyfills"
 DYNAMO_GRAPHS = "torch._dynamo.output_graph"
 DYNAMO_UTILS = "torch._dynamo.utils"
 INDUCTOR_DECOMPOSITIONS = "torch._inductor.decomposition"
+INDUCTOR_LOWERING = "torch._inductor.lowering"
 INDUCTOR_OUTPUT = "torch._inductor.output_code"
 # These pass a registration on to `Library.impl`.
 LIBRARY_HELPERS = ("torch.library", "torch._library")

@@ -7,14 +7,18 @@ import json
 import os
 import shutil
 import tempfile
+from collections.abc import Iterator
 from typing import Any
 
 from torchport.core.files import write_atomically
 
+JOURNAL = "journal"
+
 
 class Spool:
-    def __init__(self, folder: str) -> None:
-        self.folder = folder
+    def __init__(self, folder: str, launcher: int | None = None) -> None:
+        self.folder, self._launcher = folder, launcher
+        self._journal: tuple[int, os.stat_result] | None = None
 
     @classmethod
     def create(cls) -> Spool | None:
@@ -36,18 +40,59 @@ class Spool:
     def has(self, flag: str) -> bool:
         return os.path.exists(os.path.join(self.folder, flag))
 
+    def open_journal(self, create: bool = False) -> None:
+        """A file that all keep open, so that what is added to it outlasts a program that empties the folder."""
+        flags = os.O_RDWR | os.O_APPEND | (os.O_CREAT if create else 0)
+        with contextlib.suppress(OSError):
+            descriptor = os.open(os.path.join(self.folder, JOURNAL), flags, 0o600)
+            self._journal = descriptor, os.fstat(descriptor)
+
+    @property
+    def was_emptied(self) -> bool:
+        return self._journal is not None and not self.has(JOURNAL)
+
+    def add_to_journal(self, process: str, record: dict[str, Any]) -> bool:
+        if self._journal is None or not self._is_awaited():
+            return False
+        descriptor, opened = self._journal
+        line = b"\n" + json.dumps([process, record], default=str).encode() + b"\n"
+        try:  # the program may have closed it, and opened a file of its own under that number
+            return os.path.samestat(os.fstat(descriptor), opened) and os.write(descriptor, line) == len(line)
+        except OSError:
+            return False
+
+    def _is_awaited(self) -> bool:
+        if self._launcher is None:
+            return False
+        try:
+            os.kill(self._launcher, 0)
+        except OSError:
+            return False
+        return True
+
     def write(self, process: str, record: dict[str, Any]) -> None:
+        if self._journal is None and not os.path.isdir(self.folder) and self._is_awaited():
+            os.makedirs(self.folder, 0o700, exist_ok=True)
         write_atomically(os.path.join(self.folder, f"{process}.json"), json.dumps(record, default=str).encode())
 
     def records(self) -> list[dict[str, Any]]:
         """Each process's latest record, oldest process first."""
-        records = []
+        found = list(self._journal_entries())
         with contextlib.suppress(OSError):  # the program may have emptied the temporary folder
-            for name in sorted(os.listdir(self.folder)):
+            for name in os.listdir(self.folder):
                 if name.endswith(".json"):
-                    with open(os.path.join(self.folder, name), "rb") as file:
-                        records.append(json.load(file))
-        return records
+                    with contextlib.suppress(OSError, ValueError), open(os.path.join(self.folder, name), "rb") as file:
+                        found.append((name.removesuffix(".json"), json.load(file)))
+        latest = dict(sorted(found, key=lambda entry: (entry[0], entry[1].get("serial", 0))))
+        return list(latest.values())
+
+    def _journal_entries(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        if self._journal is not None:
+            with open(self._journal[0], "rb", closefd=False) as file:
+                file.seek(0)
+                for line in file:
+                    with contextlib.suppress(ValueError):  # empty, or cut short by a full disk
+                        yield tuple(json.loads(line))
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

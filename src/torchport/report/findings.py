@@ -33,8 +33,17 @@ def summary_lines(report: dict[str, Any]) -> list[str]:
         if (more := len(total["unchecked"]) - MAX_UNCHECKED) > 0:
             lines.append(f"  not checked: {more} more kinds; --report FILE lists them all")
         lines += [f"  not checked: {each}" for each in total["blind_spots"]]
-    # A path or a module's name must not steer the terminal.
-    return ["".join(each if each.isprintable() else ascii(each)[1:-1] for each in line) for line in lines]
+    return [_printable(line) for line in lines]
+
+
+def headline(finding: dict[str, Any]) -> str:
+    """For the moment at which it is found."""
+    return _printable(f"wrong result: {finding['op']} {whereabouts(finding)}: {finding['message']}")
+
+
+def _printable(line: str) -> str:
+    """A path or a module's name must not steer the terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
 
 
 def whereabouts(finding: dict[str, Any]) -> str:
@@ -77,22 +86,30 @@ def combined(processes: list[dict[str, Any]]) -> dict[str, Any]:
     unchecked: Counter[tuple[str, str]] = Counter()
     for process in processes:
         unchecked.update({(each["op"], each["reason"]): each["count"] for each in process.get("unchecked", [])})
+    spots = sorted({spot for each in processes for spot in each.get("blind_spots", [])})
+    if cut_short := sum(bool(each.get("calls")) and not each.get("finished", True) for each in processes):
+        subject = "a process that was" if cut_short == 1 else f"{cut_short:,} processes that were"
+        spots.append(f"the last calls of {subject} killed, crashed or still running")
     return {
         **total,
         "share_watched": watched / total["seconds"] if total["seconds"] else 1.0,
         "unchecked": unchecked.most_common(),
-        "blind_spots": sorted({spot for each in processes for spot in each.get("blind_spots", [])}),
+        "blind_spots": spots,
     }
 
 
 def coverage_sentence(total: dict[str, Any], has_findings: bool) -> str:
-    if not total["calls"]:
+    if not total["calls"] and not has_findings:
         return "nothing was verified: no op was seen on a device other than the CPU"
+    if not total["checked"] and not has_findings:
+        return f"nothing was verified: none of the {_plural(total['calls'], 'op call')} seen could be checked"
     parts = [f"checked {total['checked']:,} of the {_plural(total['calls'], 'op call')} watched"]
     parts += [f"{total['checked_in_part']:,} of them in part"] * bool(total["checked_in_part"])
     parts += [f"{total['repeats']:,} repeated a kind already checked"] * bool(total["repeats"])
-    opening = "" if has_findings else "no wrong result: "
-    return f"{opening}{', '.join(parts)}; watched {total['share_watched']:.0%} of the time"
+    is_whole = total["checked"] - total["checked_in_part"] == total["calls"] and total["share_watched"] >= 1
+    opening = "no wrong result: " if is_whole and not total["blind_spots"] else "no wrong result in what was checked: "
+    percent = int(total["share_watched"] * 100 + 1e-9)
+    return f"{'' if has_findings else opening}{', '.join(parts)}; watched {percent or 'under 1'}% of the time"
 
 
 def _plural(count: int, noun: str) -> str:

@@ -16,8 +16,12 @@ def install(runtime: Runtime) -> None:
 
         kernels.install(runtime)
     if settings.verify != "off" or settings.heal:
+        from torchport.verification.explaining.progress import Progress
         from torchport.verification.verifier import Verifier
 
-        verifier = Verifier(runtime.events, check_all=settings.verify == "all", heal=settings.heal)
+        progress = Progress(runtime.events, quiet=False, reports_coverage=True)
+        verifier = Verifier(runtime.events, progress, check_all=settings.verify == "all", heal=settings.heal)
         verifier.start(runtime.ledger)
         runtime.events.sections["verification"] = verifier.summary
+        if settings.verify != "off":
+            runtime.ledger.defer(lambda: verifier.disclose("what ran after torchport.disable()"))

@@ -21,6 +21,7 @@ from torchport.verification.checking.reference import UncheckableError
 from torchport.verification.checking.verdicts import Problem, Verdict
 from torchport.verification.explaining.findings import Findings
 from torchport.verification.explaining.narrowing import Narrowing
+from torchport.verification.explaining.progress import Progress
 from torchport.verification.explaining.saved_arguments import sample_of
 from torchport.verification.healing import cures
 from torchport.verification.healing.healer import Healer, find_cure
@@ -28,24 +29,37 @@ from torchport.verification.healing.store import Cure
 from torchport.verification.watching.coverage import Coverage
 from torchport.verification.watching.sites import Site, Sites
 
+CAPTURING = "a CUDA graph was being captured"
+
+
+def is_capturing(device: torch.device) -> bool:
+    """Reading a value back would spoil the capture."""
+    return device.type == "cuda" and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+
+
+def reason_for(error: Exception) -> str:
+    if isinstance(error, UncheckableError):
+        return str(error)
+    return f"the check itself failed ({type(error).__name__}: {str(error)[:80].partition(chr(10))[0]})"
+
 
 class PendingCheck:
-    """A check in progress. It is of the whole call, or of a part that stands for it."""
+    """A check in progress. It is of the whole call, or of parts that stand for it."""
 
-    def __init__(self, call: Call, run: Callable[[Call], Any]) -> None:
+    def __init__(self, call: Call, run: Callable[[Call], Any], site: Site | None) -> None:
         self.call: Call | None = call
         self.op, self.device, self.run = call.op, call.device, run
         self.check: Check | None = None
         self.of_result: Callable[[Any], Any] | None = None  # picks the checked part out of the result
+        self.parts: list[tuple[Check, Callable[[Any], Any]]] = []  # each becomes the two above in its turn
         self.result: Any = None
         self.reason: str | None = None  # why it could not be checked
-        self.site: Site | None = None
+        self.site = site
 
 
 class Inspector:
-    def __init__(self, findings: Findings, sites: Sites, healer: Healer | None, checks_all: bool) -> None:
-        self._checks_all = checks_all
-        self.findings, self.sites, self.healer = findings, sites, healer
+    def __init__(self, findings: Findings, sites: Sites, healer: Healer | None, progress: Progress) -> None:
+        self.findings, self.sites, self.healer, self._progress = findings, sites, healer, progress
         self.start_afresh()
 
     def start_afresh(self) -> None:
@@ -55,18 +69,27 @@ class Inspector:
         self._incurable: set[tuple[str, str | None, int | None]] = set()
         self._threads: set[int] = set()
         self._turns: Counter[str] = Counter()
+        self.wrong_calls = 0  # that were left wrong
 
-    def inspect(self, call: Call) -> tuple[Any, str | None]:
-        """Returns the call's result, and the reason if it could not be checked."""
+    def inspect(
+        self, call: Call, run: Callable[[Call], Any] = Call.run, quick: int | None = None, site: Site | None = None
+    ) -> tuple[Any, str | None]:
+        """Returns the call's result, and the reason if it could not be checked.
+
+        If a few small pieces will do, `quick` is the size in bytes that the result is expected to have.
+        """
         cure = self.healer.cure_for(call) if self.healer else None
-        pending = PendingCheck(call, functools.partial(self.healer.apply, cure) if self.healer and cure else Call.run)
-        if pending.device.type == "cuda" and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
-            self.coverage.add_unchecked(call.op.name, reason := "a CUDA graph was being captured")
-            return call.run(), reason
+        pending = PendingCheck(call, functools.partial(self.healer.apply, cure) if self.healer and cure else run, site)
+        if is_capturing(pending.device):
+            self.coverage.add_unchecked(call.op.name, CAPTURING)
+            return call.run(), CAPTURING
         memory.wait_for(pending.device)  # an error that the device kept for later is the program's to see
         with self._guarding(pending):
-            self._prepare(pending, call)
+            self._prepare(pending, call, quick)
+        wrong_before = self.wrong_calls
         pending.result = pending.run(call)
+        if self.wrong_calls > wrong_before:  # an op inside it has the blame
+            return pending.result, None
         if pending.check is not None and pending.check.is_upload_in_flight and pending.of_result is None:
             return self._postpone(pending, pending.check), None
         self._conclude(pending)
@@ -94,14 +117,10 @@ class Inspector:
         try:
             with _DisableTorchDispatch():
                 yield
-        except UncheckableError as error:
-            pending.reason = str(error)
         except Exception as error:
-            pending.reason = (
-                f"the check itself failed ({type(error).__name__}: {str(error)[:80].partition(chr(10))[0]})"
-            )
+            pending.reason = reason_for(error)
 
-    def _prepare(self, pending: PendingCheck, call: Call) -> None:
+    def _prepare(self, pending: PendingCheck, call: Call, quick: int | None) -> None:
         op, values = call.op, list(call.arguments.values())
         require_dense(values)
         if op.namespace in families.COLLECTIVE_NAMESPACES:
@@ -110,8 +129,10 @@ class Inspector:
             raise UncheckableError("its meaning differs between backends")
         if call.dropout and (op.family not in families.ATTENTION or "_for_mps" in op.family):
             raise UncheckableError("it applies dropout inside the kernel")
-        if size_of(values) > check.MAX_BYTES:
-            self._take_piece(pending, call)
+        if quick is not None and (pieces := slicing.few(call, self._next_turn(call), quick)):
+            self._take(pending, pieces)
+        elif size_of(values) > check.MAX_BYTES:
+            self._take(pending, slicing.spread(call, self._next_turn(call)))
         elif call.dropout:  # the same call without its dropout stands for it
             calm = call.replace(**{call.dropout: 0.0})
             pending.check = Check(calm)
@@ -122,12 +143,13 @@ class Inspector:
             pending.check = Check(call)
         self.findings.note_scalars(call)
 
-    def _take_piece(self, pending: PendingCheck, call: Call, result_bytes: int = 0) -> None:
-        turn, pending.check = self._turns[call.op.name], None
+    def _next_turn(self, call: Call) -> int:
         self._turns[call.op.name] += 1
-        # Under sampling, each call that comes here is a new kind, and its end is the likeliest to be wrong.
-        piece = slicing.choose(call, turn if self._checks_all else 0, result_bytes)
-        pending.check, pending.of_result = Check(piece.call, is_piece=True), piece.of_result
+        return self._turns[call.op.name] - 1
+
+    def _take(self, pending: PendingCheck, pieces: list[slicing.Piece]) -> None:
+        pending.parts = [(Check(piece.call, is_piece=True), piece.of_result) for piece in pieces]
+        pending.check, pending.of_result = pending.parts[0]
 
     def _conclude(self, pending: PendingCheck) -> None:
         memory.wait_for(pending.device)
@@ -137,32 +159,46 @@ class Inspector:
                 verdict = self._judge(pending)
         if verdict is None or pending.check is None:
             self.coverage.add_unchecked(pending.op.name, pending.reason or "")
+            self._progress.note()
             return
         self._threads.add(threading.get_ident() if _current_graph_task_id() == -1 else 0)
         is_wrong = verdict.problem is not None and self._handle(pending, pending.check, verdict.problem)
         ratio = verdict.ratio if is_wrong or verdict.problem is None else 0.0
-        self.coverage.add_check(pending.op.name, ratio, in_part=pending.of_result is not None)
+        self.count_check(pending.op.name, ratio, in_part=pending.of_result is not None)
         if is_wrong and self.healer and pending.call and verdict.problem and verdict.problem.kind == "missing-error":
             with _DisableTorchDispatch():  # the right result is the CPU's error
                 reference.run_on_host(pending.check.host_call())
+
+    def count_check(self, op: str, ratio: float, in_part: bool) -> None:
+        self.coverage.add_check(op, ratio, in_part)
+        self._progress.note()
 
     def _judge(self, pending: PendingCheck) -> Verdict:
         require_dense(pending.result)
         size = 0 if pending.of_result else size_of(pending.result)
         if size > check.MAX_BYTES and pending.call is not None and not pending.op.writes:
-            self._take_piece(pending, pending.call, size)
+            self._take(pending, slicing.spread(pending.call, self._next_turn(pending.call), size))
         elif size > check.MAX_BYTES:
             raise UncheckableError(f"its result is larger than {check.MAX_BYTES >> 20} MiB")
         assert pending.check is not None
-        return pending.check.judge(pending.of_result(pending.result) if pending.of_result else pending.result)
+        if not pending.parts:
+            return pending.check.judge(pending.of_result(pending.result) if pending.of_result else pending.result)
+        worst = Verdict(0.0)
+        for part, of_result in pending.parts:
+            pending.check, pending.of_result = part, of_result
+            if (verdict := part.judge(of_result(pending.result))).problem:
+                return verdict
+            worst = verdict if verdict.ratio > worst.ratio else worst
+        return worst
 
     def _handle(self, pending: PendingCheck, check: Check, problem: Problem) -> bool:
         """Returns whether the problem is the device's."""
         site = pending.site or self.sites.here()
         is_hopeless = not self.healer or (pending.op.name, site.file, site.line) in self._incurable
         if is_hopeless and self.findings.count_again(pending.op.name, site, problem):
+            self.wrong_calls += 1
             return True
-        with _DisableTorchDispatch():
+        with _DisableTorchDispatch(), self._progress.suspecting(pending.op.name, site, pending.device, problem):
             narrowing = Narrowing(sample_of(check), problem, check.is_piece)
             with self._guarding(pending):
                 narrowing.run()
@@ -177,6 +213,7 @@ class Inspector:
             if not self.findings.count_again(pending.op.name, site, problem):
                 self.findings.add(narrowing, site, pending.device, cure, healed=bool(cure) if self.healer else None)
         pending.reason = None
+        self.wrong_calls += cure is None
         return True
 
     def _has_innocent_cause(self, pending: PendingCheck, problem: Problem) -> bool:

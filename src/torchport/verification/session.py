@@ -20,13 +20,15 @@ class Verification:
     """`findings` lists the wrong results so far; `coverage` says what was and was not checked."""
 
     def __init__(self, check_all: bool, heal: bool, real_inputs: bool | None, quiet: bool) -> None:
+        from torchport.verification.explaining.progress import Progress
         from torchport.verification.verifier import Verifier
 
         runtime = Runtime.active
-        # Under `run` the findings belong in its report. Under `verify` they are there already.
-        is_reported = runtime is not None and runtime.settings.verify == "off" and not runtime.settings.heal
-        events = runtime.events if runtime is not None and is_reported else Events()
-        self._verifier = Verifier(events, check_all, heal, real_inputs)
+        # Findings belong in a run's report. Its own verification, if it has one, may not have checked that call.
+        events = Events() if runtime is None else runtime.events
+        is_counted = runtime is not None and runtime.settings.verify == "off" and not runtime.settings.heal
+        progress = Progress(events, quiet, reports_coverage=False)
+        self._verifier = Verifier(events if is_counted else Events(), progress, check_all, heal, real_inputs)
         self._ledger, self._quiet, self._is_used = Ledger(), quiet, False
 
     @property
@@ -47,7 +49,9 @@ class Verification:
     def __exit__(self, *exception: object) -> None:
         self._ledger.undo()
         coverage = self.coverage
-        if not self._quiet and (self.findings or coverage["unchecked"] or not coverage["calls"]):
+        if not self._quiet and (
+            self.findings or coverage["unchecked"] or coverage["blind_spots"] or not coverage["checked"]
+        ):
             say("\n".join(summary_lines({"findings": self.findings, "verification": [coverage]})))
 
 

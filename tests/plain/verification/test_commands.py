@@ -41,7 +41,7 @@ def test_verify_exits_3_and_doctor_heals_for_later_runs(cli, tmp_path):
 
 def test_verify_on_the_cpu_says_that_it_verified_nothing(cli):
     result = cli("verify", "--device", "cpu", "-c", "import torch; torch.ones(2).cuda().sin()")
-    assert result.returncode == 0 and "nothing was verified" in result.stderr
+    assert result.returncode == 4 and "nothing was verified" in result.stderr
 
 
 @pytest.mark.parametrize("words", [("--device", "tpu"), ("--report", "/no/such/folder/x.json"), ("extra",)])

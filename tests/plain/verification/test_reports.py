@@ -78,9 +78,29 @@ def test_a_report_without_verification():
 
 def test_the_summary_adds_up_processes():
     one = report()["verification"][0]
+    one["finished"] = True
     lines = summary_lines({"findings": [], "verification": [one, one, {"blind_spots": ["threads"]}]})
-    assert lines[0] == "no wrong result: checked 6 of the 8 op calls watched; watched 100% of the time"
+    assert (
+        lines[0] == "no wrong result in what was checked: checked 6 of the 8 op calls watched; watched 100% of the time"
+    )
     assert lines[1:] == [f"  not checked: 2x aten::mystery: {MARKUP}", "  not checked: threads"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "opening"),
+    [
+        ({}, "no wrong result: checked 5 of the 5"),
+        ({"share_watched": 0.999}, "no wrong result in what was checked"),
+        ({"checked_in_part": 1}, "no wrong result in what was checked"),
+        ({"checked": 4, "repeats": 1}, "no wrong result in what was checked"),
+        ({"finished": False}, "no wrong result in what was checked"),
+        ({"checked": 0}, "nothing was verified"),
+    ],
+)
+def test_the_verdict_is_no_cleaner_than_the_evidence(changes, opening):
+    process = {"calls": 5, "checked": 5, "seconds": 1.0, **changes}  # as in reports that have no "finished"
+    verdict = summary_lines({"findings": [], "verification": [process]})[0]
+    assert verdict.startswith(opening) and ("share_watched" not in changes or "99%" in verdict)
 
 
 def test_a_long_run_keeps_a_bounded_plot_with_its_worst_check():

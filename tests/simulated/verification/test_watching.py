@@ -13,7 +13,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import torchport
-from torchport.verification.watching import windows
+from torchport.verification.watching import budget, windows
 
 aten = torch.ops.aten
 modes_on = torch._C._len_torch_dispatch_stack
@@ -84,7 +84,7 @@ def test_a_new_thread_is_watched():
     assert [finding.op for finding in verification.findings] == ["aten::sin"]
 
 
-def test_compiled_code_still_compiles_and_is_named_as_unchecked():
+def test_compiled_code_still_compiles_and_an_unchanged_graph_is_seen_op_by_op():
     graphs = []
 
     def backend(graph, inputs):
@@ -94,28 +94,16 @@ def test_compiled_code_still_compiles_and_is_named_as_unchecked():
     with torchport.verify(quiet=True) as verification:
         result = torch.compile(lambda x: x.cos() + 1, backend=backend, fullgraph=True)(torch.zeros(2, device="mps"))
     assert result.tolist() == [2, 2] and len(graphs) == 1
-    assert "kernels that torch.compile generated" in verification.coverage["blind_spots"]
+    assert {"aten::cos", "aten::add"} <= {op for _, op, _ in verification.coverage["points"]}
     torch.compiler.reset()
-
-
-def test_each_new_signature_is_checked_and_repeats_are_not():
-    square = torch.ones(4, 4, device="mps")
-    with torchport.verify() as verification:
-        for step in range(50):
-            square.mul(0.9 + step / 1000)
-        settled = verification.coverage["checked"]
-        assert settled == 3 and verification.coverage["repeats"] == 47
-        for variant in (square.t(), square[1:], square.view(16), square.view(torch.int32), square[:, ::2]):
-            variant.mul(0.9)
-        square.mul(1e-9), square.mul(2)
-    assert verification.coverage["checked"] == settled + 7
 
 
 @pytest.fixture
 def short_windows(monkeypatch):
     monkeypatch.setattr(windows, "QUIET_CALLS", 20)
     monkeypatch.setattr(windows, "QUIET_SECONDS", 0)
-    monkeypatch.setattr(windows, "FIRST_SECONDS", 0)
+    monkeypatch.setattr(budget, "OPENING_SECONDS", {"small": 0, "large": 0})
+    monkeypatch.setattr(budget, "EXTRA_SECONDS", 0)
 
 
 def work_until(condition):
@@ -135,7 +123,7 @@ def test_the_mode_comes_off_and_returns_in_windows(short_windows):
 
 
 def test_the_first_evaluation_opens_a_window(short_windows, monkeypatch):
-    monkeypatch.setattr(windows, "WATCHED_SHARE", 1e-7)
+    monkeypatch.setattr(budget, "WATCHING_SHARE", 1e-7)
     with wrong_sine(), torchport.verify(quiet=True) as verification:
         work_until(lambda: modes_on() == 0)
         nn.Identity().eval()

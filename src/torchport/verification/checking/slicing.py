@@ -1,17 +1,24 @@
-"""Choosing a piece of a call that is too large to copy, such that the piece is a call in its own right."""
+"""Choosing pieces from all over a large call, such that each piece is a call in its own right."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from torchport.compat.schemas import map_tensors
 from torchport.verification.checking import check, families
 from torchport.verification.checking.calls import Call
+from torchport.verification.checking.partial_reductions import on_partial_results
 from torchport.verification.checking.reference import UncheckableError
+from torchport.verification.checking.slice_axes import Axis, Plan, plans_for
+
+PIECES = 64  # so that a wrong stretch of a sixtieth of the result is certain to be met
+FEW_PIECES, SMALL_PIECE_BYTES = 3, 2**18  # for a kind of call that has been checked before
+# Their multiples spread evenly over [0, 1), each in its own order.
+_STRIDES = (0.6180339887, 0.4142135624, 0.7320508076, 0.2360679775, 0.6457513111)
 
 
 class Piece(NamedTuple):
@@ -19,80 +26,153 @@ class Piece(NamedTuple):
     of_result: Callable[[Any], Any]
 
 
-def choose(call: Call, turn: int, result_bytes: int = 0) -> Piece:
-    """Turn 0 takes the end, where an index overflows; later turns move toward the start."""
-    op, piece = call.op, None
-    if op.is_foreach or op.family in families.FUSED_OPTIMIZERS or op.family.startswith("_amp_foreach"):
-        piece = _of_lists(call, turn)
-    elif op.outs:
-        pass  # it may be resized
-    elif op.is_elementwise and any(call.leaves()):
-        piece = _of_elements(call, turn)
-    elif op.family in families.ROWS:
-        piece = _of_rows(call, turn, result_bytes)
-    if piece is None or check.size_of(list(piece.call.arguments.values())) > check.MAX_BYTES:
+def spread(call: Call, turn: int, result_bytes: int = 0) -> list[Piece]:
+    """For a call that is too large to copy. The first piece is its end, where an index overflows."""
+    pieces = _pieces(call, turn, PIECES, check.MAX_BYTES // 8, result_bytes)
+    if not pieces and (shorter := on_partial_results(call)):
+        return [Piece(shorter, lambda result: result)]
+    if not pieces:
         raise UncheckableError(f"it is larger than {check.MAX_BYTES >> 20} MiB and cannot be split")
-    return piece
+    return pieces
 
 
-def _window(length: int, width: int, turn: int) -> slice:
-    width = min(max(width, 1), length)
-    stop = length - turn % -(-length // width) * width
-    return slice(max(stop - width, 0), stop)
+def few(call: Call, turn: int, result_bytes: int) -> list[Piece]:
+    """Pieces that are quick to check, at other places in each turn; none if the call cannot be split."""
+    return _pieces(call, turn, FEW_PIECES, FEW_PIECES * SMALL_PIECE_BYTES, result_bytes)
 
 
-def _of_elements(call: Call, turn: int) -> Piece:
-    tensors = [tensor for _, tensor in call.leaves()]
-    shape = torch.broadcast_tensors(*tensors)[0].shape if len(tensors) > 1 else tensors[0].shape
-    room = check.MAX_BYTES // 8 // sum(tensor.element_size() for tensor in tensors)
-    windows = []
-    for dimension, length in enumerate(shape):
-        inner = shape[dimension + 1 :].numel()
-        windows.append(_window(length, room // inner, turn))
-        turn //= -(-length // max(room // inner, 1))
-
-    def cut(tensor: Tensor) -> Tensor:
-        own = zip(tensor.shape, windows[len(windows) - tensor.dim() :], strict=True)
-        return tensor[tuple(window if size > 1 else slice(None) for size, window in own)] if tensor.dim() else tensor
-
-    return Piece(call.map(lambda _, tensor: cut(tensor)), lambda result: map_tensors(cut, result))
-
-
-def _of_rows(call: Call, turn: int, result_bytes: int) -> Piece | None:
-    names = families.ROWS[call.op.family]
-    leading = call.get(names[-1])
-    along = call.get("dim")
-    if leading.dim() < 2 or (along is not None and along % leading.dim() == 0) or not len(leading):
-        return None
-    if call.op.family.startswith("max_pool") and leading.dim() < 3:
-        return None
-    # A bias that is broadcast over the rows stays whole.
-    split = [name for name in names if call.get(name).dim() == leading.dim() and len(call.get(name)) == len(leading)]
-    row_bytes = max(check.size_of([call.get(name) for name in split]), result_bytes) // len(leading) + 1
-    rows = _window(len(leading), check.MAX_BYTES // 8 // row_bytes, turn)
-    piece = call.replace(**{name: call.get(name)[rows] for name in split})
-    return Piece(piece, lambda result: map_tensors(lambda tensor: tensor[rows], result))
+def _pieces(call: Call, turn: int, count: int, room: int, result_bytes: int) -> list[Piece]:
+    op = call.op
+    if op.is_foreach or op.family in families.FUSED_OPTIMIZERS or op.family.startswith("_amp_foreach"):
+        return _of_lists(call, turn, count, room)
+    plans = [] if call.dropout else plans_for(call)
+    pieces = []
+    for plan in plans:
+        widths = _widths(plan, room // count, result_bytes)
+        size = _cost(plan, widths, result_bytes)
+        if size > check.MAX_BYTES or widths == [axis.length for axis in plan.axes]:
+            continue
+        number = min(count // len(plans), check.MAX_BYTES // max(size, 1))
+        places = dict.fromkeys(_starts(plan, widths, each, max(number, 2), turn) for each in range(max(number, 1)))
+        pieces += [_piece(plan, starts, widths) for starts in places]
+    return pieces
 
 
-def _of_lists(call: Call, turn: int) -> Piece | None:
+def _dimension(tensor: Tensor, dim: int | None, axis: Axis) -> int | None:
+    """Where a tensor has an axis, unless it is broadcast along it."""
+    has_it = dim is not None and -tensor.dim() <= dim < tensor.dim() and tensor.shape[dim] >= axis.length
+    return dim if has_it else None
+
+
+def _cost(plan: Plan, widths: list[int], result_bytes: int) -> int:
+    """About how many bytes the host handles for one piece."""
+    shares = [(axis, width / max(axis.length, 1)) for axis, width in zip(plan.axes, widths, strict=True)]
+    total = max(plan.cell_bytes * math.prod(widths), result_bytes * math.prod(share for _, share in shares))
+    for name, tensor in plan.call.leaves():
+        own = (share for axis, share in shares if _dimension(tensor, axis.arguments.get(name), axis) is not None)
+        total += tensor.numel() * tensor.element_size() * math.prod(own)
+    return int(total)
+
+
+def _widths(plan: Plan, room: int, result_bytes: int) -> list[int]:
+    """Outer axes are narrowed first, which keeps a piece together in memory. A product is narrowed evenly."""
+    widths = [axis.length for axis in plan.axes]
+    while _cost(plan, widths, result_bytes) > room:
+        narrower = [
+            [*widths[:number], max(-(-widths[number] // 2), axis.least), *widths[number + 1 :]]
+            for number, axis in enumerate(plan.axes)
+            if widths[number] > axis.least
+        ]
+        if not narrower:
+            break
+        widths = min(narrower, key=lambda each: _cost(plan, each, result_bytes)) if plan.is_product else narrower[0]
+    return widths
+
+
+def _starts(plan: Plan, widths: list[int], number: int, count: int, turn: int) -> tuple[int, ...]:
+    """Pieces are evenly spaced in the order of the elements. A product's are scattered over its later axes."""
+    place = 1 - (number - turn * _STRIDES[0] % 1) / (count - 1) if number else 1.0
+    cut = [index for index, axis in enumerate(plan.axes) if widths[index] < axis.length]
+    starts = [0] * len(widths)
+    for order, index in enumerate(cut):
+        last = plan.axes[index].length - widths[index]
+        if plan.is_product or index == cut[-1]:
+            starts[index] = round(last * place)
+            place = 1 - (number and number + turn * count) * _STRIDES[order % len(_STRIDES)] % 1
+        else:
+            starts[index] = min(int(place * plan.axes[index].length), last)
+            place = min((place * plan.axes[index].length - starts[index]) / widths[index], 1.0)
+    return tuple(starts)
+
+
+def _piece(plan: Plan, starts: tuple[int, ...], widths: list[int]) -> Piece:
+    windows = [slice(start, start + width) for start, width in zip(starts, widths, strict=True)]
+
+    def cut(tensor: Tensor, dims: list[int | None]) -> Tensor:
+        for axis, window, given in zip(plan.axes, windows, dims, strict=True):
+            if (dim := _dimension(tensor, given, axis)) is not None and window.stop - window.start < axis.length:
+                group = tensor.shape[dim] // axis.length
+                tensor = tensor.narrow(dim, window.start * group, (window.stop - window.start) * group)
+        return tensor
+
+    def of_result(result: Any) -> Any:
+        dims: list[int | None] = [axis.result for axis in plan.axes]
+        if not isinstance(result, tuple | list):
+            return cut(result, dims)
+        wanted = range(len(result)) if plan.results is None else plan.results
+        return tuple(cut(each, dims) if n in wanted and each is not None else each for n, each in enumerate(result))
+
+    piece = plan.call.map(lambda name, tensor: cut(tensor, [axis.arguments.get(name) for axis in plan.axes]))
+    return Piece(plan.finish(piece, windows), of_result)
+
+
+def _of_lists(call: Call, turn: int, count: int, room: int) -> list[Piece]:
+    """Some of the small tensors together, and pieces of a few large ones."""
     length = len(call.get("self"))
     lists = {
         name: each for name, each in call.arguments.items() if isinstance(each, list | tuple) and len(each) == length
     }
     if "scalars" in call.arguments and "scalars" not in lists:  # packed in a tensor
         lists["scalars"] = call.get("scalars")
-    chosen, room = [], check.MAX_BYTES // 4
-    for step in range(length):
-        index = (turn * 7919 - 1 - step) % length
-        if (size := check.size_of([each[index] for each in lists.values()])) <= room:
-            chosen.append(index)
-            room -= size
-    if not chosen:
-        return None
     if "found_inf" in call.op.writes:  # it also depends on the tensors left out; a raised flag stays raised
         call = call.replace(found_inf=torch.ones_like(call.get("found_inf")))
+    sizes = [check.size_of([each[index] for each in lists.values()]) for index in range(length)]
+    chosen, left, large = list[int](), room, list[int]()
+    for step in range(length):
+        index = (-1 - (turn + step) * 7919) % length
+        if sizes[index] > room // 2:
+            large.append(index)
+        elif sizes[index] <= left and len(chosen) < 4 * count:
+            chosen.append(index)
+            left -= sizes[index]
+    pieces = [_of_entries(call, lists, chosen)] if chosen else []
+    large = large[: max(count // 8, 1)]
+    for index in large:
+        one = _of_entries(call, lists, [index])
+        if call.op.is_foreach and not call.op.is_elementwise:
+            pieces += [one] if sizes[index] <= check.MAX_BYTES // len(large) else []
+        else:
+            pieces += _of_elements(one, turn, count // len(large), room // len(large))
+    return pieces
 
+
+def _of_entries(call: Call, lists: dict[str, Any], chosen: list[int]) -> Piece:
     def cut(values: Any) -> Any:
         return values[chosen] if isinstance(values, Tensor) else values and [values[index] for index in chosen]
 
     return Piece(call.replace(**{name: cut(each) for name, each in lists.items()}), cut)
+
+
+def _of_elements(one: Piece, turn: int, count: int, room: int) -> list[Piece]:
+    """Pieces of a call whose lists hold one large tensor each."""
+    shape = one.call.get("self")[0].shape
+    names = [name for name, _ in one.call.leaves() if isinstance(one.call.get(name), list)]
+    if any(each.dim() and each.shape != shape for name, each in one.call.leaves() if name in names):
+        return []
+    plan = Plan(one.call, [Axis(shape[dim], dict.fromkeys(names, dim), dim) for dim in range(-len(shape), 0)])
+    widths = _widths(plan, room // count, 0)
+
+    def within(piece: Piece) -> Piece:
+        return Piece(piece.call, lambda result: result and piece.of_result(one.of_result(result)))
+
+    return [within(_piece(plan, _starts(plan, widths, each, count, turn), widths)) for each in range(count)]

@@ -33,17 +33,23 @@ class Summary(TypedDict):
     share_watched: float
     checks_per_point: int
     points: list[list[Any]]
+    finished: bool
 
 
 class Coverage:
     def __init__(self) -> None:
         self.started: float | None = None  # at the first device call
+        self.is_finished = False  # until then, a summary may be the last word of a process that is killed
         self.checked = self.checked_in_part = self.repeats = 0
         self.unchecked: Counter[tuple[str, str]] = Counter()
         self.blind_spots: list[str] = []
         self.devices: set[str] = set()
         self._points: list[list[Any]] = []  # [check number, op, error over allowance]
         self._checks_per_point = 1
+
+    def note_device(self, kind: str) -> None:
+        self.started = self.started or time.monotonic()
+        self.devices.add(kind)
 
     def add_check(self, op: str, ratio: float, in_part: bool) -> None:
         """Once there are too many points, neighbours are merged and the worst of them is kept."""
@@ -68,6 +74,10 @@ class Coverage:
         has_room = (op, reason) in self.unchecked or len(self.unchecked) < MAX_REASONS
         self.unchecked[(op, reason) if has_room else ("other ops", "various")] += 1
 
+    def add_blind_spot(self, text: str) -> None:
+        if text not in self.blind_spots and len(self.blind_spots) < MAX_REASONS:
+            self.blind_spots.append(text)
+
     def as_json(self, windows: int | None, unwatched_seconds: float, ended: float | None) -> Summary:
         """`windows` is None if every call was watched."""
         seconds = 0.0 if self.started is None else (ended or time.monotonic()) - self.started
@@ -86,4 +96,5 @@ class Coverage:
             "share_watched": max(1 - unwatched_seconds / seconds, 0.0) if seconds else 1.0,
             "checks_per_point": self._checks_per_point,
             "points": [list(point) for point in self._points],
+            "finished": self.is_finished,
         }

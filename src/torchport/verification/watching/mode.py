@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -59,6 +60,15 @@ class Mode(plain_mode_base()):  # type: ignore[misc]
                 _push_on_torch_dispatch_stack(mode)
         return self in modes
 
+    @contextlib.contextmanager
+    def seeing(self) -> Iterator[None]:
+        """Go on top of the stack for a while. Within its own handler, a mode is off the stack."""
+        _push_on_torch_dispatch_stack(self)
+        try:
+            yield
+        finally:
+            _pop_torch_dispatch_stack(None)
+
     def look_inside(self, op: Op, device_type: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Run a composite op so that its parts are seen. Inference mode hands such an op over whole."""
         autocasts = False
@@ -66,11 +76,10 @@ class Mode(plain_mode_base()):  # type: ignore[misc]
             with _RestorePythonTLSSnapshot():
                 autocasts = torch.is_autocast_enabled(device_type)
         torch.set_autocast_enabled(device_type, autocasts)
-        _push_on_torch_dispatch_stack(self)
         try:
-            return run_kernel(op.overload, DispatchKey.CompositeImplicitAutograd, args, kwargs)
+            with self.seeing():
+                return run_kernel(op.overload, DispatchKey.CompositeImplicitAutograd, args, kwargs)
         finally:
-            _pop_torch_dispatch_stack(None)
             torch.set_autocast_enabled(device_type, False)
 
     def follow_threads(self, ledger: Ledger) -> None:
@@ -96,6 +105,16 @@ class Mode(plain_mode_base()):  # type: ignore[misc]
             return start_watched
 
         wrap(ledger, threading.Thread, "start", following)
+
+
+@contextlib.contextmanager
+def without_modes() -> Iterator[None]:
+    modes = _take_all()
+    try:
+        yield
+    finally:
+        for mode in modes:
+            _push_on_torch_dispatch_stack(mode)
 
 
 def _take_all() -> list[Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import torch
@@ -55,3 +55,13 @@ def _describe(value: Any) -> Hashable:
     if isinstance(value, int):
         return "int", size_class(value)
     return _float_class(value) if isinstance(value, float) else type(value).__name__
+
+
+def oddity(shapes: Iterable[tuple[int, ...]]) -> Hashable:
+    """For each dimension, whether its size is odd, or else leaves a tile of 8 partly filled."""
+    return tuple(map(_oddity, shapes))
+
+
+@functools.lru_cache(maxsize=4096)
+def _oddity(shape: tuple[int, ...]) -> int:
+    return hash(tuple(1 if size % 2 else 2 if size % 8 else 0 for size in shape))

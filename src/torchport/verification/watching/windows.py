@@ -24,21 +24,22 @@ from torchport.compat.private_modules import MODE_KEEPERS
 from torchport.compat.private_names import _current_graph_task_id
 from torchport.core.callers import package_of
 from torchport.core.ledger import Ledger
+from torchport.verification.watching.budget import Budget
 from torchport.verification.watching.mode import Mode
 
 QUIET_CALLS = 3000  # without a new signature, before a window closes
 QUIET_SECONDS = 0.5  # likewise; not for a window in which nothing was new
-FIRST_SECONDS = 3.0  # of the device's use are watched whatever happens: a short program is seen whole
-WATCHED_SHARE = 0.04  # of the time, from then on
-SPOT_CHECKS = 4  # of known signatures, in each window
+LEAST_CALLS = 100  # in a later window, which otherwise lasts for one step of the program
 RETRY_SECONDS = 0.05
 MAX_EVENTS = 500  # that the profile function looks at before it gives up for now
-_BUSY = (*MODE_KEEPERS, "torchport.verify", "torchport.ops")
+_BUSY = (*MODE_KEEPERS, "torchport.verification", "torchport.ops")
 
 
 class Windows:
-    def __init__(self, mode: Mode, before_closing: Callable[[], None]) -> None:
-        self._mode, self._before_closing = mode, before_closing
+    def __init__(
+        self, mode: Mode, budget: Budget, step_calls: Callable[[], int], before_closing: Callable[[], None]
+    ) -> None:
+        self._mode, self._budget, self._step_calls, self._before_closing = mode, budget, step_calls, before_closing
         self._signal = getattr(signal, "SIGURG", None)
         self._phases: set[tuple[type, bool]] = set()
         self.is_open, self._is_stopped = True, False
@@ -50,9 +51,8 @@ class Windows:
         self._events = self._quiet_calls = 0
         self._quiet_since = self._closed_at = time.monotonic()
         self._quiet_seconds, self._unwatched_seconds = QUIET_SECONDS, 0.0
-        self._first_call: float | None = None
+        self._least_calls = QUIET_CALLS
         self.count = 1
-        self.spot_every = 0
         if not self.is_open:
             self._open()
 
@@ -74,26 +74,31 @@ class Windows:
         if (kind, is_training) not in self._phases and len(self._phases) < 10_000:
             self._phases.add((kind, is_training))
             self.saw_something_new()
-            if not self.is_open and threading.get_ident() == self._thread:
-                self._move_when_safe()
+            self.open_soon()
+
+    def open_soon(self) -> None:
+        if not self.is_open and threading.get_ident() == self._thread:
+            self._move_when_safe()
 
     @property
     def unwatched_seconds(self) -> float:
         return self._unwatched_seconds + (0.0 if self.is_open else time.monotonic() - self._closed_at)
 
     @property
-    def wants_spot_check(self) -> bool:
-        return self.spot_every > 0 and self._quiet_calls < QUIET_CALLS and self._quiet_calls % self.spot_every == 0
+    def is_overstaying(self) -> bool:
+        """Whether it would have closed by now, if it could."""
+        return self._quiet_calls > 2 * self._least_calls + QUIET_CALLS and self._budget.is_spent
 
     def saw_something_new(self) -> None:
         self._quiet_calls, self._quiet_since, self._quiet_seconds = 0, time.monotonic(), QUIET_SECONDS
+        self._least_calls = QUIET_CALLS
+        self._budget.watching.forgive()
 
     def saw_call(self) -> None:
         self._quiet_calls += 1
-        self._first_call = self._first_call or time.monotonic()
-        if self._quiet_calls < QUIET_CALLS or not self.is_open or threading.get_ident() != self._thread:
+        if self._quiet_calls < self._least_calls or not self.is_open or threading.get_ident() != self._thread:
             return
-        is_due = time.monotonic() >= max(self._quiet_since + self._quiet_seconds, self._first_call + FIRST_SECONDS)
+        is_due = time.monotonic() >= self._quiet_since + self._quiet_seconds and self._budget.is_spent
         if is_due and _current_graph_task_id() == -1 and self._owns_signal():
             self._move_when_safe()
 
@@ -135,8 +140,7 @@ class Windows:
         self.is_open, self._closed_at = False, time.monotonic()
         self._alarm = _thread.allocate_lock()
         self._alarm.acquire()
-        pause = (self._closed_at - self._quiet_since) * (1 / WATCHED_SHARE - 1)
-        _thread.start_new_thread(self._ring, (self._alarm, pause))
+        _thread.start_new_thread(self._ring, (self._alarm, self._budget.watching.seconds_to_repay()))
 
     def _ring(self, alarm: Any, pause: float) -> None:
         while not alarm.acquire(timeout=pause):
@@ -150,7 +154,7 @@ class Windows:
         self._unwatched_seconds += now - self._closed_at
         self.is_open, self.count = True, self.count + 1
         self._quiet_calls, self._quiet_since, self._quiet_seconds = 0, now, 0.0
-        self.spot_every = QUIET_CALLS // SPOT_CHECKS + self.count % 97  # so that each window picks other calls
+        self._least_calls = min(max(self._step_calls(), LEAST_CALLS), QUIET_CALLS)
         self._silence()
 
     def _silence(self) -> None:

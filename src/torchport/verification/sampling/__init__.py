@@ -1,0 +1,1 @@
+"""Choosing the calls that the default mode checks, within its budget of time."""

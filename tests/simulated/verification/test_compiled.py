@@ -1,0 +1,133 @@
+"""Compiled graphs against their eager results."""
+
+import pytest
+import torch
+from broken_kernels import altered
+from torch._dynamo.backends.common import aot_autograd
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+import torchport
+
+aten = torch.ops.aten
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    yield
+    torch.compiler.reset()
+
+
+def swapping(old, new):
+    def backend(graph, inputs):
+        for node in graph.graph.nodes:
+            node.target = new if node.target == old else node.target
+        graph.recompile()
+        return lambda *args: graph.forward(*args)
+
+    return backend
+
+
+FAITHFUL = swapping(None, None)
+
+
+def widening(graph, inputs):
+    """As a fusing compiler does, it rounds only the results."""
+    return lambda *args: [
+        each.to(args[0].dtype) if each.is_floating_point() else each for each in graph(*(x.float() for x in args))
+    ]
+
+
+def checked(function, backend, *args, **options):
+    with torchport.verify(quiet=True, **options) as verification:
+        result = torch.compile(function, backend=backend, fullgraph=True)(*args)
+    return verification, result
+
+
+def values(*shape, **options):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(0)).to("mps", **options)
+
+
+def updating(x):
+    x.add_(1)
+    return x.sum()
+
+
+@pytest.mark.parametrize(
+    ("function", "backend", "label"),
+    [
+        (lambda x: x.tanh() + 1, swapping("tanh", "sigmoid"), "result 0"),
+        (lambda x: x.argmax(1), swapping("argmax", "argmin"), "result 0"),
+        (updating, swapping("add_", "sub_"), "result 0"),
+        (lambda x: x.mul_(2).new_ones(1), swapping("mul_", "mul"), "argument 0"),
+        (lambda x: functional.dropout(x).tanh(), swapping("tanh", "sin"), "result 0"),
+    ],
+)
+def test_a_wrong_backend_is_found(function, backend, label):
+    (finding,) = checked(function, backend, values(9, 9))[0].findings
+    assert (finding.op, finding.kind, finding.file) == ("torch.compile", "compiled", __file__)
+    assert finding.message.startswith(label) and "def forward" in finding.reproducer
+
+
+def test_a_wrong_backward_pass_is_found_and_healed():
+    backend = aot_autograd(fw_compiler=FAITHFUL, bw_compiler=swapping(aten.cos.default, aten.sin.default))
+    x = values(5).requires_grad_()
+    with pytest.warns(match="boxed"):
+        verification, result = checked(lambda x: x.sin(), backend, x, heal=True)
+    (finding,) = verification.findings
+    assert finding.message.startswith("the gradient of argument 0") and finding.healed and x.grad is None
+    result.sum().backward()
+    torch.testing.assert_close(x.grad, x.cos())
+
+
+def test_a_wrong_op_is_not_blamed_on_the_compiler():
+    with altered(aten.tanh.default, lambda result, *_: result * 1.1):
+        verification, _ = checked(lambda x: x.tanh(), lambda graph, _: lambda x: [x.cpu().tanh().to("mps")], values(5))
+    assert [finding.op for finding in verification.findings] == ["aten::tanh"]
+
+
+def test_fused_rounding_is_no_finding_but_a_bias_is():
+    def awkward(x):
+        return (x + 100) - 100, (x * 3.3).floor(), (x * 0.1 + 1).argmax(1), x.softmax(1).log().sum()
+
+    x = values(16, 64, dtype=torch.bfloat16)
+    verification, result = checked(awkward, widening, x)
+    assert not verification.findings and not verification.coverage["unchecked"]
+    assert not any(map(torch.equal, result[:2], awkward(x)))
+    assert checked(lambda x: x @ x.t(), lambda graph, _: lambda x: [graph(x)[0] * 1.08], x)[0].findings
+
+
+def test_other_random_numbers_are_disclosed_and_the_rest_is_judged():
+    def reseeding(graph, inputs):
+        return lambda x: (torch.rand(1, device="mps"), graph(x))[1]
+
+    verification, _ = checked(lambda x: x + torch.rand_like(x), reseeding, values(99))
+    assert not verification.findings and "random" in verification.coverage["unchecked"][0]["reason"]
+    both = lambda x: (x + torch.rand_like(x), x.tanh())  # noqa: E731
+    verification, _ = checked(both, lambda graph, _: reseeding(swapping("tanh", "sin")(graph, _), _), values(99))
+    assert verification.findings[0].message.startswith("result 1")
+
+
+def test_the_program_computes_what_it_did_without():
+    def train():
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4), torch.nn.Dropout()).to("mps")
+        hooked, compiled = [], torch.compile(model, backend="aot_eager")
+        model[0].weight.register_hook(hooked.append)
+        loss = checkpoint(compiled, values(6, 4), use_reentrant=False).square().sum()
+        loss.backward(retain_graph=True), loss.backward()
+        return loss, hooked, model.state_dict(), torch.mps.get_rng_state()
+
+    with torchport.verify(quiet=True) as verification:
+        watched = train()
+    assert not verification.findings and "torch.compile" in [op for _, op, _ in verification.coverage["points"]]
+    torch.testing.assert_close(watched, train(), rtol=0, atol=0)
+
+
+def test_a_graph_from_before_is_named(monkeypatch):
+    monkeypatch.setattr("torchport.verification.compiled.graphs.Graphs.seen", 0)
+    function = torch.compile(lambda x: x.cos(), backend=FAITHFUL)
+    function(values(2))
+    with torchport.verify(quiet=True) as verification:
+        function(values(2))
+    assert verification.coverage["blind_spots"] == ["graphs that torch.compile built before verification began"]
