@@ -13,7 +13,7 @@ endif
 DEVICE ?= sim
 export OMP_NUM_THREADS ?= 1
 
-.PHONY: demo test test-short test-newest releases lint idioms semantics hazards sharding like-a-mac cases triton cuda-cases cuda-for-mac sweeps bench test-install invisibility clean
+.PHONY: demo test test-short test-newest releases lint idioms semantics hazards sharding like-a-mac fix-cases cases triton cuda-cases cuda-for-mac sweeps bench test-install invisibility clean
 
 $(VENV)/.demo: pyproject.toml src/torchport/core/releases.py
 	tools/make_venv.sh '$(PYTHON)' $(VENV)
@@ -73,6 +73,9 @@ sharding: $(VENV)/.dev
 # These programs state what torch 2.13 and 2.14 do on a Mac, without `run`.
 like-a-mac: $(VENV)/.dev
 	$(RUN_CASES) tests/cases/like_a_mac -- torchport sim python
+
+fix-cases: $(VENV)/.dev
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python tests/cases/run_fix.py tests/cases/fix
 
 cases: $(VENV)/.dev hazards like-a-mac
 	$(BIN)/python -m pip install -q accelerate skorch pandas psutil sentencepiece

@@ -16,7 +16,7 @@ CHOICES = {
     "written_for": ("auto", "cuda", "mps"),
     "float64": ("exact", "demote", "error"),
 }
-_SWITCH_WORDS = {
+SWITCH_WORDS = {
     "1": True,
     "true": True,
     "yes": True,
@@ -53,7 +53,7 @@ def load_settings(**given: Any) -> Settings:
     path, table = project_table()
     values = {}
     for key, value in table.items():
-        if key != "lint":
+        if key not in ("lint", "fix"):
             values[key.replace("-", "_")] = _checked(key.replace("-", "_"), value, f"[tool.torchport] of {path}")
     for name in _USER_SETTINGS:
         if text := os.environ.get(f"TORCHPORT_{name.upper()}"):
@@ -87,8 +87,8 @@ def _checked(name: str, value: Any, source: str) -> Any:
             return tuple(packages)
         expected = "a list of package names"
     else:
-        if str(value).lower() in _SWITCH_WORDS:
-            return _SWITCH_WORDS[str(value).lower()]
+        if str(value).lower() in SWITCH_WORDS:
+            return SWITCH_WORDS[str(value).lower()]
         expected = "true or false"
     raise UsageError(f"unknown {name.replace('_', '-')} {value!r} in {source}. Use {expected}.")
 

@@ -4,38 +4,53 @@ from __future__ import annotations
 
 import ast
 import re
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
-from torchport.lint.module import Function, Module, first_line, imported_names, last_line, last_name
+from torchport.lint import device_variable
+from torchport.lint.checks import Kind
+from torchport.lint.guards import guards_of
+from torchport.lint.layout import can_see, indent_unit, is_apart, line_end, quote_mark, start_with_comments
+from torchport.lint.module import Module, imported_names, last_line, last_name
+from torchport.lint.nearby_device import Nearby, is_in_a_default, nearby_device
 from torchport.lint.source import Edit
-
-IMPORT_TORCH = "import torch\n"
-_HELPER_NAME = "_pick_device"
-_HELPER = '''\
-def {name}(device=None):
-\t"""This machine's accelerator, else the CPU. A number is a device index; a named device is kept."""
-{import_torch}\tif device is not None and type(device) is not int:
-\t\treturn {torch}.device(device)
-\t# device_count() does not start CUDA, so it is safe before a fork; torch.compile knows only is_available().
-\taccelerator = {torch}.accelerator
-\tif not (accelerator.is_available() if {torch}.compiler.is_compiling() else accelerator.device_count()):
-\t\treturn {torch}.device("cpu")
-\treturn {torch}.device({torch}.accelerator.current_accelerator().type, device)'''
+from torchport.lint.spelling import Release, Spelling
 
 
 class CannotFix(Exception):
     """Why a finding stays."""
 
 
+class SharedEdit(Edit):
+    """An insertion that several fixes may need, and that is made once."""
+
+
+class Surroundings(NamedTuple):
+    """What a fix must know beyond its own file's text."""
+
+    oldest: Release  # of torch, that the project admits
+    helper: str  # the helper's name in this file
+    is_imported: bool
+    may_start_cuda: bool = False  # early, since the program neither forks nor hides GPUs afterwards
+    names_a_device: bool = True  # else the program is written for the CPU
+    held: str = ""  # why nothing may be sent to the machine's GPU
+    use_elsewhere: Callable[[ast.expr], str] = lambda _: ""  # where another file may read a variable or attribute
+
+
 class Rewrite:
-    def __init__(self, module: Module, node: ast.AST, *, accelerator_is_known: bool = False) -> None:
-        """`accelerator_is_known`: the code at `node` runs only if the machine has an accelerator."""
-        self.module, self.node, self.accelerator_is_known = module, node, accelerator_is_known
+    def __init__(self, module: Module, node: ast.AST, surroundings: Surroundings) -> None:
+        self.module, self.node, self.surroundings = module, node, surroundings
         self.edits: list[Edit] = []
         if module.enclosing(node, ast.JoinedStr):
             raise CannotFix("it is inside an f-string")
-        if module.scope(node) in _scripted_functions(module):
-            raise CannotFix("TorchScript compiles this function and does not know torch.accelerator")
+        if re.search(r"#\s*@param", module.source.line(last_line(module.statement(node)))):
+            raise CannotFix("a Colab form needs a plain value here")
+
+    def at(self, node: ast.AST) -> Rewrite:
+        """The same fix, at another place in the file."""
+        other = Rewrite(self.module, node, self.surroundings)
+        other.edits = self.edits
+        return other
 
     # Names
 
@@ -50,7 +65,7 @@ class Rewrite:
                 visible = above or module.scope(self.node) is not scope
             else:
                 visible = above and any(parent is scope for _, parent in module.lineage(self.node))
-            if not visible or _is_for_type_checkers(module, statement):
+            if not visible or _is_for_type_checkers(module, statement) or not can_see(module, self.node, statement):
                 continue
             for name, target in imported_names(statement):
                 if target == "torch" and module.aliases[name] and not self._is_rebound(name):
@@ -59,28 +74,88 @@ class Rewrite:
                     top_import = top_import or statement
         if not top_import or top_import.col_offset or self._is_rebound("torch") or module.aliases["torch"] != "torch":
             raise CannotFix("`torch` is not imported here")
-        start = module.span(top_import)[0]
-        if (edit := Edit(start, start, IMPORT_TORCH)) not in self.edits:
-            self.edits.append(edit)
+        self._insert_once(module.span(top_import)[0], "import torch\n")
         return "torch"
 
     def _is_rebound(self, name: str) -> bool:
         return any(self.module.scope(b) is not self.module.tree for b in self.module.bindings(name, self.node))
 
-    @property
-    def helper(self) -> str:
-        return helper_name(self.module)
+    def _insert_once(self, offset: int, text: str) -> None:
+        if (edit := SharedEdit(offset, offset, text)) not in self.edits:
+            self.edits.append(edit)
 
-    def device(self, index: object = None) -> str:
-        """An expression for the device that stands in for CUDA."""
-        if index is None and self.accelerator_is_known:
-            return f"{self.torch}.accelerator.current_accelerator()"
-        return f"{self.helper}({'' if index is None else index})"
+    @property
+    def spelling(self) -> Spelling:
+        indent = indent_unit(self.module, self.node)
+        return Spelling(self.surroundings.oldest, self.torch, quote_mark(self.module), indent)
 
     def quoted(self, text: str) -> str:
-        if "quote" not in (memo := self.module.memo):
-            memo["quote"] = max("\"'", key=self.module.text.count)
-        return memo["quote"] + text + memo["quote"]
+        return quote_mark(self.module) + text + quote_mark(self.module)
+
+    def require_torch(self, release: Release, what: str) -> None:
+        if self.surroundings.oldest < release:
+            raise CannotFix(f"{what} needs torch {release[0]}.{release[1]}, and the project admits an older one")
+
+    # Devices
+
+    def require_moving(self) -> None:
+        if self.surroundings.held:
+            raise CannotFix(self.surroundings.held)
+
+    def device(self, index: object = None) -> str:
+        """An expression for the device that stands in for CUDA: one that is at hand, else the machine's."""
+        return self.place().code if index is None else self.machine(index)
+
+    def place(self) -> Nearby:
+        return nearby_device(self.module, self.node) or Nearby(self.machine(), True)
+
+    def device_type(self) -> str:
+        code, is_object, _ = self.place()
+        return f"{code}.type" if is_object else f"{self.torch}.device({code}).type"
+
+    def machine(self, index: object = None) -> str:
+        """An expression for this machine's best device, as a torch.device."""
+        if index is None and is_apart(self.module, self.node):
+            self.require_moving()
+            return self.spelling.device
+        return (index is None and self._variable()) or f"{self.helper}({'' if index is None else index})"
+
+    @property
+    def helper(self) -> str:
+        self.require_moving()
+        if is_in_a_default(self.module, self.node):
+            raise CannotFix("a parameter's default would choose the device at import")
+        if is_apart(self.module, self.node):
+            raise CannotFix("IPython runs it apart from the other cells")
+        return self.surroundings.helper
+
+    def _variable(self) -> str:
+        """`device`, if the script has or can be given such a variable."""
+        self.require_moving()
+        module = self.module
+        if self.surroundings.is_imported or is_in_a_default(module, self.node):
+            return ""
+        if any(guard.has(Kind.FLAG) for guard in guards_of(module, self.node)):
+            return ""  # the flag may be off
+        names = [name for name, target in module.aliases.items() if target == "torch"]
+        text = (
+            Spelling(self.surroundings.oldest, names[0], quote_mark(module), indent_unit(module)).variable
+            if names
+            else ""
+        )
+        if text and device_variable.is_defined(module, text):
+            return "device" if nearby_device(module, self.node) == Nearby("device", True) else ""
+        first = device_variable.first_use(module)
+        if first is None or (module.scope(self.node) is module.tree and last_line(self.node) < first.lineno):
+            return ""
+        self._insert_once(start_with_comments(module, first), text + "\n" * (1 + ("\n" in text)))
+        return "device"
+
+    def has_gpu(self) -> tuple[str, bool]:
+        """A test for CUDA or mps, and whether it is an `or`."""
+        if (device := self._variable()) or self.spelling.is_before_mps:
+            return f"{device or self.machine()}.type != {self.quoted('cpu')}", False
+        return f"{self.spelling.has_cuda} or {self.spelling.has_mps}", True
 
     # Edits
 
@@ -99,6 +174,10 @@ class Rewrite:
     def surround(self, node: ast.AST, before: str, after: str) -> None:
         start, end = self.module.span(node)
         self.edits += [edit for edit in (Edit(start, start, before), Edit(end, end, after)) if edit.text]
+
+    def append_lines(self, statement: ast.stmt, text: str) -> None:
+        end = line_end(self.module, statement)
+        self.replace_span(end, end, text)
 
     def replace_operand(self, node: ast.AST, text: str) -> None:
         """Replace `node` by a comparison, in brackets where it would bind differently."""
@@ -131,24 +210,17 @@ class Rewrite:
         matches = re.compile(r"#[^\r\n]*|(\()").finditer(self.module.text, start)
         return next(match.start() for match in matches if match[1])
 
-    def only_with_accelerator(self, call: ast.Call) -> None:
-        """Put a call that is a statement under `if torch.accelerator.is_available():`."""
-        if self.accelerator_is_known:
-            return
-        statement = self.module.parent(call)
-        if not isinstance(statement, ast.Expr) or (indent := own_line_indent(self.module, statement)) is None:
-            raise CannotFix("the call does not stand on a line of its own")
-        test = f"if {self.torch}.accelerator.is_available():"
-        self.surround(statement, f"{test}\n{indent}{indent_unit(self.module)}", "")
-
     def remove(self, statement: ast.stmt) -> bool:
         """Delete a statement if that disturbs no comment and leaves no empty block."""
-        starts, parent = self.module.source.line_starts, self.module.parent(statement)
-        if statement not in parent.body[:-1]:
+        starts, (block, _) = self.module.source.line_starts, self.module.position(statement)
+        if statement is block[-1]:
             return False
         start, end = starts[statement.lineno - 1], starts[last_line(statement)]
         if self.module.text[start:end].strip() != self.module.code(statement) or "#" in self.module.text[start:end]:
             return False
+        source = self.module.source
+        if not source.line(last_line(statement) + 1).strip() and source.line(statement.lineno - 1).strip() == "":
+            end = starts[last_line(statement) + 1]  # it was a paragraph of its own
         self.replace_span(start, end, "")
         return True
 
@@ -160,105 +232,6 @@ def binds_tightly(module: Module, node: ast.AST) -> bool:
     return isinstance(parent, ast.BinOp | ast.Compare | ast.Attribute | ast.Subscript | ast.Starred | ast.Await)
 
 
-def own_line_indent(module: Module, statement: ast.stmt) -> str | None:
-    """The indentation of a statement that shares its lines with no other."""
-    start, end = module.span(statement)
-    source = module.source
-    before = module.text[source.line_starts[statement.lineno - 1] : start]
-    after = source.line(last_line(statement))[end - source.line_starts[last_line(statement) - 1] :]
-    continued = statement.lineno > 1 and source.line(statement.lineno - 1).endswith("\\")
-    return None if before.strip() or continued or after.lstrip().startswith(";") else before
-
-
-def indent_unit(module: Module) -> str:
-    for statement in module.tree.body:
-        for inner in getattr(statement, "body", [])[:1]:
-            if indent := own_line_indent(module, inner):
-                return indent
-    return "    "
-
-
 def _is_for_type_checkers(module: Module, statement: ast.stmt) -> bool:
     parent = module.parent(statement)
     return isinstance(parent, ast.If) and last_name(parent.test) == "TYPE_CHECKING" and statement in parent.body
-
-
-def _scripted_functions(module: Module) -> set[ast.AST]:
-    """Functions that this file hands to TorchScript, and those that they call."""
-    if "scripted" not in module.memo:
-        wanted: set[str] = set()
-        nodes = list(module.walk(module.tree)) if "jit" in module.text else []
-        for node in nodes:
-            if re.fullmatch(r"torch\.jit\.(script\w*|export|ScriptModule)", module.dotted(node)):
-                user = module.parent(node)
-                if isinstance(user, ast.ClassDef):
-                    wanted.update(getattr(member, "name", "") for member in user.body)
-                elif isinstance(user, Function):
-                    wanted.add(user.name)
-                else:
-                    wanted.update(["forward", *map(last_name, getattr(user, "args", []))])
-        scripted: set[ast.AST] = set()
-        functions = [node for node in nodes if isinstance(node, Function)]
-        while new := [function for function in functions if function.name in wanted and function not in scripted]:
-            scripted.update(new)
-            wanted.update(last_name(n.func) for f in new for n in ast.walk(f) if isinstance(n, ast.Call))
-        module.memo["scripted"] = scripted
-    return module.memo["scripted"]
-
-
-def helper_name(module: Module) -> str:
-    """The helper that an earlier fix added, else a name that is free."""
-    if "helper" not in module.memo:
-        name = _HELPER_NAME
-        while re.search(rf"\b{name}\b", module.text) and not _helper_definition(module, name):
-            name += "_"
-        module.memo["helper"] = name
-    return module.memo["helper"]
-
-
-def _helper_definition(module: Module, name: str) -> Any:
-    definitions = (node for node in module.tree.body if isinstance(node, ast.FunctionDef) and node.name == name)
-    return next((node for node in definitions if "type(device) is not int" in module.code(node)), None)
-
-
-def helper_edits(module: Module, edits: list[Edit]) -> list[Edit]:
-    """The edit that defines the helper, if `edits` use it and the file lacks it."""
-    name, source = helper_name(module), module.source
-    uses = [edit.start for edit in edits if f"{name}(" in edit.text]
-    if not uses or _helper_definition(module, name):
-        return []
-    anchor, torch = _last_opening_import(module, source.line_at(min(uses)))
-    text = _HELPER.format(name=name, torch=torch or "torch", import_torch="" if torch else "\timport torch\n\n")
-    text = text.replace("\t", indent_unit(module))
-    if anchor is None:
-        # A bare constant is a docstring, or a notebook's magic, which may have to stay first in its cell.
-        is_bare = (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) for node in module.tree.body)
-        line = first_line(next(node for node, bare in zip(module.tree.body, is_bare, strict=True) if not bare))
-        while line > 1 and re.match(r"#(?!!|.*coding[:=])", source.line(line - 1)) and not source.place(line).cell:
-            line -= 1
-        return [Edit(source.line_starts[line - 1], source.line_starts[line - 1], text + "\n\n\n")]
-    line = last_line(anchor)
-    end = source.line_starts[line - 1] + len(source.line(line))
-    blank_lines = 0
-    while blank_lines < 2 and not source.line(line + blank_lines + 1).strip():
-        blank_lines += 1
-    if source.place(line).cell != source.place(line + blank_lines + 1).cell:
-        blank_lines = 2
-    return [Edit(end, end, "\n\n\n" + text + "\n" * (2 - blank_lines))]
-
-
-def _last_opening_import(module: Module, first_use: int) -> tuple[ast.stmt | None, str | None]:
-    """The statement after which the helper goes, and torch's name by then."""
-    anchor, torch, body = None, None, module.tree.body
-    for statement, following in zip(body, body[1:], strict=False):
-        if last_line(statement) >= first_use or isinstance(statement, Function | ast.ClassDef):
-            break
-        is_import = isinstance(statement, ast.Import | ast.ImportFrom)
-        if is_import:
-            torch = torch or next((name for name, target in imported_names(statement) if target == "torch"), None)  # type: ignore[arg-type]
-        elif anchor is not None and torch and not isinstance(statement, ast.Try | ast.If):
-            break  # from here on, the file may call its functions
-        is_docstring = statement is body[0] and ast.get_docstring(module.tree) is not None
-        if (is_import or is_docstring) and first_line(following) > last_line(statement):
-            anchor = statement
-    return anchor, torch if torch and not module.bindings(torch, body[0]) else None

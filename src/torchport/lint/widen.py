@@ -1,4 +1,4 @@
-"""Turning "is this CUDA?" into "is this an accelerator?". On a CUDA machine both have the same answer."""
+"""Turning "is this CUDA?" into "is this a GPU?". On a CUDA machine both have the same answer."""
 
 from __future__ import annotations
 
@@ -7,23 +7,16 @@ import re
 
 from torchport.lint.checks import Check, Kind
 from torchport.lint.module import last_name
+from torchport.lint.nearby_tensor import tensor_of as tensor_of
 from torchport.lint.rewrite import CannotFix, Rewrite, binds_tightly
-
-
-def tensor_of(check: Check) -> ast.expr | None:
-    """`x` of `x.is_cuda` or of `x.device.type == "cuda"`."""
-    if check.kind is Kind.TENSOR:
-        return check.node.value
-    left = check.node.left
-    is_type = isinstance(left, ast.Attribute) and left.attr == "type"
-    return left.value.value if is_type and getattr(left.value, "attr", "") == "device" else None
+from torchport.lint.values import is_constant
 
 
 def widen(rewrite: Rewrite, check: Check) -> None:
     module, node = rewrite.module, check.node
     off_host = f"({rewrite.quoted('cpu')}, {rewrite.quoted('meta')})"
     if check.kind is Kind.AVAILABLE:
-        rewrite.replace(node.func, f"{rewrite.torch}.accelerator.{module.callee(node).rpartition('.')[2]}")
+        _widen_availability(rewrite, node)
     elif check.kind is Kind.TENSOR:
         if module.mentions(re.compile(r"\.is_cuda *=[^=]|def is_cuda")):
             raise CannotFix("this file defines an `is_cuda` of its own")
@@ -39,7 +32,23 @@ def widen(rewrite: Rewrite, check: Check) -> None:
         if last_name(node.left) == "type":
             rewrite.replace(node, f"{left} {'not in' if equal else 'in'} {off_host}")
         else:  # "cuda:0" must stay unequal
-            same = f"{left} == {rewrite.helper}().type != {cpu}"
+            same = f"{left} == {rewrite.machine()}.type != {cpu}"
             rewrite.replace(node, same if equal else f"not ({same})")
     else:
         raise CannotFix("its CUDA check has no portable form")
+
+
+def _widen_availability(rewrite: Rewrite, call: ast.Call) -> None:
+    module = rewrite.module
+    node: ast.expr = call
+    test, is_loose = rewrite.has_gpu()
+    parent = module.parent(call)
+    if module.callee(call).endswith("device_count") and isinstance(parent, ast.Compare):
+        rewrite.surround(call, "max(", f", {test})")  # a Mac has one GPU
+        return
+    if isinstance(parent, ast.IfExp) and is_constant(parent.body, True) and is_constant(parent.orelse, False):
+        node = parent
+    elif module.callee(call).endswith("device_count") and isinstance(parent, ast.Assign | ast.AnnAssign):
+        raise CannotFix("it counts CUDA's GPUs")
+    brackets = binds_tightly(module, node) or (is_loose and isinstance(module.parent(node), ast.BoolOp))
+    rewrite.replace(node, f"({test})" if brackets else test)

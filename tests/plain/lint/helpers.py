@@ -7,9 +7,10 @@ import textwrap
 
 from torchport.lint.engine import lint
 from torchport.lint.fixing.plan import plan
+from torchport.lint.fixing.policy import Policy
 
 PRELUDE = "import torch\n"
-_HELPER = re.compile(r"\n*def _pick_device\(.*?\.type, device\)\n+", re.DOTALL)
+_HELPER = re.compile(r"\n*def _pick_device\(.*?else .cpu.\)\n+", re.DOTALL)
 
 
 def _write(folder, files):
@@ -30,26 +31,28 @@ def codes(text, release="2.13"):
 def fix_files(files, unsafe=False):
     """The new bytes of each file, and the remaining findings. Checks that a second run changes nothing."""
     with tempfile.TemporaryDirectory() as folder:
-        _write(folder, files)
-        changes, outcome = plan([folder], unsafe=unsafe)
+        _write(folder, {".git/HEAD": "", **files})
+        changes, outcome, *_ = plan([folder], Policy(unsafe))
         assert not outcome.skipped
         for change in changes:
             pathlib.Path(change.path).write_bytes(change.after)
-        assert plan([folder], unsafe=unsafe)[0] == []
-        return {name: pathlib.Path(folder, name).read_bytes() for name in files}, outcome.findings
+        assert plan([folder], Policy(unsafe)).changes == []
+        names = [*files, *(str(pathlib.Path(change.path).relative_to(folder)) for change in changes)]
+        return {name: pathlib.Path(folder, name).read_bytes() for name in names}, outcome.findings
 
 
-def fix_program(text, unsafe=False):
-    return fix_files({"a.py": PRELUDE + textwrap.dedent(text)}, unsafe)[0]["a.py"].decode()
+def fix_program(text, unsafe=False, oldest=None):
+    declared = {"requirements.txt": f"torch>={oldest}"} if oldest else {}
+    return fix_files({"a.py": PRELUDE + textwrap.dedent(text), **declared}, unsafe)[0]["a.py"].decode()
 
 
 def without_helper(text):
     return _HELPER.sub("\n", text)
 
 
-def fixed(text, unsafe=False):
+def fixed(text, unsafe=False, oldest=None):
     """The fixed text, without the import and the helper."""
-    return without_helper(fix_program(text, unsafe)).removeprefix(PRELUDE).strip()
+    return without_helper(fix_program(text, unsafe, oldest)).removeprefix(PRELUDE).strip()
 
 
 def why_not(text, unsafe=False):

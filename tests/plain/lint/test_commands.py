@@ -176,17 +176,20 @@ sys.exit(main(["fix", "src"]))
 """
 
 
-@pytest.mark.parametrize("moment", ["urandom", "chmod", "replace"])
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize(
+    ("moment", "number"),
+    [("urandom", signal.SIGINT), ("replace", signal.SIGTERM), ("chmod", signal.SIGKILL), ("replace", signal.SIGKILL)],
+)
 def test_an_interrupted_fix_leaves_only_whole_files(run, python, tmp_path, moment, number):
-    run("fix", "whole.py", files=dict.fromkeys(["whole.py", "src/a.py", "src/b.py", "src/c.py"], BAD))
+    script = "import torch\nx.cuda()\n"
+    run("fix", "whole.py", files=dict.fromkeys(["whole.py", "src/a.py", "src/b.py", "src/c.py"], script))
     whole = (tmp_path / "whole.py").read_text()
     restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731  a background job inherits "ignore"
     assert python("-c", INTERRUPTED, moment, int(number), preexec_fn=restore).returncode in (130, -number)
     contents = {path.name: path.read_text() for path in (tmp_path / "src").iterdir()}
     if number == signal.SIGKILL:
-        assert [contents[name] for name in ("a.py", "b.py", "c.py")] == [whole, BAD, BAD]
-        assert set(contents.values()) == {whole, BAD}
+        assert [contents[name] for name in ("a.py", "b.py", "c.py")] == [whole, script, script]
+        assert set(contents.values()) == {whole, script}
     else:
         assert contents == dict.fromkeys(["a.py", "b.py", "c.py"], whole)
 

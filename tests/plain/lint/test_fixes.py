@@ -1,10 +1,15 @@
 import json
+import re
 import textwrap
+import types
 
 import pytest
 from plain.lint.helpers import fix_files, fix_program, fixed, why_not
 
-ACCELERATOR, AVAILABLE = "torch.accelerator.current_accelerator()", "torch.accelerator.is_available()"
+from torchport.lint.fixing.declared_torch import DeclaredTorch
+
+CUDA, MPS = "torch.cuda.is_available()", "torch.backends.mps.is_available()"
+# Inside a function, where no `device` is at hand.
 FIXES = [
     ("x.cuda()  # why", "x.to(_pick_device())  # why"),
     ("x.cuda(non_blocking=True)", "x.to(_pick_device(), non_blocking=True)"),
@@ -14,22 +19,62 @@ FIXES = [
     ("d = torch.device(f'cuda:{i}')", "d = _pick_device(int(i))"),
     ("device = 'cuda:0'", "device = str(_pick_device(0))"),
     ("build(device='cuda')", "build(device=_pick_device().type)"),
+    (f"device = 'cuda' if {CUDA} else 'cpu'", f"device = 'cuda' if {CUDA} else 'mps' if {MPS} else 'cpu'"),
     (
-        "device = 'cuda' if torch.cuda.is_available() else 'cpu'",
-        f"device = {ACCELERATOR}.type if {AVAILABLE} else 'cpu'",
+        f"if {CUDA}:\n    return torch.device('cuda:0')\nreturn torch.device('cpu')",
+        f"if {CUDA}:\n    return torch.device('cuda:0')\nreturn torch.device('mps' if {MPS} else 'cpu')",
+    ),
+    (
+        f"a.cuda()\nif {CUDA}:\n    b.cuda()  # why\n    c = c.cuda()",
+        "a.to(_pick_device())\nb.to(_pick_device())  # why\nc = c.to(_pick_device())",
     ),
     ("if x.is_cuda: x = x.cpu()", 'if x.device.type not in ("cpu", "meta"): x = x.cpu()'),
     ("torch.cuda.LongTensor([1], )", "torch.tensor([1], dtype=torch.int64, device=_pick_device(), )"),
-    ("torch.cuda.synchronize(device=d)", f"if {AVAILABLE}:\n    torch.accelerator.synchronize(d)"),
+    (
+        "torch.cuda.synchronize(d)  # why",
+        f"if {CUDA}:\n    torch.cuda.synchronize(d)  # why\nelif {MPS}:\n    torch.mps.synchronize()",
+    ),
+    (
+        "x.cuda()\nif d.type == 'cuda':\n    torch.cuda.synchronize()",
+        "x.to(_pick_device())\nif d.type == 'cuda':\n    torch.cuda.synchronize()\n"
+        "elif d.type == 'mps':\n    torch.mps.synchronize()",
+    ),
     ("a; torch.cuda.synchronize()", "a; torch.get_device_module(_pick_device()).synchronize()"),
-    ("torch.load((p)  # why\n)", 'torch.load((p), map_location={"cuda:0": str(_pick_device(0))}  # why\n)'),
+    ("torch.cuda.set_device(0)", f"if {CUDA}:\n    torch.cuda.set_device(0)"),
+    ("torch.cuda.manual_seed(n)", f"if {CUDA}:\n    torch.cuda.manual_seed(n)\nelse:\n    torch.manual_seed(n)"),
+    (
+        "torch.load((p)  # why\n).to(gpu)",
+        'torch.load((p), map_location=dict.fromkeys(["cuda:0", "mps"], str(_pick_device()))  # why\n).to(gpu)',
+    ),
+    ("table = torch.load(p)", 'table = torch.load(p, map_location="cpu")'),
+    ("net.load_state_dict(torch.load(p))", 'net.load_state_dict(torch.load(p, map_location="cpu"))'),
+    (
+        "saved = torch.load(p)\nnet.load_state_dict(saved['net'])\nn = saved['epoch']",
+        "saved = torch.load(p, map_location='cpu')\nnet.load_state_dict(saved['net'])\nn = saved['epoch']",
+    ),
     (
         "torch.autocast('cuda', enabled=a or b)",
-        f"torch.autocast(_pick_device().type, enabled=(a or b) and {AVAILABLE})",
+        "torch.autocast(_pick_device().type, enabled=(a or b) and _pick_device().type != 'cpu')",
     ),
-    ("torch.cuda.amp.GradScaler()", f"torch.amp.GradScaler(_pick_device().type, enabled={AVAILABLE})"),
+    ("torch.cuda.amp.GradScaler()", 'torch.amp.GradScaler(_pick_device().type, enabled=_pick_device().type != "cpu")'),
     ("dist.init_process_group('nccl')", "dist.init_process_group('nccl' if torch.cuda.device_count() else 'gloo')"),
-    ("assert torch.cuda.is_available()", f"assert {AVAILABLE}"),
+    (f"assert {CUDA}", f"assert {CUDA} or {MPS}"),
+    (
+        "def f(x, device: str = 'cuda'):\n    'Doc.'\n    # why\n    return x.to(device)",
+        "def f(x, device: 'str | None' = None):\n    'Doc.'\n    if device is None:\n"
+        "        device = _pick_device().type\n    # why\n    return x.to(device)",
+    ),
+    (
+        f"T = torch.cuda.LongTensor if {CUDA} else torch.LongTensor\nT(x.size(0)), T([1]), T(o.size), x.type(T)",
+        "torch.empty(x.size(0), dtype=torch.int64, device=_pick_device()), "
+        "torch.tensor([1], dtype=torch.int64, device=_pick_device()), "
+        "torch.LongTensor(o.size).to(_pick_device()), x.to(_pick_device(), torch.int64)",
+    ),
+    (
+        "x.cuda()\nTensor = torch.cuda.FloatTensor if args.cuda else torch.Tensor\nx.type(Tensor)",
+        'x.to(_pick_device())\ntensor_device = _pick_device() if args.cuda else "cpu"\n'
+        "x.to(tensor_device, torch.float32)",
+    ),
 ]
 CHOICE = "device = 'cuda' if torch.cuda.is_available() else 'cpu'\n"
 LEFT = [
@@ -48,6 +93,10 @@ LEFT = [
     (CHOICE + "if torch.cuda.is_available():\n    fast_cuda(x.cuda())", "may need it"),
     (CHOICE + "if have_cuda():\n    x.cuda()", "no portable form"),
     (CHOICE + "x.double().to(device)", "on mps would stop"),
+    ("def f(x=torch.ones(1).cuda()): pass", "at import"),
+    ("def f(device='cuda'):\n    return x if device is None else x.to(device)", "already means"),
+    ("device = 'cuda'  #@param ['cuda', 'cpu']", "Colab"),
+    ("T = torch.cuda.FloatTensor\nisinstance(x, T)", "at line 3"),
     ("x.cuda()  # noqa", ""),
     ("if torch.cuda.is_available():\n    x.cuda()", ""),
 ]
@@ -55,36 +104,105 @@ LEFT = [
 
 @pytest.mark.parametrize(("before", "after"), FIXES)
 def test_fix(before, after):
-    assert fixed(before) == after
+    before, after = (f"def main():\n{textwrap.indent(text, '    ')}" for text in (before, after))
+    assert fixed(before, unsafe=True) == after
 
 
 @pytest.mark.parametrize(("text", "reason"), LEFT)
 def test_what_cannot_be_fixed_safely_stays_and_says_why(text, reason):
-    assert reason in why_not(text)
+    assert reason in why_not(text, unsafe=True)
 
 
 def test_a_widened_variable_still_means_cuda_where_it_places_nothing():
-    before = """
-        use_cuda = torch.cuda.is_available()
-        device = torch.device("cuda" if use_cuda else "cpu")
-        if use_cuda:
-            print(torch.cuda.get_device_name())
-        library.Model(use_cuda=use_cuda)"""
+    before = f"""
+        def main():
+            use_cuda = wanted and {CUDA}
+            device = torch.device("cuda" if use_cuda else "cpu")
+            if use_cuda:
+                print(torch.cuda.get_device_name())
+            library.Model(use_cuda=use_cuda)"""
     after = f"""
-        use_cuda = {AVAILABLE}
-        device = torch.device({ACCELERATOR} if use_cuda else "cpu")
-        if torch.cuda.is_available() and use_cuda:
-            print(torch.cuda.get_device_name())
-        library.Model(use_cuda=torch.cuda.is_available() and use_cuda)"""
-    assert fixed(before) == textwrap.dedent(after).strip()
+        def main():
+            use_cuda = wanted and ({CUDA} or {MPS})
+            device = torch.device(_pick_device() if use_cuda else "cpu")
+            if {CUDA} and use_cuda:
+                print(torch.cuda.get_device_name())
+            library.Model(use_cuda={CUDA} and use_cuda)"""
+    assert fixed(before, unsafe=True) == textwrap.dedent(after).strip()
 
 
-def test_guarded_placements_follow_the_choice_in_linked_files_only():
-    guarded = "import torch\nif torch.cuda.is_available():\n    x = x.cuda()\n"
-    files = {"app/__init__.py": "", "app/model.py": guarded, "other.py": guarded}
-    after, _ = fix_files({**files, "app/train.py": "import torch\nfrom . import model\n" + CHOICE})
-    assert after["app/model.py"].decode() == f"import torch\nif {AVAILABLE}:\n    x = x.to({ACCELERATOR})\n"
-    assert after["other.py"].decode() == guarded
+def test_a_script_gets_a_variable_in_place_of_its_tensor_types():
+    before = f"""
+        import numpy as np
+        cuda = True if {CUDA} else False
+        if cuda:
+            net.cuda()
+        Tensor = torch.cuda.FloatTensor if cuda else torch.FloatTensor
+        def noise(x):
+            return Tensor(np.random.normal(0, 1, 3))
+        valid = Tensor(n, 1).fill_(1.0), images.type(Tensor)"""
+    after = f"""
+        import numpy as np
+        device = torch.device("cuda" if {CUDA} else "mps" if {MPS} else "cpu")
+        net.to(device)
+        def noise(x):
+            return torch.tensor(np.random.normal(0, 1, 3), dtype=torch.float32, device=device)
+        valid = torch.ones(n, 1, dtype=torch.float32, device=device), images.to(device, torch.float32)"""
+    assert fix_program(before, unsafe=True) == "import torch\n" + textwrap.dedent(after)
+
+
+def test_a_script_chooses_in_place_unless_cuda_must_start_later():
+    assert fixed("device = 'cuda:0'") == f"device = 'cuda:0' if {CUDA} else 'mps' if {MPS} else 'cpu'"
+    assert fixed("device = 'cuda'\nos.fork()") == "device = _pick_device().type\nos.fork()"
+
+
+def test_a_tensor_type_that_another_file_uses_stays():
+    files = {"kinds.py": "import torch\nT = torch.cuda.FloatTensor\nT(1)\n", "a.py": "from kinds import *\nT(1)\n"}
+    after, (finding,) = fix_files(files)
+    assert after["kinds.py"].decode() == files["kinds.py"] and "a.py:2 may use `T`" in finding.message
+
+
+@pytest.mark.parametrize("unit", ["  ", "\t"])
+def test_added_lines_have_the_files_indentation(unit):
+    text = fix_program(f"class A: pass\ndef f(x):\n{unit}torch.cuda.synchronize()\n{unit}return x.cuda()\n")
+    margins = {re.match(r"\s*", line)[0] for line in text.splitlines()}
+    assert margins == {"", unit, unit * 2}
+
+
+DECLARATIONS = [
+    ("requirements.txt", "numpy>=1.0\ntorchvision>=0.1\ntorch>=1.5,<2  # torch>=0.1", (1, 5)),
+    ("requirements/base.txt", "torch==2.1.0+cu118\r\n", (2, 1)),
+    ("requirements.txt", "torch<2.6", (0, 0)),
+    ("requirements.txt", "torch\n1.0\npytorch-lightning>=1.0", None),
+    ("requirements.txt", "torch~=1.9".encode("utf-16"), (1, 9)),
+    ("setup.py", "setup(install_requires=['torch >= 1.12'])", (1, 12)),
+    ("setup.cfg", "install_requires =\n    torch>1.7", (1, 7)),
+    ("pyproject.toml", 'dependencies = ["torch (>=2.0,<2.5)"]', (2, 0)),
+    ("pyproject.toml", 'torch = {version = "^1.13", source = "x"}', (1, 13)),
+    ("pyproject.toml", '[tool.torchport.lint]\ntorch = "2.4"', (2, 4)),
+    ("environment.yml", "  - pytorch-cuda=11.7\n  - pytorch::pytorch=1.11.0=py3.9_cuda11", (1, 11)),
+]
+
+
+@pytest.mark.parametrize(("name", "content", "oldest"), DECLARATIONS)
+def test_the_oldest_declared_torch(tmp_path, name, content, oldest):
+    for folder in (".git", "requirements", "src"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    assert DeclaredTorch().oldest(str(tmp_path / "src")) == oldest
+
+
+def test_fixed_code_runs_on_a_torch_without_mps():
+    program = "x = x.cuda()\ntorch.cuda.synchronize()\ndef f():\n    return y.cuda(0)\ny = f()"
+    cuda = types.SimpleNamespace(is_available=lambda: False)
+    old_torch = types.SimpleNamespace(cuda=cuda, backends=object(), device=str)
+    tensor = types.SimpleNamespace(to=lambda device: device)
+    exec(
+        fix_program(program, oldest="1.5").removeprefix("import torch"),
+        names := dict(torch=old_torch, x=tensor, y=tensor),
+    )
+    assert (names["x"], names["y"]) == ("cpu", "cpu")
+    assert fixed("torch.cuda.amp.GradScaler()", unsafe=True, oldest="2.0") == "torch.cuda.amp.GradScaler()"
 
 
 @pytest.mark.parametrize(
@@ -107,10 +225,24 @@ def test_the_names_that_a_fix_uses_are_defined(text):
     assert b"torchport" not in after["a.py"]
 
 
+def fixed_cells(*sources):
+    after, _ = fix_files({"a.ipynb": json.dumps({"cells": [{"cell_type": "code", "source": s} for s in sources]})})
+    return [cell["source"] for cell in json.loads(after["a.ipynb"])["cells"]]
+
+
 def test_a_cell_magic_stays_first():
-    after, _ = fix_files({"a.ipynb": json.dumps({"cells": [{"cell_type": "code", "source": "%%time\nx.cuda()"}]})})
-    source = json.loads(after["a.ipynb"])["cells"][0]["source"]
+    (source,) = fixed_cells("%%time\nx.cuda()")
     assert source.startswith("%%time\ndef _pick_device") and source.endswith("\nx.to(_pick_device())")
+
+
+@pytest.mark.parametrize("magic", ["%%timeit", "%%writefile train.py"])
+def test_a_cell_that_runs_apart_neither_holds_nor_calls_the_helper(magic):
+    code = "import torch\nx = torch.ones(1).cuda()"
+    apart, plain = fixed_cells(f"{magic}\n{code}", code)
+    assert "_pick_device" not in apart and ".cuda()" not in apart
+    for cell in (apart.removeprefix(magic), plain):
+        exec(cell, names := {})
+        assert names["x"].tolist() == [1]
 
 
 TRAINER = """

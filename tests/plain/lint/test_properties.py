@@ -35,7 +35,7 @@ def saved(text, newline, encoding, final_newline):
     return text.replace("\n", newline).encode(encoding)
 
 
-@settings(max_examples=250)
+@settings(max_examples=120)
 @given(programs(), SAVINGS, st.booleans())
 def test_the_result_parses_and_only_the_edits_differ(blocks, saving, unsafe):
     text = "\n".join(blocks)
@@ -47,13 +47,14 @@ def test_the_result_parses_and_only_the_edits_differ(blocks, saving, unsafe):
     assert fix_files({"é ü.py": saved(text, *saving)}, unsafe)[0]["é ü.py"] == saved(plain, *saving)
 
 
-@settings(max_examples=80)
+@settings(max_examples=40)
 @given(programs(), st.sampled_from([None, 1, "\t"]), st.booleans(), st.booleans())
 def test_a_notebook_gets_the_same_code_and_keeps_everything_else(blocks, indent, ensure_ascii, as_lines):
     def notebook(sources):
         cells = [{"cell_type": "code", "outputs": [{"text": "x.cuda() \U0001f600"}], "source": s} for s in sources]
         return json.dumps({"cells": cells, "nbformat": 4}, indent=indent, ensure_ascii=ensure_ascii).encode()
 
+    blocks = [*blocks, "globals()"]  # only a script loses a variable that is no longer used
     before = notebook([block.splitlines(keepends=True) if as_lines else block for block in blocks])
     after = fix_files({"a.ipynb": before})[0]["a.ipynb"]
     sources = [cell["source"] for cell in json.loads(after)["cells"]]

@@ -1,4 +1,4 @@
-"""Moving a program's "if CUDA" checks to "if there is an accelerator", all of them or none.
+"""Moving a program's "if CUDA" checks to "if there is a GPU", all of them or none.
 
 A program that picks `device` in one place and calls `model.cuda()` under a check in another works on a Mac's CPU. If
 only the first became mps, it would stop with mixed devices. So guarded placements, which are no findings, change too.
@@ -7,27 +7,39 @@ only the first became mps, it would stop with mixed devices. So guarded placemen
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from torchport.lint.availability import asks_for_any_gpu
 from torchport.lint.checks import CUDA_WORD, FLAG_NAME, Check, Kind, checks_in
-from torchport.lint.fixing.draft import Change, Draft
+from torchport.lint.fixing.draft import MPS_GAPS, Change, Draft
 from torchport.lint.fixing.program import Program
+from torchport.lint.fixing.simple_checks import simple_form
 from torchport.lint.guards import Guard, guards_of, knows_mps
 from torchport.lint.module import Module, last_name, parameters
+from torchport.lint.nearby_tensor import tensor_of
 from torchport.lint.rewrite import CannotFix, Rewrite, binds_tightly
+from torchport.lint.rule import Fix
 from torchport.lint.rules.cuda_flag import WORDS
 from torchport.lint.values import destination, is_constant, method, option_name, targets
 from torchport.lint.widen import widen
 
 _PLACEMENTS = ("TP001", "TP006")
-_MPS_GAPS = ("TP013", "TP014")
 _ASKS_THE_MACHINE = (Kind.AVAILABLE, Kind.TENSOR, Kind.NAME)
 
 
 def device_check_changes(program: Program) -> list[Change]:
-    device_checks = {draft: _device_checks(draft) for draft in program.drafts if _mentions_a_gpu(draft)}
+    changes: list[Change] = []
+    device_checks: dict[Draft, list[Guard]] = {}
+    for draft in filter(_mentions_a_gpu, program.drafts):
+        device_checks[draft] = []
+        for guard in _device_checks(draft):
+            if simple := simple_form(program, draft, guard):
+                changes += (_or_say_where(draft, guard.owner, make) for make in simple)
+            else:
+                device_checks[draft].append(guard)
     checks = {
         draft: dict.fromkeys(check for g in found for check in g.checks) for draft, found in device_checks.items()
     }
@@ -35,18 +47,12 @@ def device_check_changes(program: Program) -> list[Change]:
     fed = list(_flag_sources(program)) if has_flags else []
     for draft, check in fed:
         checks[draft][check] = None
-    if any(check.kind is Kind.AVAILABLE for found in checks.values() for check in found):
-        for draft, hit in program.findings(*_MPS_GAPS):
-            raise CannotFix(
-                f"the program runs on a Mac's CPU now, and on mps would stop at {draft.where(hit.site.node)}"
-            )
     widened_names = _names_of_widened(checks)
-    changes: list[Change] = []
     for draft, found in device_checks.items():
         changes += _regions(program, draft, found)
         for check in checks[draft]:
             if check.kind in _ASKS_THE_MACHINE:
-                changes.append(_or_say_where(draft, check.node, partial(widen, check=check)))
+                changes.append(_rewrite(program, draft, check.node, partial(widen, check=check)))
         kept = {check.node for check in checks[draft]}
         changes += _other_uses(program, draft, kept, widened_names, flags_were_fed=bool(fed))
     return changes
@@ -56,9 +62,24 @@ def _mentions_a_gpu(draft: Draft) -> bool:
     return any(word in draft.source.text for word in WORDS)
 
 
-def _or_say_where(draft: Draft, node: Any, change: Any) -> Change:
+def cpu_choices(program: Program) -> Iterator[tuple[Draft, Any]]:
+    """The checks that keep tensors on the CPU for want of CUDA."""
+    for draft in filter(_mentions_a_gpu, program.drafts):
+        for node, _ in _moves(draft):
+            guards = guards_of(draft.module, node)
+            if not any(guard.has(Kind.SPECIAL) for guard in guards) and not knows_mps(draft.module, node):
+                yield from ((draft, guard.owner) for guard in guards if guard.has(Kind.AVAILABLE))
+    if program.all_findings("TP003"):
+        yield from ((draft, check.node) for draft, check in _flag_sources(program))
+
+
+def _rewrite(program: Program, draft: Draft, node: Any, change: Fix) -> Change:
+    return _or_say_where(draft, node, partial(program.rewrite, draft, node, change))
+
+
+def _or_say_where(draft: Draft, node: Any, make: Callable[[], Change]) -> Change:
     try:
-        return draft.rewrite(node, change)
+        return make()
     except CannotFix as reason:
         raise CannotFix(f"{draft.where(node)} would have to change with it, but {reason}") from None
 
@@ -77,14 +98,29 @@ def _device_checks(draft: Draft) -> list[Guard]:
         if any(guard.has(Kind.OPAQUE) for guard in guards):
             if is_placement:
                 raise CannotFix(f"the CUDA check above {draft.where(node)} has no portable form")
-        elif is_placement or not any(guard.has(Kind.TENSOR, Kind.NAME) for guard in guards):
+        elif is_placement or _is_for_any_gpu(node, guards):
             found.update({_key(guard): guard for guard in guards})
     for hit in draft.hits:  # timings would be quietly wrong if only CUDA were waited for
-        if hit.code == "TP008" and hit.is_wanted and len(hit.guards) == 1 and not knows_mps(module, hit.site.node):
-            guard = hit.guards[0]
-            if guard.region == [module.statement(hit.site.node)] and not guard.has(Kind.OPAQUE, Kind.SPECIAL):
-                found[_key(guard)] = guard
+        if hit.code == "TP008" and hit.is_wanted and len(hit.guards) == 1:
+            guard, statement = hit.guards[0], module.statement(hit.site.node)
+            if (
+                statement in guard.region
+                and not guard.has(Kind.OPAQUE, Kind.SPECIAL)
+                and not _waits_for_mps(module, statement)
+            ):
+                found.setdefault(_key(guard), guard)
     return list(found.values())
+
+
+def _is_for_any_gpu(move: Any, guards: list[Guard]) -> bool:
+    """Under `x.is_cuda`, a `.to()` may suit CUDA alone, and a `.cpu()` is TP004's."""
+    if method(move) == "cpu" and any(c.kind is Kind.NAME and tensor_of(c) is None for c in guards[0].checks):
+        return True
+    return not any(guard.has(Kind.TENSOR, Kind.NAME) for guard in guards)
+
+
+def _waits_for_mps(module: Module, statement: ast.stmt) -> bool:
+    return bool(re.search(r"(mps|accelerator)\.synchronize", module.code(module.parent(statement))))
 
 
 def _moves(draft: Draft) -> Iterator[tuple[Any, bool]]:
@@ -96,7 +132,7 @@ def _moves(draft: Draft) -> Iterator[tuple[Any, bool]]:
 
 
 def _regions(program: Program, draft: Draft, device_checks: list[Guard]) -> Iterator[Change]:
-    """Fix everything that will now run on other accelerators."""
+    """Fix everything that will now run on mps."""
     module = draft.module
 
     keys = set(map(_key, device_checks))
@@ -109,15 +145,12 @@ def _regions(program: Program, draft: Draft, device_checks: list[Guard]) -> Iter
         if hit.code == "TP002" and not hit.is_wanted:
             raise CannotFix(f"the choice at {draft.where(node)} is silenced, and all must change together")
         # Mixed precision for CUDA is harmless meanwhile, and becomes a finding of the next round.
-        if hit.code in ("TP002", "TP003", "TP004", "TP007") or not is_exposed(hit.guards):
+        if hit.code in ("TP002", "TP003", "TP004", "TP007", "TP021", "TP024") or not is_exposed(hit.guards):
             continue
-        if hit.code in _MPS_GAPS and not hit.is_wanted:
+        if hit.code in MPS_GAPS and not hit.is_wanted:
             continue
-        is_known = not any(guard.has(Kind.FLAG) for guard in hit.guards) and any(
-            guard.has(Kind.AVAILABLE) and guard.owner.lineno <= node.lineno for guard in hit.guards
-        )
         try:
-            yield program.fix(draft, hit, accelerator_is_known=is_known)
+            yield program.fix(draft, hit)
         except CannotFix as reason:
             detail = f" ({reason})" if str(reason) else ""
             raise CannotFix(f"{draft.where(node)} would then run without CUDA, and needs it{detail}") from None
@@ -169,12 +202,16 @@ def _has_flag_parameter(program: Program, call: ast.Call) -> bool:
 
 def _flag_sources(program: Program) -> Iterator[tuple[Draft, Check]]:
     for draft, node in program.nodes_with(["is_available"]):
-        if draft.module.callee(node) == "torch.cuda.is_available" and _sets_a_flag(program, draft, node):
+        module = draft.module
+        is_narrow = module.callee(node) == "torch.cuda.is_available" and not asks_for_any_gpu(
+            module, module.parent(node)
+        )
+        if is_narrow and _sets_a_flag(program, draft, node):
             yield draft, Check(node, Kind.AVAILABLE)
 
 
 def _names_of_widened(checks: dict[Draft, dict[Check, None]]) -> set[str]:
-    """The variables that will be true on any accelerator."""
+    """The variables that will be true on any GPU."""
     names: set[str] = set()
     for draft, found in checks.items():
         for check in found:
@@ -213,7 +250,7 @@ def _other_uses(
         around = checks_in(module, condition, True) + checks_in(module, condition, False)
         around += [check for guard in guards_of(module, node) for check in guard.checks]
         if not any(check.kind in (Kind.AVAILABLE, Kind.SPECIAL) and check.node not in kept for check in around):
-            yield _or_say_where(draft, node, partial(_narrow, node))
+            yield _rewrite(program, draft, node, partial(_narrow, node))
 
 
 def _is_only_shown(module: Module, node: ast.AST) -> bool:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ast
+import re
 from bisect import bisect_left, insort
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -12,17 +14,26 @@ from torchport.lint.engine import Hit, examine
 from torchport.lint.formats import location
 from torchport.lint.module import Module
 from torchport.lint.notebook import load_source
-from torchport.lint.rewrite import IMPORT_TORCH, CannotFix, Rewrite, helper_edits
+from torchport.lint.rewrite import SharedEdit
 from torchport.lint.rule import Site
 from torchport.lint.source import Edit, Source, Unreadable
+from torchport.lint.spelling import HELPER_MARK, HELPER_NAME, Release
+
+MPS_GAPS = ("TP013", "TP014")
 
 
 class Draft:
-    def __init__(self, source: Source, config: Config, *, is_locked: bool) -> None:
+    def __init__(self, source: Source, config: Config, oldest: Release, *, lock: str, is_given: bool) -> None:
         self.original = self.source = source
-        self.config, self.is_locked = config, is_locked
+        self.config, self.oldest, self.is_given = config, oldest, is_given
+        self.lock = lock  # why it cannot be changed
+        self.unread = ""  # why some code that it runs is unknown
+        self.imports: set[Draft] = set()
+        self.importers: set[Draft] = set()
+        self.import_roots: set[str] = set()  # the folders that it is imported from; "" for a relative import
         self.edits: list[Edit] = []  # accepted and in order, not yet applied
         self.notes: dict[Site, str] = {}  # why a finding stays
+        self.origins: list[int] = []  # for each line, its number in the original; empty while they are the same
 
     @cached_property
     def module(self) -> Module:
@@ -31,6 +42,24 @@ class Draft:
     @cached_property
     def hits(self) -> list[Hit]:
         return examine(self.module, self.config)
+
+    @cached_property
+    def helper(self) -> str:
+        """The helper that an earlier fix added, else a name that is free."""
+        name = HELPER_NAME
+        if name not in self.original.text:
+            return name
+        while re.search(rf"\b{name}\b", self.original.text):
+            name += "_"
+        return helper_in(Module(self.original)) or name
+
+    @property
+    def has_device_code(self) -> bool:
+        return any(hit.code not in MPS_GAPS for hit in self.hits) or "cuda.is_available" in self.source.text
+
+    @property
+    def is_changed(self) -> bool:
+        return self.source.data != self.original.data
 
     def findings(self, *codes: str) -> list[Hit]:
         return [hit for hit in self.hits if hit.is_finding and (not codes or hit.code in codes)]
@@ -41,26 +70,43 @@ class Draft:
     def note_on(self, hit: Hit) -> str:
         return self.notes.get(hit.site, "")
 
+    def origin(self, line: int) -> int:
+        return self.origins[min(line, len(self.origins)) - 1] if self.origins else line
+
     def where(self, node: Any) -> str:
         return location(self.source.path, self.source.place(node.lineno))
 
-    def rewrite(self, node: Any, change: Callable[[Rewrite], object], **options: bool) -> Change:
-        if self.is_locked:
-            raise CannotFix(f"{self.source.path} or its folder is read-only")
-        rewrite = Rewrite(self.module, node, **options)
-        change(rewrite)
-        return self, rewrite.edits
-
     def apply(self) -> None:
-        edits, self.edits = self.edits, []
-        self.become(load_source(self.source.path, self.source.edited(helper_edits(self.module, edits) + edits)))
+        edits, source = self.edits, self.source
+        origins = self.origins[:] or list(range(1, len(source.line_starts) + 1))
+        for edit in reversed(edits):
+            first, last = source.line_at(edit.start), source.line_at(edit.end)
+            kept = last if edit.end == source.line_starts[last - 1] else first
+            origins[first - 1 : last] = [origins[first - 1]] * edit.text.count("\n") + [origins[kept - 1]]
+        self._become(load_source(source.path, source.edited(edits)))
+        self.origins = origins
 
-    def become(self, source: Source) -> None:
+    def reset(self) -> None:
+        if self.source is not self.original:
+            self._become(self.original)
+        self.edits, self.notes, self.origins = [], {}, []
+
+    def _become(self, source: Source) -> None:
         module = Module(source)
         if source.problems != self.original.problems:
             raise Unreadable("a cell would no longer parse")
         self.source, self.module, self.edits, self.notes = source, module, [], {}
         self.__dict__.pop("hits", None)
+
+
+def helper_in(module: Module) -> str:
+    """The name of the helper that the file defines or imports."""
+    for statement in module.tree.body:
+        is_named = isinstance(statement, ast.FunctionDef) and statement.name.startswith(HELPER_NAME)
+        if is_named and HELPER_MARK in module.code(statement):
+            return statement.name  # type: ignore[attr-defined]
+    shared = re.compile(rf"(.*\.)?_device_*\.{HELPER_NAME}")
+    return next((name for name, target in module.aliases.items() if shared.fullmatch(target)), "")
 
 
 Change = tuple[Draft, list[Edit]]
@@ -70,7 +116,7 @@ def accept(changes: Iterable[Change]) -> bool:
     """Take all of the changes, or none if two of them, or one and an earlier one, touch the same text."""
     taken: list[tuple[Draft, Edit]] = []
     for draft, edits in changes:
-        fresh = [edit for edit in edits if not _is_repeated_import(draft, edit)]
+        fresh = [edit for edit in edits if not _is_repeated(draft, edit)]
         if any(_collides(draft.edits, edit) for edit in fresh):
             for owner, edit in taken:
                 owner.edits.remove(edit)
@@ -90,8 +136,8 @@ def _neighbours(edits: list[Edit], edit: Edit) -> list[Edit]:
     return edits[max(index - 1, 0) : index + 1]
 
 
-def _is_repeated_import(draft: Draft, edit: Edit) -> bool:
-    return edit.text == IMPORT_TORCH and edit in _neighbours(draft.edits, edit)
+def _is_repeated(draft: Draft, edit: Edit) -> bool:
+    return isinstance(edit, SharedEdit) and edit in _neighbours(draft.edits, edit)
 
 
 def _collides(edits: list[Edit], edit: Edit) -> bool:

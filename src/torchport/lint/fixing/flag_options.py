@@ -6,6 +6,7 @@ import ast
 from functools import partial
 from typing import Any
 
+from torchport.lint.availability import asks_for_any_gpu
 from torchport.lint.checks import NEGATIVE_FLAG_NAME
 from torchport.lint.fixing.draft import Change, Draft
 from torchport.lint.fixing.flag_uses import FlagUses, device_choice
@@ -45,7 +46,7 @@ def option_changes(program: Program, draft: Draft, call: ast.Call) -> list[Chang
         return given if isinstance(node, ast.Constant) else device_choice(uses, rewrite.helper, given)
 
     changes = [change for use in uses for change in use.changes(device_at, lambda _: False)]
-    return [*changes, draft.rewrite(call, partial(_declare, call, negative))]
+    return [*changes, program.rewrite(draft, call, partial(_declare, call, negative))]
 
 
 def _refuse_the_untraceable(program: Program, call: ast.Call, namespaces: set[str]) -> None:
@@ -73,7 +74,7 @@ def _declare(call: ast.Call, negative: bool, rewrite: Rewrite) -> None:
         is_set = action == "store_false"
     elif isinstance(default, ast.Constant) and not isinstance(default.value, str):
         is_set = bool(default.value)
-    elif module.callee(default) == "torch.accelerator.is_available":
+    elif asks_for_any_gpu(module, default):
         is_set = True
     else:
         raise CannotFix("its default is not a plain True or False")

@@ -12,8 +12,9 @@ from torchport.lint.checks import NEGATIVE_FLAG_NAME
 from torchport.lint.fixing.draft import Change, Draft
 from torchport.lint.fixing.flag_uses import FlagUses, device_choice, pass_as_device
 from torchport.lint.fixing.program import Program, real_name
+from torchport.lint.layout import own_line_indent
 from torchport.lint.module import Function, first_line, last_name, parameters, path_of
-from torchport.lint.rewrite import CannotFix, Rewrite, own_line_indent
+from torchport.lint.rewrite import CannotFix, Rewrite
 from torchport.lint.values import keyword, method, receiver, string, targets, unpacks
 
 _DESCRIPTION = "a device such as mps or cpu; None picks the accelerator, if there is one"
@@ -38,10 +39,12 @@ class ParameterConversion:
         uses = FlagUses(self.program, self.draft, reads + attribute_reads, negative=self.negative)
         self._refuse_another_device(uses)
         changes = list(uses.changes(self._device_at, attribute_reads.__contains__))
-        changes.append(self.draft.rewrite(self.function.body[0], partial(self._signature, uses)))
-        changes += [self.draft.rewrite(store, partial(self._keep_device, store)) for store in self._stores]
+        changes.append(self.program.rewrite(self.draft, self.function.body[0], partial(self._signature, uses)))
+        changes += [
+            self.program.rewrite(self.draft, store, partial(self._keep_device, store)) for store in self._stores
+        ]
         for draft, call in self._calls():
-            changes.append(draft.rewrite(call, partial(self._caller, draft, call)))
+            changes.append(self.program.rewrite(draft, call, partial(self._caller, draft, call)))
         return changes
 
     def _until_reassigned(self, reads: list[Any]) -> list[Any]:

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from torchport.lint.availability import asks_for_any_gpu
 from torchport.lint.checks import Kind, checks_in
 from torchport.lint.fixing.device_checks import consumer
 from torchport.lint.fixing.draft import Change, Draft
 from torchport.lint.fixing.program import Program
 from torchport.lint.guards import guards_of, sets_cpu
 from torchport.lint.module import last_name, path_of
-from torchport.lint.rewrite import CannotFix, Rewrite, helper_name
+from torchport.lint.rewrite import CannotFix, Rewrite
 from torchport.lint.values import is_constant, is_cpu, string, targets
 
 
@@ -28,11 +29,13 @@ class FlagUses:
             checks = [check for guard in hit.guards for check in guard.checks]
             if self._deciding(hit.site.node) and all(check.kind in (Kind.FLAG, Kind.VARIABLE) for check in checks):
                 raise CannotFix(f"it guards {draft.where(hit.site.node)}, which needs CUDA")
-        helper = helper_name(self.module)
+        helper = draft.helper
         self.placements = [
             node
             for node in self.module.nodes_with([helper, "None"])
-            if (path_of(getattr(node, "func", None)) == helper or self._is_passed_on(node)) and self._deciding(node)
+            if (path_of(getattr(node, "func", None)) == helper or self._is_passed_on(node))
+            and self._deciding(node)
+            and not asks_for_any_gpu(self.module, self.module.parent(self.module.parent(node)))
         ]
 
     def _is_passed_on(self, node: ast.AST) -> bool:
@@ -55,12 +58,14 @@ class FlagUses:
     def changes(self, device_at: Callable[[Any, Any, Rewrite], str], keep: Callable[[Any], bool]) -> Iterator[Change]:
         """`device_at(node, read, rewrite)` spells the device; reads that `keep` accepts stay flags."""
         for call in self.placements:
-            yield self.draft.rewrite(
-                call, partial(self._place, call, partial(device_at, call, self._deciding(call)[0]))
+            yield self.program.rewrite(
+                self.draft, call, partial(self._place, call, partial(device_at, call, self._deciding(call)[0]))
             )
         for read in self.reads:
             if not any(child in self._replaced for child, _ in self.module.lineage(read)):
-                yield self.draft.rewrite(read, partial(self._read, read, partial(device_at, read, read), keep(read)))
+                yield self.program.rewrite(
+                    self.draft, read, partial(self._read, read, partial(device_at, read, read), keep(read))
+                )
 
     def _place(self, call: ast.expr, device_at: Callable[[Rewrite], str], rewrite: Rewrite) -> None:
         module, node, text = self.module, call, device_at(rewrite)
@@ -94,13 +99,13 @@ class FlagUses:
         return falls_back and self._asks_only_the_flag(branch.test, True)
 
     def _asks_only_the_flag(self, test: Any, truth: bool, depth: int = 2) -> bool:
+        if test in self.reads or asks_for_any_gpu(self.module, test):
+            return True
         if isinstance(test, ast.UnaryOp):
             return self._asks_only_the_flag(test.operand, not truth, depth)
         if isinstance(test, ast.BoolOp):
             is_conjunction = isinstance(test.op, ast.And) == truth
             return is_conjunction and all(self._asks_only_the_flag(value, truth, depth) for value in test.values)
-        if test in self.reads or self.module.callee(test) == "torch.accelerator.is_available":
-            return True
         values = self.module.values(test) if depth and isinstance(test, ast.Name) else []
         return len(values) == 1 and self._asks_only_the_flag(values[0], truth, depth - 1)
 
@@ -146,7 +151,7 @@ def pass_as_device(value: ast.expr, rewrite: Rewrite, *, negative: bool) -> None
     on, off = (cpu, "None") if negative else ("None", cpu)
     if isinstance(value, ast.Constant):
         rewrite.replace(value, on if value.value else off)
-    elif not negative and rewrite.module.callee(value) == "torch.accelerator.is_available":
+    elif not negative and asks_for_any_gpu(rewrite.module, value):
         rewrite.replace(value, on)
     else:
         loose = isinstance(value, ast.IfExp | ast.Lambda | ast.NamedExpr)

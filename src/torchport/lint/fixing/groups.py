@@ -1,61 +1,56 @@
-"""Files that import one another are one program, and must agree about the device."""
+"""Files that run in one process must agree about the device."""
 
 from __future__ import annotations
 
 import ast
 import os
-import pathlib
+import re
 from collections.abc import Iterator
 
 from torchport.lint.fixing.draft import Draft
-from torchport.lint.module import Module
 
-Name = tuple[str, ...]
-
-
-def imported_modules(module: Module) -> set[Name]:
-    """Dotted names that may be modules. A relative import becomes an absolute path."""
-    names: set[Name] = set()
-    for statement in module.imports:
-        if isinstance(statement, ast.Import):
-            names.update(tuple(alias.name.split(".")) for alias in statement.names)
-            continue
-        base = _parts(module.source.path)[: -statement.level] if statement.level else ()
-        base += tuple(statement.module.split(".")) if statement.module else ()
-        names.update([base, *((*base, alias.name) for alias in statement.names)])
-    return names
+_TEST_OR_SETUP = re.compile(r"test_.*|.*_test\.py|conftest\.py|setup\.py|__init__\.py")
+_MAIN_BLOCK = re.compile(r"(?m)^if +\(?__name__ *== *.__main__")
 
 
-def _parts(path: str) -> Name:
-    return pathlib.PurePath(os.path.splitext(os.path.abspath(path))[0]).parts
+def with_imports(draft: Draft) -> list[Draft]:
+    """The file, and all that it imports directly or not."""
+    found, seen = [draft], {draft}
+    for member in found:
+        found += (new := [other for other in member.imports if other not in seen])
+        seen.update(new)
+    return found
 
 
-def linked_groups(imports: dict[Draft, set[Name]]) -> Iterator[list[Draft]]:
-    homes: dict[Name, list[tuple[Name, Draft]]] = {}
-    for draft in imports:
-        parts = _parts(draft.source.path)
-        parts = parts[:-1] if parts[-1] == "__init__" else parts
-        for start in range(len(parts)):
-            homes.setdefault(parts[start:], []).append((parts[:start], draft))
-    neighbours: dict[Draft, list[Draft]] = {draft: [] for draft in imports}
-    for draft, names in imports.items():
-        own = _parts(draft.source.path)
-        for name in names:
-            candidates = homes.get(name, [])
-            near = [other for root, other in candidates if own[: len(root)] == root]
-            for other in near or [other for root, other in candidates if not _is_package(root)]:
-                neighbours[draft].append(other)
-                neighbours[other].append(draft)
-    seen: set[Draft] = set()
-    for draft in imports:
-        if draft not in seen:
-            seen.add(draft)
-            group = [draft]
-            for member in group:
-                group += (new := [other for other in dict.fromkeys(neighbours[member]) if other not in seen])
-                seen.update(new)
-            yield sorted(group, key=lambda member: member.source.path)
+def starts(drafts: list[Draft]) -> list[Draft]:
+    """Files from whose imports all others are reached."""
+    found, reached = [], set[Draft]()
+    for draft in sorted(drafts, key=lambda draft: bool(draft.importers)):
+        if draft not in reached or (draft.is_given and _MAIN_BLOCK.search(draft.source.text)):
+            found.append(draft)
+            reached.update(with_imports(draft))
+    return found
 
 
-def _is_package(folder: Name) -> bool:
-    return os.path.isfile(os.path.join(*folder, "__init__.py"))
+def is_script(draft: Draft) -> bool:
+    """Whether users run the file, as far as that shows."""
+    if _TEST_OR_SETUP.fullmatch(os.path.basename(draft.source.path)):
+        return False
+    if _MAIN_BLOCK.search(draft.source.text):
+        return True
+    works = ast.For | ast.While | ast.With | ast.Assert
+    statements = () if draft.importers else draft.module.tree.body
+    return any(isinstance(s, works) or (isinstance(s, ast.Expr) and isinstance(s.value, ast.Call)) for s in statements)
+
+
+def linked_groups(drafts: list[Draft]) -> Iterator[list[Draft]]:
+    """Two scripts are one group if they share a file with device code. Other files may be in several groups."""
+    active = {draft for draft in drafts if draft.has_device_code}
+    groups: list[set[Draft]] = []
+    for start in starts(drafts):
+        members = set(with_imports(start))
+        if own := members & active:
+            linked = [group for group in groups if not own.isdisjoint(group)]
+            groups = [group for group in groups if own.isdisjoint(group)]
+            groups.append(members.union(*linked))
+    return (sorted(group, key=lambda member: member.source.path) for group in groups)

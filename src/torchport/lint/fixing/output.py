@@ -14,20 +14,23 @@ from torchport.lint.fixing.plan import NewContent
 from torchport.lint.source import Unreadable, read_bytes
 
 
-def write(changes: list[NewContent], skipped: list[tuple[str, str]]) -> int:
-    """Returns how many files were written."""
-    written = 0
+def write(changes: list[NewContent], skipped: list[tuple[str, str]]) -> list[NewContent]:
+    """Returns those that were written."""
+    written = []
     with _signals_held():
-        for path, before, after in changes:
+        for change in changes:
+            path, before, after, _ = change
             try:
-                if read_bytes(path) != before:
+                if (read_bytes(path) if os.path.lexists(path) else None) != before:
                     raise Unreadable("it changed while it was being fixed. Run the command again")
                 write_atomically(path, after)
-                written += 1
+                written.append(change)
             except Unreadable as error:
                 skipped.append((path, str(error)))
             except OSError as error:
                 skipped.append((path, f"it cannot be written ({error.strerror}) and is unchanged"))
+            if before is None and skipped and skipped[-1][0] == path:
+                break  # new modules come first, and the other files would import this one
     return written
 
 
@@ -47,8 +50,9 @@ def _signals_held() -> Iterator[None]:
 def patch(change: NewContent) -> bytes:
     """A unified diff of the bytes, for `git apply` or `patch -p1`."""
     path = os.fsencode(os.path.relpath(change.path))
-    before, after = (io.BytesIO(data).readlines() for data in (change.before, change.after))
-    lines = difflib.diff_bytes(difflib.unified_diff, before, after, _quoted(b"a/" + path), _quoted(b"b/" + path))
+    before, after = (io.BytesIO(data).readlines() for data in (change.before or b"", change.after))
+    old_name = b"/dev/null" if change.before is None else _quoted(b"a/" + path)
+    lines = difflib.diff_bytes(difflib.unified_diff, before, after, old_name, _quoted(b"b/" + path))
     return b"".join(line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n" for line in lines)
 
 

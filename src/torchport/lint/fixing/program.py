@@ -4,26 +4,39 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, partial
 from typing import Any
 
 from torchport.lint.engine import Hit
 from torchport.lint.fixing.draft import Change, Draft
+from torchport.lint.fixing.scripted import is_scriptable, scripted_functions
 from torchport.lint.module import Function, last_name
-from torchport.lint.rewrite import CannotFix
-from torchport.lint.rules.placement import use_of
+from torchport.lint.rewrite import CannotFix, Rewrite, Surroundings
+from torchport.lint.uses import use_of
 from torchport.lint.values import cuda_name, is_tensor, method, receiver, string
+
+_A_DEVICE = re.compile(r"(?i)cuda|gpu|\bmps|device|accelerat|\.to\(")
+_BEFORE_CUDA = re.compile(
+    r"VISIBLE_DEVICES|CUDA_DEVICE_ORDER|fork|multiprocessing|concurrent|joblib|launcher|[sS]ubproc"
+)
 
 
 class Program:
     """Valid for one round of edits."""
 
-    def __init__(self, drafts: list[Draft]) -> None:
-        self.drafts = drafts
+    def __init__(self, drafts: list[Draft], selected: frozenset[str] | None = None) -> None:
+        self.drafts, self._selected = drafts, selected
+        self.held = ""  # why nothing may be sent to the machine's GPU
+        self._mentioned: dict[re.Pattern[str], bool] = {}
         self._definitions: dict[str, list[tuple[Draft, Any]]] = {}
 
     def findings(self, *codes: str) -> list[tuple[Draft, Hit]]:
+        """Those that the user asked to have fixed."""
+        found = ((draft, hit) for draft, hit in self.all_findings(*codes) if draft.is_given)
+        return [(draft, hit) for draft, hit in found if self._selected is None or hit.code in self._selected]
+
+    def all_findings(self, *codes: str) -> list[tuple[Draft, Hit]]:
         return [(draft, hit) for draft in self.drafts for hit in draft.findings(*codes)]
 
     def nodes_with(self, words: Iterable[str]) -> Iterator[tuple[Draft, Any]]:
@@ -74,7 +87,7 @@ class Program:
             and not any(string(part) == "mps" for part in ast.walk(node))
         ]
 
-    def fix(self, draft: Draft, hit: Hit, **options: bool) -> Change:
+    def fix(self, draft: Draft, hit: Hit) -> Change:
         node = hit.site.node
         if hit.site.fix is None or not hit.is_wanted:
             raise CannotFix("")
@@ -83,7 +96,53 @@ class Program:
         for other, comparison in self.comparisons(draft, hit):
             if isinstance(comparison.ops[0], ast.In | ast.NotIn):
                 raise CannotFix(f"{other.where(comparison)} expects the name to be CUDA's")
-        return draft.rewrite(node, hit.site.fix, **options)
+        return self.rewrite(draft, node, hit.site.fix)
+
+    def rewrite(self, draft: Draft, node: Any, change: Callable[[Rewrite], object]) -> Change:
+        if draft.lock:
+            raise CannotFix(draft.lock)
+        surroundings = Surroundings(
+            draft.oldest,
+            draft.helper,
+            is_imported=bool(draft.importers),
+            may_start_cuda=not self._mentions(_BEFORE_CUDA),
+            names_a_device=self._mentions(_A_DEVICE),
+            held=self.held,
+            use_elsewhere=partial(self._use_elsewhere, draft),
+        )
+        change(rewrite := Rewrite(draft.module, node, surroundings))
+        if (where := self._scripted.get(draft.module.scope(node))) and not is_scriptable(rewrite.edits):
+            raise CannotFix(f"TorchScript compiles this function, at {where}, and cannot ask for a device")
+        return draft, rewrite.edits
+
+    def _mentions(self, pattern: re.Pattern[str]) -> bool:
+        if pattern not in self._mentioned:
+            self._mentioned[pattern] = any(pattern.search(draft.source.text) for draft in self.drafts)
+        return self._mentioned[pattern]
+
+    @cached_property
+    def _scripted(self) -> dict[ast.AST, str]:
+        return scripted_functions(self.drafts)
+
+    def _use_elsewhere(self, draft: Draft, variable: ast.expr) -> str:
+        name, is_attribute = last_name(variable), isinstance(variable, ast.Attribute)
+        if not is_attribute and draft.module.scope(variable) is not draft.module.tree:
+            return ""
+        for other, node in self.nodes_with([name]):
+            module = other.module
+            if other is draft:  # from a subclass, or through another name for the object
+                is_use = (
+                    is_attribute
+                    and isinstance(node, ast.Attribute)
+                    and module.definitions(node) != module.definitions(variable)
+                )
+            elif isinstance(node, ast.Attribute):
+                is_use = is_attribute or (bool(module.dotted(node)) and bool(draft.importers))
+            else:
+                is_use = not is_attribute and bool(draft.importers) and not module.definitions(node)
+            if is_use and real_name(other, node) == name and not module.dotted(node).startswith(("torch.", "numpy.")):
+                return other.where(node)
+        return ""
 
 
 def real_name(draft: Draft, node: ast.AST) -> str:

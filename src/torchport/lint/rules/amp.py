@@ -42,9 +42,15 @@ def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
             yield Site(node, message, partial(_fix_device, kind, call, device) if call else None, enabled_by=enabled)
 
 
+def _device_type(rewrite: Rewrite) -> str:
+    rewrite.require_torch((2, 5), "mixed precision on mps")
+    rewrite.require_moving()
+    return rewrite.device_type()
+
+
 def _fix_old_spelling(node: ast.expr, kind: str, call: ast.Call | None, rewrite: Rewrite) -> None:
     rewrite.replace(node, f"{rewrite.torch}.amp.{kind}")
-    device_type = f"{rewrite.device()}.type"
+    device_type = _device_type(rewrite)
     if call is None:
         rewrite.surround(node, "", f"(device_type={device_type})")
     elif kind.startswith("custom"):
@@ -64,7 +70,7 @@ def _fix_old_spelling(node: ast.expr, kind: str, call: ast.Call | None, rewrite:
 
 
 def _fix_device(kind: str, call: ast.Call, device: ast.expr | None, rewrite: Rewrite) -> None:
-    device_type = f"{rewrite.device()}.type"
+    device_type = _device_type(rewrite)
     if device is not None:
         rewrite.replace(device, device_type)
     if not kind.startswith("custom"):
@@ -78,9 +84,9 @@ def _keep_off_on_cpu(
     """On a CPU the original was off. Switching it on there would change results and be slow."""
     if unpacks(call):
         raise CannotFix("its arguments are unpacked")
-    available = f"{rewrite.torch}.accelerator.is_available()"
+    available = f"{rewrite.device_type()} != {rewrite.quoted('cpu')}"
     if enabled is None:
-        more = more if rewrite.accelerator_is_known else [*more, f"enabled={available}"]
+        more = [*more, f"enabled={available}"]
     elif is_constant(enabled, True):
         rewrite.replace(enabled, available)
     elif not is_constant(enabled, False):

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from torchport.lint.module import Module
+from torchport.lint.rewrite import Rewrite
 from torchport.lint.rule import Site, rule
-from torchport.lint.rules.placement import use_of
-from torchport.lint.rules.synchronize import call_accelerator
+from torchport.lint.rules.synchronize import only_with_cuda
+from torchport.lint.uses import use_of
 
 _RAISES = re.compile(
     r"torch\.cuda\.(set_device|current_device|device|init|get_device_(name|properties|capability)|mem_get_info"
@@ -23,5 +24,10 @@ def check(module: Module, call: ast.Call, _config: object) -> Iterator[Site]:
     """Another `torch.cuda` function that raises without CUDA."""
     name = module.callee(call)
     if _RAISES.fullmatch(name) and not (name == "torch.cuda.current_device" and use_of(module, call)):
-        fix = partial(call_accelerator, call, "set_device_index") if name == "torch.cuda.set_device" else None
+        fix = partial(_fix_set_device, call) if name == "torch.cuda.set_device" else None
         yield Site(call, f"`{name}()` fails without CUDA. Use torch.accelerator, or check for CUDA first.", fix)
+
+
+def _fix_set_device(call: ast.Call, rewrite: Rewrite) -> None:
+    rewrite.require_moving()  # otherwise the program would only stop later
+    only_with_cuda(call, rewrite)

@@ -2,16 +2,18 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 from torchport.lint.checks import MPS_WORD
+from torchport.lint.device_default import move_into_body
 from torchport.lint.module import Module, last_name, path_of
+from torchport.lint.nearby_device import Nearby, nearby_device
 from torchport.lint.rewrite import CannotFix, Rewrite
 from torchport.lint.rule import Site, rule
 from torchport.lint.uses import use_of
-from torchport.lint.values import argument, cuda_name, keyword, method, option_name, receiver, string, unpacks
+from torchport.lint.values import argument, cuda_name, keyword, method, option_name, receiver, string, targets, unpacks
 
 _CUDA_KEYWORDS = {None, "device", "device_id", "non_blocking", "memory_format"}
 _NEXT_STEP = "Take the device from torch.accelerator or from a tensor's .device."
@@ -75,7 +77,7 @@ def _fix_call(call: ast.Call, rewrite: Rewrite) -> None:
         rewrite.prepend_argument(call, rewrite.device())
     elif method(index) == "get_device" and path_of(receiver(index)):
         rewrite.replace(index, f"{path_of(receiver(index))}.device")
-    elif not cuda_name(index):
+    elif not cuda_name(index) and nearby_device(module, call) != Nearby(path_of(index), True):
         _first_gpu_only(getattr(index, "value", None))
         rewrite.surround(index, f"{rewrite.helper}(", ")")
 
@@ -96,18 +98,45 @@ def _fix_name(node: Any, use: str, rewrite: Rewrite) -> None:
     if option_name(call) and keyword(call, "choices"):
         raise CannotFix("the option has a fixed list of choices")
     is_torch_device = module.callee(call) == "torch.device"
-    if is_torch_device and node in (argument(call, 0, "type"), argument(call, 0, "device")):
+    if _can_choose_in_place(node, call if is_torch_device else None, rewrite):
+        spelling = rewrite.spelling._replace(quote="'" if "'" in module.code(node)[:2] else '"')
+        rewrite.surround(node, "", f" if {spelling.has_cuda} else {spelling.without_cuda}")
+    elif is_torch_device and node in (argument(call, 0, "type"), argument(call, 0, "device")):
         if unpacks(call):
             raise CannotFix("its arguments are unpacked")
         if (given := argument(call, 1, "index")) is not None:
             _first_gpu_only(getattr(given, "value", None))
             if "cuda" in (index := module.code(given)):
                 raise CannotFix("its index comes from CUDA")
-        rewrite.replace(call, rewrite.device(index))
+        is_passed_on = use_of(module, call) == "device"
+        _replace(call, lambda at: at.device(index) if is_passed_on else at.machine(index), rewrite)
     elif use == "device" and not (is_torch_device and argument(call, 1, "index")):
-        rewrite.replace(node, rewrite.device(index))
+        rewrite.replace(node, rewrite.machine(index) if is_torch_device else rewrite.device(index))
     else:
-        rewrite.replace(node, f"{rewrite.device()}.type" if index is None else f"str({rewrite.device(index)})")
+        _replace(node, lambda at: f"{at.machine()}.type" if index is None else f"str({at.machine(index)})", rewrite)
+
+
+def _can_choose_in_place(node: ast.expr, device_call: Any, rewrite: Rewrite) -> bool:
+    """`device = "cuda"` at the top of a script needs no helper."""
+    module, surroundings = rewrite.module, rewrite.surroundings
+    statement = module.statement(node)
+    if surroundings.held or surroundings.is_imported or not surroundings.may_start_cuda:
+        return False
+    if module.parent(statement) is not module.tree or not targets(statement) or surroundings.oldest < (1, 12):
+        return False
+    is_whole = statement.value is node or (
+        statement.value is device_call and device_call.args == [node] and not device_call.keywords
+    )
+    return is_whole and any(
+        other.lineno < node.lineno and "import torch" in module.code(other) for other in module.imports
+    )
+
+
+def _replace(node: Any, value: Callable[[Rewrite], str], rewrite: Rewrite) -> None:
+    if isinstance(rewrite.module.parent(node), ast.arguments):
+        move_into_body(node, value, rewrite)
+    else:
+        rewrite.replace(node, value(rewrite))
 
 
 def _fix_current_device(call: ast.Call, rewrite: Rewrite) -> None:

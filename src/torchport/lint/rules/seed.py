@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from torchport.lint.guards import knows_mps
+from torchport.lint.layout import own_line_indent
 from torchport.lint.module import Module
 from torchport.lint.rewrite import Rewrite
 from torchport.lint.rule import Site, rule
@@ -38,6 +39,14 @@ def _is_one_of_two(module: Module, call: ast.Call) -> bool:
 
 
 def _fix(call: ast.Call, rewrite: Rewrite) -> None:
+    rewrite.require_moving()
     # On CUDA, `torch.manual_seed` would reseed the CPU as well.
-    torch = rewrite.torch
-    rewrite.surround(call.func, "(", f" if {torch}.cuda.is_available() else {torch}.manual_seed)")
+    module, spelling = rewrite.module, rewrite.spelling
+    statement, seed_all = module.parent(call), f"{spelling.torch}.manual_seed"
+    is_one_line = isinstance(statement, ast.Expr) and call.lineno == call.end_lineno
+    if not is_one_line or (indent := own_line_indent(module, statement)) is None:
+        rewrite.surround(call.func, "(", f" if {spelling.has_cuda} else {seed_all})")
+        return
+    inner, arguments = f"\n{indent}{spelling.indent}", module.code(call).removeprefix(module.code(call.func))
+    rewrite.surround(statement, f"if {spelling.has_cuda}:{inner}", "")
+    rewrite.append_lines(statement, f"\n{indent}else:{inner}{seed_all}{arguments}")

@@ -4,10 +4,10 @@ import ast
 from collections.abc import Iterator
 from functools import partial
 
+from torchport.lint.layout import own_line_indent
 from torchport.lint.module import Module
 from torchport.lint.rewrite import CannotFix, Rewrite
 from torchport.lint.rule import Site, rule
-from torchport.lint.values import argument, cuda_name, unpacks
 
 
 @rule("TP008", "cuda-synchronize", ("synchronize",), ast.Call)
@@ -15,21 +15,24 @@ def check(module: Module, call: ast.Call, _config: object) -> Iterator[Site]:
     """The program waits for CUDA by name."""
     if module.callee(call) == "torch.cuda.synchronize":
         message = "`torch.cuda.synchronize()` fails without CUDA. Use `torch.accelerator.synchronize()`."
-        yield Site(call, message, partial(call_accelerator, call, "synchronize"))
+        yield Site(call, message, partial(_fix, call))
 
 
-def call_accelerator(call: ast.Call, name: str, rewrite: Rewrite) -> None:
-    """Call the function of that name in `torch.accelerator`, which raises on a machine without one."""
-    device = argument(call, 0, "device")
-    if unpacks(call) or cuda_name(device):
-        raise CannotFix("its argument may name CUDA")
+def _fix(call: ast.Call, rewrite: Rewrite) -> None:
     try:
-        rewrite.only_with_accelerator(call)
+        statement, margin = only_with_cuda(call, rewrite)
     except CannotFix:
-        if device is not None:
+        if call.args or call.keywords or rewrite.surroundings.oldest < (2, 4):
             raise
-        rewrite.replace(call.func, f"{rewrite.torch}.get_device_module({rewrite.device()}).{name}")
-        return
-    rewrite.replace(call.func, f"{rewrite.torch}.accelerator.{name}")
-    for entry in call.keywords:  # the device is positional-only there
-        rewrite.replace(entry, rewrite.module.code(entry).partition("=")[2].lstrip())
+        rewrite.replace(call.func, f"{rewrite.torch}.get_device_module({rewrite.device()}).synchronize")
+    else:
+        rewrite.append_lines(statement, rewrite.spelling.or_wait_for_mps(margin))
+
+
+def only_with_cuda(call: ast.Call, rewrite: Rewrite) -> tuple[ast.stmt, str]:
+    """Put a call that is a statement under `if torch.cuda.is_available():`. Returns it and its indentation."""
+    statement, spelling = rewrite.module.parent(call), rewrite.spelling
+    if not isinstance(statement, ast.Expr) or (margin := own_line_indent(rewrite.module, statement)) is None:
+        raise CannotFix("the call does not stand on a line of its own")
+    rewrite.surround(statement, f"if {spelling.has_cuda}:\n{margin}{spelling.indent}", "")
+    return statement, margin

@@ -1,0 +1,189 @@
+"""Defining the helper that the fixes call: once for a package, or for the scripts of one folder."""
+
+from __future__ import annotations
+
+import ast
+import os
+import re
+from typing import NamedTuple
+
+from torchport.lint.fixing.draft import Draft, helper_in
+from torchport.lint.fixing.groups import is_script
+from torchport.lint.fixing.imports import is_package
+from torchport.lint.layout import indent_unit, is_apart, line_end, quote_mark, start_with_comments
+from torchport.lint.module import Function, Module, first_line, imported_names, last_line
+from torchport.lint.source import LINE_END, Edit, Unreadable, is_notebook, read_bytes
+from torchport.lint.spelling import HELPER_MARK, HELPER_NAME, Spelling
+
+_SHARED = "_device"
+
+
+class _Home(NamedTuple):
+    folder: str
+    prefix: str  # what comes before the module's name in this file's import
+
+
+def add_helpers(drafts: list[Draft]) -> dict[str, bytes]:
+    """Give each draft that calls the helper its import or definition. Returns the modules to create."""
+    needy = [draft for draft in drafts if draft.is_changed and _first_call(draft) and not helper_in(draft.module)]
+    homes = {draft: _home(draft) for draft in needy}
+    created = {}
+    for draft, home in homes.items():
+        sharers = [other for other, own in homes.items() if own and home and own.folder == home.folder]
+        name = _module_name(home.folder) if home else ""
+        path = os.path.join(home.folder, f"{name}.py") if home else ""
+        if home and (len(sharers) > 1 or is_package(home.folder) or os.path.exists(path)):
+            if not os.path.exists(path) and draft is sharers[0]:
+                created[path if os.path.isabs(draft.source.path) else os.path.relpath(path)] = _module(sharers)
+            alias = f" as {draft.helper}" * (draft.helper != HELPER_NAME)
+            draft.edits = [_import(draft, f"from {home.prefix}{name} import {HELPER_NAME}{alias}", home)]
+        else:
+            draft.edits = [_definition(draft)]
+        draft.apply()
+    return created
+
+
+def _first_call(draft: Draft) -> int:
+    return min(draft.module.lines_with(f"{draft.helper}("), default=0)
+
+
+def _home(draft: Draft) -> _Home | None:
+    """Where the file can import from, however it is run. None if it must stand alone."""
+    folder = top = os.path.dirname(os.path.abspath(draft.source.path))
+    if is_notebook(draft.source.path) or os.path.islink(draft.source.path):
+        return None
+    if not is_package(folder):
+        roots = draft.import_roots | ({folder} if is_script(draft) else set())
+        if any(getattr(statement, "level", 0) for statement in draft.module.imports) or roots == {""}:
+            return _Home(folder, ".")
+        root = min(roots - {""}, default=folder)
+        return _Home(root, "") if len(roots - {""}) <= 1 and not _lists_its_modules(root) else None
+    while is_package(os.path.dirname(top)):
+        top = os.path.dirname(top)
+    package, dots = os.path.basename(top), "." * (folder[len(top) :].count(os.sep) + 1)
+    if any(getattr(statement, "level", 0) for statement in draft.module.imports) and top == _top_of_relative(
+        draft, top
+    ):
+        return _Home(top, dots)
+    if any(target.partition(".")[0] == package for s in draft.module.imports for _, target in imported_names(s)):
+        return _Home(top, f"{package}.")
+    inner_roots = {root for root in draft.import_roots if root.startswith(top + os.sep) or root == top}
+    if not is_script(draft) and not inner_roots:
+        return _Home(top, dots)
+    is_run_as_a_module = os.path.basename(draft.source.path) == "__main__.py"
+    return (
+        _Home(top, "")
+        if draft.import_roots <= {top} and (inner_roots or not is_run_as_a_module and _imports_a_sibling(draft))
+        else None
+    )
+
+
+def _top_of_relative(draft: Draft, top: str) -> str:
+    """A repository's own folder often has an `__init__.py`, although nothing imports it as a package."""
+    return "" if any(root.startswith(top) for root in draft.import_roots) else top
+
+
+def _imports_a_sibling(draft: Draft) -> bool:
+    folder = os.path.dirname(os.path.abspath(draft.source.path))
+    return any(folder in other.import_roots for other in draft.imports)
+
+
+def _lists_its_modules(folder: str) -> bool:
+    """A new module would then be missing from the wheel."""
+    for name in ("setup.py", "setup.cfg", "pyproject.toml"):
+        try:
+            if re.search(rb"py[-_]modules", read_bytes(os.path.join(folder, name))):
+                return True
+        except Unreadable:
+            continue
+    return False
+
+
+def _module_name(folder: str) -> str:
+    """That of the module which an earlier fix made, else one that is free."""
+    name = _SHARED
+    while os.path.lexists(os.path.join(folder, name)) or _is_someone_elses(os.path.join(folder, f"{name}.py")):
+        name += "_"
+    return name
+
+
+def _is_someone_elses(path: str) -> bool:
+    try:
+        data = read_bytes(path)
+    except Unreadable:
+        return os.path.lexists(path)
+    return not (f"def {HELPER_NAME}(".encode() in data and HELPER_MARK.encode() in data)
+
+
+def _module(sharers: list[Draft]) -> bytes:
+    module = sharers[0].module
+    spelling = Spelling(min(draft.oldest for draft in sharers), "torch", quote_mark(module), indent_unit(module))
+    ending = LINE_END.search(module.text)
+    return f"import torch\n\n\n{spelling.helper(HELPER_NAME)}\n".replace("\n", ending[0] if ending else "\n").encode()
+
+
+def _import(draft: Draft, text: str, home: _Home) -> Edit:
+    module = draft.module
+    anchor, _ = _last_opening_import(module, _first_call(draft))
+    if anchor is None:
+        return _at_the_top(module, text + "\n\n")
+    own = (".", os.path.basename(home.folder) + ".")
+    is_import = isinstance(anchor, ast.Import | ast.ImportFrom)
+    names = [target for _, target in imported_names(anchor)] if is_import else []  # type: ignore[arg-type]
+    stems = {os.path.splitext(part)[0] for other in draft.imports for part in other.source.path.split(os.sep)}
+    is_among_its_own = getattr(anchor, "module", None) in stems or any(
+        name.startswith(own) or name.partition(".")[0] in stems for name in names
+    )
+    end = line_end(module, anchor)
+    return Edit(end, end, "\n" * (2 - is_among_its_own) + text)
+
+
+def _definition(draft: Draft) -> Edit:
+    module, source = draft.module, draft.source
+    anchor, torch = _last_opening_import(module, _first_call(draft))
+    spelling = Spelling(draft.oldest, torch or "torch", quote_mark(module), indent_unit(module))
+    text = spelling.helper(draft.helper, imports_torch=not torch)
+    if anchor is None:
+        return _at_the_top(module, text + "\n\n\n")
+    line, end, blank_lines = last_line(anchor), line_end(module, anchor), 0
+    while blank_lines < 2 and not source.line(line + blank_lines + 1).strip():
+        blank_lines += 1
+    if source.place(line).cell != source.place(line + blank_lines + 1).cell:
+        blank_lines = 2
+    return Edit(end, end, "\n\n\n" + text + "\n" * (2 - blank_lines))
+
+
+def _at_the_top(module: Module, text: str) -> Edit:
+    # A bare constant is a docstring, or a notebook's magic, which may have to stay first in its cell.
+    is_bare = (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) for node in module.tree.body)
+    first = next(n for n, bare in zip(module.tree.body, is_bare, strict=True) if not bare and not is_apart(module, n))
+    start = start_with_comments(module, first)
+    return Edit(start, start, text)
+
+
+def _last_opening_import(module: Module, first_use: int) -> tuple[ast.stmt | None, str | None]:
+    """The statement after which the helper goes, and torch's name by then."""
+    anchor, torch = None, None
+    body = [statement for statement in module.tree.body if not is_apart(module, statement)]
+    for statement, following in zip(body, body[1:], strict=False):
+        if last_line(statement) >= first_use or isinstance(statement, Function | ast.ClassDef):
+            break
+        is_import = isinstance(statement, ast.Import | ast.ImportFrom)
+        if is_import:
+            torch = torch or next((name for name, target in imported_names(statement) if target == "torch"), None)  # type: ignore[arg-type]
+        elif (
+            anchor is not None
+            and torch
+            and not isinstance(statement, ast.Try | ast.If)
+            and not _is_setup(module, statement)
+        ):
+            break  # from here on, the file may call its functions
+        is_docstring = statement is body[0] and ast.get_docstring(module.tree) is not None
+        if (is_import or is_docstring) and first_line(following) > last_line(statement):
+            anchor = statement
+    return anchor, torch if torch and not module.bindings(torch, body[0]) else None
+
+
+def _is_setup(module: Module, statement: ast.stmt) -> bool:
+    """A line among the imports, such as `sys.path.append(...)` or `torch.backends.cudnn.benchmark = True`."""
+    return module.code(statement).startswith(("sys.path", "torch.backends.", "matplotlib.use", "warnings."))

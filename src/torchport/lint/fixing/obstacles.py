@@ -1,0 +1,108 @@
+"""What would go wrong on mps, mostly without an error, in a program whose findings were all fixed."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from torchport.lint.checks import Kind, checks_in
+from torchport.lint.fixing.program import Program
+from torchport.lint.guards import guards_of, knows_mps, leaves
+from torchport.lint.module import Module, last_name, path_of
+from torchport.lint.values import keyword, method, string, targets
+
+_CUDA_STATE = re.compile(r"torch\.cuda\.(random\.)?set_rng_state(_all)?")
+_HOST_STATE = re.compile(r"torch\.(random\.)?set_rng_state")
+_COLLECTIVE = re.compile(
+    r"torch\.(distributed\.(all_\w+|broadcast|reduce\w*|gather|scatter|i?send|i?recv|fsdp\.\w+)"
+    r"|nn\.parallel\.(distributed\.)?DistributedDataParallel)"
+)
+_SHOWS = re.compile(r"print|format|info|debug|warn(ing)?|log|str|bool|max")
+
+
+def against_moving(program: Program, *, leaves_the_cpu: bool) -> Iterator[str]:
+    """Reasons to send nothing to mps. A test that passes does not refute them."""
+    yield from (f"{draft.unread}, so it cannot change with the rest" for draft in program.drafts if draft.unread)
+    for draft, call in program.nodes_with(["rng"]):
+        name = draft.module.callee(call)
+        forks = name == "torch.random.fork_rng" and not keyword(call, "device_type")
+        restores = _CUDA_STATE.fullmatch(name) or (leaves_the_cpu and _HOST_STATE.fullmatch(name))
+        if (forks or restores) and not knows_mps(draft.module, call):
+            yield f"{draft.where(call)} restores the random state, and would not restore that of mps"
+    for draft, node in program.nodes_with(['"cuda"', "'cuda'"]):
+        if _admits_no_mps(program, draft.module, node):
+            yield f"{draft.where(node)} expects the name of the device to be CUDA's or the CPU's"
+    for draft, call in program.nodes_with([".type()"] if leaves_the_cpu else []):
+        user = draft.module.parent(call)
+        if method(call) == "type" and not call.args and method(user) == "type":
+            yield f"{draft.where(call)} casts by the name of a tensor type, and mps has none"
+
+
+def _admits_no_mps(program: Program, module: Module, node: Any) -> bool:
+    if isinstance(node, ast.Dict):
+        keys = set(map(string, node.keys))
+        return "cuda" in keys and "mps" not in keys and _is_indexed_by_a_device(program, module.parent(node))
+    if not isinstance(node, ast.Compare) or "dev" not in module.code(node.left).lower():
+        return False
+    names, branch = {string(part) for part in ast.walk(node)}, module.statement(node)
+    refuses = isinstance(branch, ast.If) and isinstance(node.ops[0], ast.NotIn) and leaves(branch.body)
+    return {"cuda", "cpu"} <= names and "mps" not in names and (refuses or isinstance(branch, ast.Assert))
+
+
+def _is_indexed_by_a_device(program: Program, user: Any) -> bool:
+    if isinstance(user, ast.Subscript):
+        return True
+    names = [path.rpartition(".")[2] for path in targets(user) if path]
+    lookups = ((draft, node) for draft, node in program.nodes_with(names) if isinstance(node, ast.Subscript))
+    return any(last_name(node.value) in names and not string(node.slice) for _, node in lookups)
+
+
+def collectives(program: Program, *, unconditional: bool = False) -> Iterator[str]:
+    for draft, call in program.nodes_with(["dist", "DDP", "Distributed", "FSDP", "fully_shard"]):
+        is_optional = unconditional and draft.module.enclosing(call, ast.If)
+        if _COLLECTIVE.fullmatch(draft.module.callee(call)) and not is_optional and not knows_mps(draft.module, call):
+            yield f"{draft.where(call)} needs collectives, which mps lacks; `torchport run` supplies them"
+
+
+def work_per_gpu(program: Program) -> Iterator[str]:
+    """A Mac has no CUDA GPU, so this work would be skipped once nothing raised before it."""
+    for draft, call in program.nodes_with(["device_count"]):
+        module = draft.module
+        if module.callee(call) == "torch.cuda.device_count" and not knows_mps(module, call):
+            uses = [call]
+            for path in targets(module.parent(call)):
+                uses += [use for use in module.nodes_with([path]) if path and path_of(use) == path]
+            if any(_is_an_amount(module, use) for use in uses):
+                yield f"{draft.where(call)} shares the work among CUDA's GPUs, and a Mac has none"
+
+
+def _is_an_amount(module: Module, node: Any) -> bool:
+    user = module.parent(node)
+    call = module.parent(user) if isinstance(user, ast.keyword) else user
+    if not isinstance(call, ast.Call | ast.BinOp) or _SHOWS.fullmatch(last_name(getattr(call, "func", None))):
+        return False
+    if any(guard.owner is not module.statement(node) for guard in guards_of(module, node)):
+        return False
+    statement = module.statement(node)
+    shown = statement.body if isinstance(statement, ast.For) else [statement]
+    return not all(
+        isinstance(part, ast.Expr) and _SHOWS.fullmatch(last_name(getattr(part.value, "func", None))) for part in shown
+    )
+
+
+def work_for_cuda_only(program: Program) -> Iterator[str]:
+    """The program's own functions that are called only with CUDA, which it could count on while it demanded CUDA."""
+    for draft, branch in program.nodes_with(["cuda", "gpu"]):
+        module = draft.module
+        if not isinstance(branch, ast.If) or branch.orelse or knows_mps(module, branch):
+            continue
+        with_cuda, without = (
+            any(check.kind is Kind.AVAILABLE for check in checks_in(module, branch.test, truth))
+            for truth in (True, False)
+        )
+        if with_cuda and any(program.calls_itself(draft, node) for node in module.walk(branch)):
+            yield f"the code under {draft.where(branch)} would then be skipped without a word"
+        elif without and isinstance(branch.body[-1], ast.Return) and not branch.body[-1].value:
+            yield f"the code after {draft.where(branch)} would then be skipped without a word"

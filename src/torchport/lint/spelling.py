@@ -1,0 +1,80 @@
+"""How fixed code asks for the machine's GPU. It uses only what the project's oldest torch has."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+Release = tuple[int, ...]
+HELPER_NAME = "_pick_device"
+HELPER_MARK = "type(device) is not int"  # every release's helper has this text
+
+_HELPER = '''\
+def {name}(device=None):
+\t"""CUDA, else Apple's GPU, else the CPU. A number is a CUDA index; a named device is kept."""
+{import_torch}\tif device is not None and type(device) is not int:
+\t\treturn {torch}.device(device)
+\tif {has_cuda}:{why}
+\t\treturn {torch}.device({cuda}) if device is None else {torch}.device({cuda}, device)
+\treturn {torch}.device({mps} if {has_mps} else {cpu})'''
+
+
+class Spelling(NamedTuple):
+    oldest: Release
+    torch: str = "torch"  # the package's name in the file
+    quote: str = '"'
+    indent: str = "    "
+
+    def quoted(self, text: str) -> str:
+        return self.quote + text + self.quote
+
+    @property
+    def has_cuda(self) -> str:
+        return f"{self.torch}.cuda.is_available()"
+
+    @property
+    def is_before_mps(self) -> bool:
+        return self.oldest < (1, 12)
+
+    @property
+    def has_mps(self) -> str:
+        exists = f"hasattr({self.torch}.backends, {self.quoted('mps')}) and " * self.is_before_mps
+        return f"{exists}{self.torch}.backends.mps.is_available()"
+
+    def or_wait_for_mps(self, margin: str, test: str = "") -> str:
+        """The branch that follows one which waits for CUDA."""
+        exists = f"hasattr({self.torch}, {self.quoted('mps')}) and " * (self.oldest < (2, 0))
+        test = test or f"{self.torch}.backends.mps.is_available()"
+        return f"\n{margin}elif {exists}{test}:\n{margin}{self.indent}{self.torch}.mps.synchronize()"
+
+    @property
+    def without_cuda(self) -> str:
+        return f"{self.quoted('mps')} if {self.has_mps} else {self.quoted('cpu')}"
+
+    @property
+    def device(self) -> str:
+        return f"{self.torch}.device({self.quoted('cuda')} if {self.has_cuda} else {self.without_cuda})"
+
+    @property
+    def variable(self) -> str:
+        """The statement that sets `device`."""
+        if not self.is_before_mps:
+            return f"device = {self.device}"
+        branches = {f"if {self.has_cuda}": "cuda", f"elif {self.has_mps}": "mps", "else": "cpu"}
+        return "\n".join(
+            f"{test}:\n{self.indent}device = {self.torch}.device({self.quoted(kind)})"
+            for test, kind in branches.items()
+        )
+
+    def helper(self, name: str, *, imports_torch: bool = False) -> str:
+        # From torch 1.13 on, device_count() asks NVML and leaves CUDA unstarted. Before, both start it.
+        counts = self.oldest >= (1, 13)
+        text = _HELPER.format(
+            name=name,
+            torch=self.torch,
+            import_torch="\timport torch\n\n" * imports_torch,
+            has_cuda=f"{self.torch}.cuda.device_count()" if counts else self.has_cuda,
+            why="  # unlike is_available(), this is safe before a fork" * counts,
+            has_mps=self.has_mps,
+            **{kind: self.quoted(kind) for kind in ("cuda", "mps", "cpu")},
+        )
+        return text.replace("\t", self.indent)

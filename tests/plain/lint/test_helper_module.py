@@ -1,0 +1,41 @@
+"""A package has one helper, which each of its files can import however it is run."""
+
+import pytest
+from plain.lint.helpers import fix_files
+
+MOVES = "import torch\n\n\ndef f(x):\n    return x.cuda()\n"
+MAIN = "\n\nif __name__ == '__main__':\n    print(f(0))\n"
+# Enough of torch to run the helper, and far quicker to import.
+MOCK_TORCH = """
+from types import SimpleNamespace as N
+cuda, backends, device = N(device_count=lambda: 0), N(mps=N(is_available=lambda: True)), str
+"""
+CALL = "import types; print({}.f(types.SimpleNamespace(to=str)))"
+LAYOUTS = {
+    "package": ({"p/__init__.py": "", "p/a.py": MOVES, "p/q/__init__.py": "", "p/q/b.py": MOVES}, "p.q.b"),
+    "scripts": ({"a.py": MOVES, "b.py": MOVES}, "b"),
+    "no __init__": ({"a.py": "import nets.b\n" + MOVES, "nets/b.py": MOVES}, "nets.b"),
+    "needless __init__": ({"__init__.py": "", "a.py": "import b\n" + MOVES + MAIN, "b.py": MOVES}, "a"),
+    "name taken": ({"p/__init__.py": "", "p/_device.py": "", "p/a.py": "from . import _device\n" + MOVES}, "p.a"),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_one_helper(layout, tmp_path, python):
+    files, module = LAYOUTS[layout]
+    after, findings = fix_files(files)
+    assert not findings and sum(data.count(b"def _pick_device") for data in after.values()) == 1
+    for name, data in {**after, "torch.py": MOCK_TORCH.encode()}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(data)
+    assert python("-c", f"import {module}; {CALL.format(module)}").stdout == "mps\n"
+
+
+def test_a_later_fix_imports_the_same_helper():
+    after, _ = fix_files(LAYOUTS["package"][0])
+    again, _ = fix_files({**after, "p/c.py": MOVES})
+    assert set(again) == {*after, "p/c.py"} and b"from ._device import _pick_device\n" in again["p/c.py"]
+
+
+def test_a_lone_script_stays_one_file():
+    assert list(fix_files({"a.py": MOVES})[0]) == ["a.py"]

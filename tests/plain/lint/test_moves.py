@@ -1,0 +1,84 @@
+"""What `fix` does with a program that may be working on a Mac's CPU."""
+
+import pytest
+from plain.lint.helpers import PRELUDE, fix_files, fix_program, fixed, why_not
+
+CHOICE = "device = 'cuda' if torch.cuda.is_available() else 'cpu'\n"
+GUARDED = "import torch\ndef place(x):\n    if torch.cuda.is_available():\n        x = x.cuda()\n    return x\n"
+MAY_WORK = [
+    CHOICE,
+    "def f(x):\n    x.cuda()\nif torch.cuda.is_available():\n    net.cuda()",
+    "device = 'cuda'\nprint(device)\nif 'cuda' in device and not torch.cuda.is_available():\n    device = 'cpu'",
+    "def place(x):\n    return x.cuda()\ntry:\n    x = place(x)\nexcept Exception:\n    pass",
+    "with torch.cuda.amp.autocast():\n    pass",
+    "torch.cuda.manual_seed(0)",
+]
+
+
+@pytest.mark.parametrize("text", MAY_WORK)
+def test_it_changes_only_with_unsafe(text):
+    assert "needs --test COMMAND or --unsafe" in why_not(text)
+    assert fix_program(text, unsafe=True) != PRELUDE + text
+
+
+def test_a_script_that_is_sure_to_stop_has_nothing_to_lose():
+    assert fixed(CHOICE + "x.cuda()").endswith("else 'cpu'\nx.to(device)") and "mps" in fixed(CHOICE + "x.cuda()")
+    assert "mps" not in fixed(CHOICE + "if done:\n    exit()\nx.cuda()")
+
+
+def test_meanwhile_placements_follow_the_choice_or_wait():
+    after, findings = fix_files({"a.py": PRELUDE + "def f(x):\n    x.cuda()\n" + CHOICE + "def g(x):\n    x.cuda()\n"})
+    assert after["a.py"].decode().endswith("x.cuda()\n" + CHOICE + "def g(x):\n    x.to(device)\n")
+    assert [finding.code for finding in findings] == ["TP001", "TP002"]
+
+
+OBSTACLES = [
+    (CHOICE + "state = torch.get_rng_state()\ntorch.set_rng_state(state)", "a.py:4 restores the random state"),
+    ("x.cuda()\nif torch.cuda.is_available():\n    torch.cuda.set_rng_state(s)", "restores the random state"),
+    (CHOICE + "with torch.random.fork_rng():\n    pass", "restores the random state"),
+    (CHOICE + "SIZES = {'cuda': 64, 'cpu': 4}\nSIZES[device]", "expects the name"),
+    (CHOICE + "y.type(x.type())", "casts by the name"),
+    (CHOICE + "torch.distributed.all_reduce(x)", "collectives"),
+    ("torch.distributed.init_process_group('nccl')\ntorch.distributed.all_reduce(x)", "collectives"),
+    ("def work(rank):\n    torch.cuda.set_device(rank)\nn = torch.cuda.device_count()\nspawn(work, nprocs=n)", "none"),
+    ("assert torch.cuda.is_available()\nfor i in range(torch.cuda.device_count()):\n    train(i)", "has none"),
+    ("def train(): pass\nassert torch.cuda.is_available()\nif torch.cuda.is_available():\n    train()", "skipped"),
+]
+
+
+@pytest.mark.parametrize(("text", "reason"), OBSTACLES)
+def test_what_would_go_wrong_stops_unsafe_too(text, reason):
+    assert reason in why_not(text, unsafe=True) and "--unsafe" not in why_not(text)
+
+
+def test_guarded_placements_follow_the_choice_in_linked_files_only():
+    files = {"app/__init__.py": "", "app/model.py": GUARDED, "other.py": GUARDED}
+    after, _ = fix_files({**files, "app/train.py": "import torch\nfrom . import model\n" + CHOICE}, unsafe=True)
+    assert after["app/model.py"].decode().endswith("def place(x):\n    x = x.to(_pick_device())\n    return x\n")
+    assert after["other.py"].decode() == GUARDED
+
+
+def test_scripts_that_share_no_device_code_are_fixed_apart():
+    start = "import torch, nets\n"
+    after, _ = fix_files({"nets.py": "", "a.py": start + CHOICE, "b.py": start + "def f(x):\n    x.cuda()\n"})
+    assert after["a.py"].decode() == start + CHOICE and b".cuda()" not in after["b.py"]
+
+
+@pytest.mark.parametrize(
+    "script",
+    ["from layer import Shift as S\ntorch.jit.script(S())", "from layer import add as plus\ntorch.jit.script(plus)"],
+)
+def test_code_that_another_file_scripts_stays_scriptable(script):
+    layer = (
+        "import torch\ndef add(x):\n    return x.cuda()\nclass Shift(M):\n    def forward(self, x):\n        add(x)\n"
+    )
+    after, (finding,) = fix_files({"layer.py": layer, "a.py": PRELUDE + script}, unsafe=True)
+    assert after["layer.py"].decode() == layer and "a.py:3" in finding.message
+    beside = layer.replace("x.cuda()", "x + torch.ones(x.shape).cuda()")
+    assert b".to(x.device)" in fix_files({"layer.py": beside, "a.py": PRELUDE + script})[0]["layer.py"]
+
+
+@pytest.mark.parametrize("name", ["weights", "labels"])
+def test_what_a_moved_program_saves_loads_elsewhere(name):
+    text = f"{CHOICE}if saving:\n    torch.save({name}, path)\nelse:\n    {name} = torch.load(path)"
+    assert "map_location=dict.fromkeys(['cuda:0', 'mps']" in fix_program(text, unsafe=True)
