@@ -56,8 +56,9 @@ def _is_foreign(folder: os.DirEntry[str]) -> bool:
 
 
 def _is_ignored(path: str, suffix: str, ignores: _Ignores) -> bool:
+    absolute = os.path.abspath(path) if ignores else ""
     for folder, spec in reversed(ignores):
-        verdict = spec.check_file(os.path.abspath(path)[len(folder) :].lstrip(os.sep) + suffix).include
+        verdict = spec.check_file(absolute[len(folder) :].lstrip(os.sep) + suffix).include
         if verdict is not None:
             return verdict
     return False

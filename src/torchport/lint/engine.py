@@ -14,10 +14,10 @@ from torchport.lint.checks import checks_in
 from torchport.lint.config import Config, Configs
 from torchport.lint.discovery import find_files
 from torchport.lint.guards import Guard, guards_of
-from torchport.lint.module import Module, Word
+from torchport.lint.module import Module
 from torchport.lint.noqa import is_silenced
 from torchport.lint.notebook import load_source
-from torchport.lint.rule import Rule, Site
+from torchport.lint.rule import Site
 from torchport.lint.rules import CODES, RULES
 from torchport.lint.source import TOO_DEEP, Place, Source, Unreadable, read_bytes
 from torchport.lint.under_run import UnderRun, under_run
@@ -94,11 +94,11 @@ def without_gc() -> Iterator[None]:
 
 def examine(module: Module, config: Config) -> list[Hit]:
     """Every site in the file, guarded and silenced ones too, in the order of the text."""
-    hits = []
+    hits, short_names = [], _short_names(module)
     for rule in RULES:
         if rule.in_files_with and not any(word in module.text for word in rule.in_files_with):
             continue
-        for node in module.nodes_with(_words(module, rule)):
+        for node in module.nodes_with([*rule.words, *short_names.get(rule.code, ())]):
             if isinstance(node, rule.node_types):
                 for site in rule.check(module, node, config):
                     wanted = rule.code in config.codes and not is_silenced(module, site.node, rule.code)
@@ -113,17 +113,19 @@ def _guards(module: Module, site: Site) -> list[Guard]:
     return guards[1:] if site.is_the_check else guards
 
 
-def _words(module: Module, rule: Rule) -> list[Word]:
-    """The rule's words, and the file's own names for the things in torch that they match."""
-    if "short names" not in module.memo:
-        names = module.aliases.items() if "torch" in module.text else ()
-        module.memo["short names"] = [(name, target) for name, target in names if target.startswith("torch.")]
-    return [*rule.words, *(name for name, target in module.memo["short names"] if _matches(rule.words, target))]
+def _short_names(module: Module) -> dict[str, list[str]]:
+    """For each rule, the file's own names for the things in torch that its words match."""
+    found: dict[str, list[str]] = {}
+    for name, target in module.aliases.items() if "torch" in module.text else ():
+        for code in _rules_about(target) if target.startswith("torch.") else ():
+            found.setdefault(code, []).append(name)
+    return found
 
 
 @cache
-def _matches(words: tuple[Word, ...], target: str) -> bool:
-    return any(word in f"{target}(" if isinstance(word, str) else word.search(f"{target}(") for word in words)
+def _rules_about(target: str) -> list[str]:
+    call = f"{target}("
+    return [r.code for r in RULES if any(w in call if isinstance(w, str) else w.search(call) for w in r.words)]
 
 
 def as_finding(module: Module, hit: Hit, note: str = "") -> Finding:

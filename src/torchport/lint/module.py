@@ -7,6 +7,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
+from itertools import chain
 from typing import Any
 
 from torchport.lint.source import Source, parse
@@ -53,10 +54,16 @@ def parameters(function: Function | ast.Lambda) -> list[tuple[ast.arg, ast.expr 
 
 
 @cache
+def _block_fields(kind: type[ast.AST]) -> tuple[str, ...]:
+    has_blocks = issubclass(kind, ast.Module | ast.stmt | ast.ExceptHandler | ast.match_case)
+    return tuple(field for field in _BLOCKS if has_blocks and field in kind._fields)
+
+
+@cache
 def _expression_fields(kind: type[ast.AST]) -> tuple[str, ...]:
     """Those that may hold a part of a statement. `ast.iter_child_nodes` takes several times as long."""
-    blocks = _BLOCKS if issubclass(kind, ast.stmt | ast.ExceptHandler | ast.match_case) else ()
-    return tuple(field for field in kind._fields if field not in (*blocks, "ctx", "op", "ops", "id", "attr", "kind"))
+    others = (*_block_fields(kind), "ctx", "op", "ops", "id", "attr", "kind", "arg", "type_comment")
+    return tuple(field for field in kind._fields if field not in others)
 
 
 class Module:
@@ -68,6 +75,7 @@ class Module:
         self._bindings: dict[ast.AST, dict[str, list[ast.AST]]] = {}
         self._positions: dict[ast.AST, tuple[list[Any], int]] = {}
         self._blocks: dict[ast.AST, tuple[list[ast.AST], list[int]]] = {}
+        self._statements: dict[int, list[Any]] = {}
         self._hits: dict[Word, list[int]] = {}
         self.memo: dict[Any, Any] = {}  # for analyses of this file
 
@@ -79,22 +87,31 @@ class Module:
         return self.text.replace("\r\n", " \n").replace("\r", "\n") if "\r" in self.text else self.text
 
     def lines_with(self, word: Word) -> list[int]:
-        if word not in self._hits:
-            text, lines, line, counted = self._searched, [], 1, 0
+        if (lines := self._hits.get(word)) is None:
+            text, line, counted = self._searched, 1, 0
+            lines = self._hits[word] = []
+            if isinstance(word, str) and word not in text:
+                return lines
             for offset in _offsets(text, word):
                 line += text.count("\n", counted, offset)
                 counted = offset
                 lines.append(line)
-            self._hits[word] = lines
-        return self._hits[word]
+        return lines
 
     def mentions(self, word: Word) -> bool:
         return bool(self.lines_with(word))
 
     def statements_with(self, words: Iterable[Word]) -> Iterator[Any]:
         """Statements whose own text (the header, of a compound one) holds one of `words`."""
-        lines = sorted({line for word in words for line in self.lines_with(word)})
-        return iter({statement: None for line in lines for statement in self._statements_at(self.tree, line)})
+        lines: list[int] = []
+        for word in words:
+            lines += self.lines_with(word)
+        found: list[Any] = []
+        for line in sorted(set(lines)):
+            if line not in self._statements:
+                self._statements[line] = self._statements_at(self.tree, line)
+            found += self._statements[line]
+        return iter(dict.fromkeys(found))
 
     def _statements_at(self, container: ast.AST, line: int) -> list[Any]:
         if container not in self._blocks:
@@ -112,11 +129,10 @@ class Module:
         return found
 
     def nodes_with(self, words: Iterable[Word]) -> Iterator[Any]:
-        for statement in self.statements_with(words):
-            yield from self.own_nodes(statement)
+        return chain.from_iterable(map(self.own_nodes, self.statements_with(words)))
 
     def _children(self, node: ast.AST) -> list[ast.AST]:
-        children = [child for block in _BLOCKS for child in getattr(node, block, ())]
+        children = [child for block in _block_fields(type(node)) for child in getattr(node, block)]
         if children and children[0] not in self._parents:
             self._parents.update(dict.fromkeys(children, node))
         return children
@@ -171,9 +187,11 @@ class Module:
 
     def scope(self, node: ast.AST) -> Any:
         """The function whose body holds `node`, else the module."""
-        for child, parent in self.lineage(node):
-            if isinstance(parent, Function) and isinstance(child, ast.stmt):
+        parents = self._parents
+        while (parent := parents.get(node)) is not None:
+            if isinstance(parent, Function) and isinstance(node, ast.stmt):
                 return parent
+            node = parent
         return self.tree
 
     def span(self, node: Any) -> tuple[int, int]:
@@ -198,16 +216,20 @@ class Module:
                 if isinstance(statement, Function | ast.ClassDef):
                     found.setdefault(statement.name, []).append(statement)
                     continue
-                pending += self._children(statement)
+                if _block_fields(type(statement)):
+                    pending += self._children(statement)
                 for name in _bound_by(statement):
                     found.setdefault(name, []).append(statement)
             for bindings in found.values():
-                bindings.sort(key=first_line)
+                if len(bindings) > 1:
+                    bindings.sort(key=first_line)
         return self._bindings[scope]
 
     def bindings(self, name: str, at: ast.AST) -> list[Any]:
         """The parameter and the statements, other than imports, that bind `name` as seen from `at`, in order."""
         for _, parent in self.lineage(at):
+            if isinstance(parent, ast.stmt):
+                break
             if isinstance(parent, ast.Lambda):
                 if own := [parameter for parameter, _ in parameters(parent) if parameter.arg == name]:
                     return own
@@ -267,11 +289,17 @@ class Module:
         root, dot, rest = path_of(node).partition(".")
         if node is None or not (target := self.aliases.get(root)):
             return ""
-        for binding in self.bindings(root, node):
+        for binding in self.bindings(root, node) if self._may_be_bound(root) else ():
             value = self.assigned(binding)
             if path_of(value) != target and not (isinstance(value, ast.Constant) and value.value is None):
                 return ""  # shadowed; `torch = None` after a failed import does not count
         return target + dot + rest
+
+    def _may_be_bound(self, name: str) -> bool:
+        """Most imported names never are, and the text shows that faster than the scopes do."""
+        if ("bound", name) not in self.memo:
+            self.memo["bound", name] = self.mentions(_as_a_target(name))
+        return self.memo["bound", name]
 
     def callee(self, node: ast.AST | None) -> str:
         return self.dotted(node.func) if isinstance(node, ast.Call) else ""
@@ -291,6 +319,8 @@ def imported_names(statement: ast.Import | ast.ImportFrom) -> Iterator[tuple[str
 def _bound_by(statement: Any) -> list[str]:
     if isinstance(statement, ast.Assign):
         targets = list(statement.targets)
+        if len(targets) == 1 and isinstance(targets[0], ast.Name):
+            return [targets[0].id]
     elif isinstance(statement, ast.With | ast.AsyncWith):
         targets = [item.optional_vars for item in statement.items if item.optional_vars]
     elif hasattr(statement, "target"):
@@ -300,6 +330,11 @@ def _bound_by(statement: Any) -> list[str]:
     for target in targets:
         targets += [target.value] if isinstance(target, ast.Starred) else getattr(target, "elts", [])
     return [path for target in targets if (path := path_of(target))]
+
+
+@cache
+def _as_a_target(name: str) -> re.Pattern[str]:
+    return re.compile(rf"{name}(?<![\w.]{name})(?:[\s\\]*(?:[,)=:#\]]|in\b)|(?<=def {name})|(?<=class {name}))")
 
 
 def _offsets(text: str, word: Word) -> Iterator[int]:

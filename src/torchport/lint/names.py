@@ -105,5 +105,6 @@ def option_default(module: Module, node: ast.AST) -> ast.expr | None:
     """The default of the option that `args.name` reads, if this file declares it."""
     if not isinstance(node, ast.Attribute):
         return None
-    calls = (call for call in module.nodes_with(["add_argument"]) if method(call) == "add_argument")
+    word = max(node.attr.split("_"), key=len)  # the option may be spelled with hyphens
+    calls = (call for call in module.nodes_with([word]) if method(call) == "add_argument")
     return next((argument(call, None, "default") for call in calls if declared_option(call) == node.attr), None)

@@ -18,15 +18,16 @@ _FILE = re.compile(r"#\s*torchport:\s*noqa\b" + _CODES, re.IGNORECASE)
 
 def is_silenced(module: Module, node: Any, code: str) -> bool:
     """By a comment on the node's lines, on the first or last line of its statement, or for the whole file."""
-    if not (by_line := _comments(module)):
-        return False
     statement = module.statement(node)
     lines = {statement.lineno}
     if not hasattr(statement, "body"):
         lines.add(statement.end_lineno)
     if not isinstance(node, ast.stmt):
         lines.update(range(node.lineno, node.end_lineno + 1))
-    matches = (match for line in (0, *lines) for match in by_line.get(line, []))
+    # Tokenizing takes longer than parsing, so it waits for a line that may count.
+    if not module.mentions(_FILE) and not any(_LINE.search(module.source.line(line)) for line in lines):
+        return False
+    matches = (match for line in (0, *lines) for match in _comments(module).get(line, []))
     return any(not match["codes"] or code in re.findall(r"\w+", match["codes"].upper()) for match in matches)
 
 
@@ -34,8 +35,6 @@ def _comments(module: Module) -> dict[int, list[re.Match[str]]]:
     """Line 0 holds those for the whole file."""
     if "noqa" not in module.memo:
         found = module.memo["noqa"] = {}
-        if "noqa" not in module.text.lower():
-            return found
         with contextlib.suppress(tokenize.TokenError, SyntaxError):
             for token in tokenize.generate_tokens(io.StringIO(module.text, newline=None).readline):
                 if token.type == tokenize.COMMENT:

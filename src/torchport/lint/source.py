@@ -11,6 +11,7 @@ import warnings
 from bisect import bisect_right
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 from torchport.lint.newer_syntax import newer_syntax
@@ -105,6 +106,8 @@ class Source:
 
     @cached_property
     def line_starts(self) -> list[int]:
+        if "\r" not in self.text:  # several times faster
+            return [0, *accumulate(len(line) + 1 for line in self.text.split("\n")[:-1])]
         return [0, *(match.end() for match in LINE_END.finditer(self.text))]
 
     def line_at(self, offset: int) -> int:
