@@ -180,7 +180,8 @@ def _is_object(module: Module, value: Any) -> bool:
 def _is_name(value: Any) -> bool:
     if isinstance(value, ast.IfExp):
         return _is_name(value.body) and _is_name(value.orelse)
-    return bool(string(value) or cuda_name(value))
+    is_type = isinstance(value, ast.Attribute) and value.attr == "type" and isinstance(value.value, ast.Call)
+    return is_type or bool(string(value) or cuda_name(value))
 
 
 def is_in_a_default(module: Module, node: ast.AST) -> bool:

@@ -151,11 +151,12 @@ class Rewrite:
         self._insert_once(start_with_comments(module, first), text + "\n" * (1 + ("\n" in text)))
         return "device"
 
-    def has_gpu(self) -> tuple[str, bool]:
-        """A test for CUDA or mps, and whether it is an `or`."""
+    def has_gpu(self, truth: bool) -> str:
+        """A test for whether the machine has CUDA or mps, or for whether it has neither."""
         if (device := self._variable()) or self.spelling.is_before_mps:
-            return f"{device or self.machine()}.type != {self.quoted('cpu')}", False
-        return f"{self.spelling.has_cuda} or {self.spelling.has_mps}", True
+            return f"{device or self.machine()}.type {'!=' if truth else '=='} {self.quoted('cpu')}"
+        either = f"{self.spelling.has_cuda} or {self.spelling.has_mps}"
+        return either if truth else f"not ({either})"
 
     # Edits
 

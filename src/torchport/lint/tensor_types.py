@@ -65,7 +65,7 @@ def _fix_alias(statement: Any, element: str, rewrite: Rewrite) -> None:
         try:
             _fix_use(use, element, device, rewrite.at(module.parent(use)))
         except CannotFix as reason:
-            raise CannotFix(f"at line {module.source.place(use.lineno).line}, {reason}") from None
+            raise CannotFix(f"in `{ast.unparse(module.parent(use))[:60]}`, {reason}") from None
 
 
 def _is_a_member(module: Module, statement: ast.stmt) -> bool:

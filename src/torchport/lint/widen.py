@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ast
 import re
+from typing import Any
 
 from torchport.lint.checks import Check, Kind
 from torchport.lint.module import last_name
-from torchport.lint.nearby_tensor import tensor_of as tensor_of
 from torchport.lint.rewrite import CannotFix, Rewrite, binds_tightly
 from torchport.lint.values import is_constant
+
+_COUNTS = {">0": True, ">=1": True, "!=0": True, "==0": False, "<1": False, "<=0": False}  # whether there is a GPU
 
 
 def widen(rewrite: Rewrite, check: Check) -> None:
@@ -38,17 +40,22 @@ def widen(rewrite: Rewrite, check: Check) -> None:
         raise CannotFix("its CUDA check has no portable form")
 
 
-def _widen_availability(rewrite: Rewrite, call: ast.Call) -> None:
+def _widen_availability(rewrite: Rewrite, node: Any) -> None:
     module = rewrite.module
-    node: ast.expr = call
-    test, is_loose = rewrite.has_gpu()
-    parent = module.parent(call)
-    if module.callee(call).endswith("device_count") and isinstance(parent, ast.Compare):
-        rewrite.surround(call, "max(", f", {test})")  # a Mac has one GPU
-        return
-    if isinstance(parent, ast.IfExp) and is_constant(parent.body, True) and is_constant(parent.orelse, False):
+    truth: bool | None = True
+    if module.callee(node).endswith("device_count"):
+        if isinstance(comparison := module.parent(node), ast.Compare):
+            node, truth = (
+                comparison,
+                _COUNTS.get(module.code(comparison).removeprefix(module.code(node)).replace(" ", "")),
+            )
+        if truth is None or isinstance(module.parent(node), ast.Assign | ast.AnnAssign) and node is not comparison:
+            raise CannotFix("it counts CUDA's GPUs")
+    parent = module.parent(node)
+    if isinstance(parent, ast.UnaryOp) and isinstance(parent.op, ast.Not):
+        node, truth = parent, not truth
+    elif isinstance(parent, ast.IfExp) and is_constant(parent.body, True) and is_constant(parent.orelse, False):
         node = parent
-    elif module.callee(call).endswith("device_count") and isinstance(parent, ast.Assign | ast.AnnAssign):
-        raise CannotFix("it counts CUDA's GPUs")
-    brackets = binds_tightly(module, node) or (is_loose and isinstance(module.parent(node), ast.BoolOp))
-    rewrite.replace(node, f"({test})" if brackets else test)
+    test = rewrite.has_gpu(truth)
+    is_loose = truth and " or " in test and isinstance(module.parent(node), ast.BoolOp)
+    rewrite.replace(node, f"({test})" if is_loose or binds_tightly(module, node) else test)

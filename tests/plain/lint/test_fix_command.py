@@ -72,5 +72,5 @@ def test_nothing_moves_without_the_files_that_it_imports(run, files, path, reaso
 
 
 def test_a_patch_holds_the_new_module(run):
-    out = run("fix", "--diff", ".", files={"a.py": MIXED, "b.py": MIXED})[1]
+    out = run("fix", "--diff", ".", files={"a.py": "import b\n" + MIXED, "b.py": MIXED})[1]
     assert out.startswith("--- /dev/null\n+++ b/_device.py\n") and not pathlib.Path("_device.py").exists()

@@ -58,6 +58,8 @@ FIXES = [
     ),
     ("torch.cuda.amp.GradScaler()", 'torch.amp.GradScaler(_pick_device().type, enabled=_pick_device().type != "cpu")'),
     ("dist.init_process_group('nccl')", "dist.init_process_group('nccl' if torch.cuda.device_count() else 'gloo')"),
+    ("assert torch.cuda.device_count() > 0", f"assert {CUDA} or {MPS}"),
+    (f"if not {CUDA}:\n    return", f"if not ({CUDA} or {MPS}):\n    return"),
     (f"assert {CUDA}", f"assert {CUDA} or {MPS}"),
     (
         "def f(x, device: str = 'cuda'):\n    'Doc.'\n    # why\n    return x.to(device)",
@@ -96,7 +98,9 @@ LEFT = [
     ("def f(x=torch.ones(1).cuda()): pass", "at import"),
     ("def f(device='cuda'):\n    return x if device is None else x.to(device)", "already means"),
     ("device = 'cuda'  #@param ['cuda', 'cpu']", "Colab"),
-    ("T = torch.cuda.FloatTensor\nisinstance(x, T)", "at line 3"),
+    ("T = torch.cuda.FloatTensor\nisinstance(x, T)", "in `isinstance(x, T)`"),
+    ("torch.Tensor.cuda = lambda x: x\ntorch.ones(1).cuda()", "replaces `.cuda()`"),
+    (CHOICE + "if device != 'cpu':\n    torch.cuda.Event()", "on mps would stop"),
     ("x.cuda()  # noqa", ""),
     ("if torch.cuda.is_available():\n    x.cuda()", ""),
 ]
@@ -154,6 +158,12 @@ def test_a_script_gets_a_variable_in_place_of_its_tensor_types():
 def test_a_script_chooses_in_place_unless_cuda_must_start_later():
     assert fixed("device = 'cuda:0'") == f"device = 'cuda:0' if {CUDA} else 'mps' if {MPS} else 'cpu'"
     assert fixed("device = 'cuda'\nos.fork()") == "device = _pick_device().type\nos.fork()"
+
+
+def test_a_reason_has_the_line_numbers_of_the_new_file():
+    text = "import torch\nassert torch.cuda.is_available()\ndef f(x):\n    x.cuda()\ntorch.cuda.Event()\n"
+    requirement, event = fix_files({"a.py": text})[1]
+    assert event.place.line > 5 and f"a.py:{event.place.line} still needs CUDA" in requirement.message
 
 
 def test_a_tensor_type_that_another_file_uses_stays():

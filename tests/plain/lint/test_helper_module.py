@@ -13,7 +13,7 @@ cuda, backends, device = N(device_count=lambda: 0), N(mps=N(is_available=lambda:
 CALL = "import types; print({}.f(types.SimpleNamespace(to=str)))"
 LAYOUTS = {
     "package": ({"p/__init__.py": "", "p/a.py": MOVES, "p/q/__init__.py": "", "p/q/b.py": MOVES}, "p.q.b"),
-    "scripts": ({"a.py": MOVES, "b.py": MOVES}, "b"),
+    "scripts": ({"a.py": "import nets\n" + MOVES, "b.py": "import nets\n" + MOVES, "nets.py": ""}, "b"),
     "no __init__": ({"a.py": "import nets.b\n" + MOVES, "nets/b.py": MOVES}, "nets.b"),
     "needless __init__": ({"__init__.py": "", "a.py": "import b\n" + MOVES + MAIN, "b.py": MOVES}, "a"),
     "name taken": ({"p/__init__.py": "", "p/_device.py": "", "p/a.py": "from . import _device\n" + MOVES}, "p.a"),
@@ -37,5 +37,6 @@ def test_a_later_fix_imports_the_same_helper():
     assert set(again) == {*after, "p/c.py"} and b"from ._device import _pick_device\n" in again["p/c.py"]
 
 
-def test_a_lone_script_stays_one_file():
-    assert list(fix_files({"a.py": MOVES})[0]) == ["a.py"]
+def test_a_script_that_imports_none_of_the_project_can_still_be_run_in_any_way():
+    files = {"a.py": MOVES + MAIN, "b.py": MOVES, "p/__init__.py": "", "p/test_c.py": MOVES + MAIN}
+    assert list(fix_files(files)[0]) == list(files)

@@ -59,8 +59,8 @@ def test_a_move_that_passes_is_kept(trial):
 def test_a_failure_names_the_move_and_the_original_line(trial, unsafe, capsys):
     library = "import torch\ndef unused(x):\n    torch.cuda.synchronize()\ndef check(d):\n    assert d == 'cpu', 'no'\n"
     changed, (message,) = trial({"a.py": CHOICE + "import b\nb.check(device)", "b.py": library}, unsafe=unsafe)
-    assert list(changed) == ["b.py"] and "b.py:5 raises AssertionError: no" in message
-    assert "fails with the move to mps at a.py:2" in capsys.readouterr().err
+    assert list(changed) == ["b.py"] and "b.py:8 raises AssertionError: no" in message  # as the fixed file is numbered
+    assert "move to mps at a.py:2, which is left out: b.py:5 raises" in capsys.readouterr().err
 
 
 def test_a_failure_without_a_traceback_is_bisected(trial):

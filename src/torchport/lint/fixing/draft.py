@@ -74,7 +74,8 @@ class Draft:
         return self.origins[min(line, len(self.origins)) - 1] if self.origins else line
 
     def where(self, node: Any) -> str:
-        return location(self.source.path, self.source.place(node.lineno))
+        """In the original file, since later rounds may add lines."""
+        return location(self.source.path, self.original.place(self.origin(node.lineno)))
 
     def apply(self) -> None:
         edits, source = self.edits, self.source

@@ -35,7 +35,7 @@ class FlagUses:
             for node in self.module.nodes_with([helper, "None"])
             if (path_of(getattr(node, "func", None)) == helper or self._is_passed_on(node))
             and self._deciding(node)
-            and not asks_for_any_gpu(self.module, self.module.parent(self.module.parent(node)))
+            and not isinstance(self.module.parent(self.module.parent(node)), ast.Compare)
         ]
 
     def _is_passed_on(self, node: ast.AST) -> bool:

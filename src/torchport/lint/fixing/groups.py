@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from torchport.lint.fixing.draft import Draft
 
-_TEST_OR_SETUP = re.compile(r"test_.*|.*_test\.py|conftest\.py|setup\.py|__init__\.py")
+_TEST_OR_SETUP = re.compile(r"test_.*|.*_test\.py|conftest\.py|setup\.py")
 _MAIN_BLOCK = re.compile(r"(?m)^if +\(?__name__ *== *.__main__")
 
 
@@ -32,9 +32,13 @@ def starts(drafts: list[Draft]) -> list[Draft]:
     return found
 
 
+def is_test_or_setup(draft: Draft) -> bool:
+    return bool(_TEST_OR_SETUP.fullmatch(os.path.basename(draft.source.path)))
+
+
 def is_script(draft: Draft) -> bool:
     """Whether users run the file, as far as that shows."""
-    if _TEST_OR_SETUP.fullmatch(os.path.basename(draft.source.path)):
+    if os.path.basename(draft.source.path) == "__init__.py":
         return False
     if _MAIN_BLOCK.search(draft.source.text):
         return True

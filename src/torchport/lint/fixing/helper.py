@@ -4,35 +4,26 @@ from __future__ import annotations
 
 import ast
 import os
-import re
-from typing import NamedTuple
 
 from torchport.lint.fixing.draft import Draft, helper_in
-from torchport.lint.fixing.groups import is_script
+from torchport.lint.fixing.helper_home import Home, home_of, module_name
 from torchport.lint.fixing.imports import is_package
 from torchport.lint.layout import indent_unit, is_apart, line_end, quote_mark, start_with_comments
 from torchport.lint.module import Function, Module, first_line, imported_names, last_line
-from torchport.lint.source import LINE_END, Edit, Unreadable, is_notebook, read_bytes
-from torchport.lint.spelling import HELPER_MARK, HELPER_NAME, Spelling
-
-_SHARED = "_device"
-
-
-class _Home(NamedTuple):
-    folder: str
-    prefix: str  # what comes before the module's name in this file's import
+from torchport.lint.source import LINE_END, Edit
+from torchport.lint.spelling import HELPER_NAME, Spelling
 
 
 def add_helpers(drafts: list[Draft]) -> dict[str, bytes]:
     """Give each draft that calls the helper its import or definition. Returns the modules to create."""
     needy = [draft for draft in drafts if draft.is_changed and _first_call(draft) and not helper_in(draft.module)]
-    homes = {draft: _home(draft) for draft in needy}
+    homes = {draft: home_of(draft) for draft in needy}
     created = {}
     for draft, home in homes.items():
         sharers = [other for other, own in homes.items() if own and home and own.folder == home.folder]
-        name = _module_name(home.folder) if home else ""
+        name = module_name(home.folder) if home else ""
         path = os.path.join(home.folder, f"{name}.py") if home else ""
-        if home and (len(sharers) > 1 or is_package(home.folder) or os.path.exists(path)):
+        if home and (len(sharers) > 1 or (home.prefix and is_package(home.folder)) or os.path.exists(path)):
             if not os.path.exists(path) and draft is sharers[0]:
                 created[path if os.path.isabs(draft.source.path) else os.path.relpath(path)] = _module(sharers)
             alias = f" as {draft.helper}" * (draft.helper != HELPER_NAME)
@@ -47,74 +38,6 @@ def _first_call(draft: Draft) -> int:
     return min(draft.module.lines_with(f"{draft.helper}("), default=0)
 
 
-def _home(draft: Draft) -> _Home | None:
-    """Where the file can import from, however it is run. None if it must stand alone."""
-    folder = top = os.path.dirname(os.path.abspath(draft.source.path))
-    if is_notebook(draft.source.path) or os.path.islink(draft.source.path):
-        return None
-    if not is_package(folder):
-        roots = draft.import_roots | ({folder} if is_script(draft) else set())
-        if any(getattr(statement, "level", 0) for statement in draft.module.imports) or roots == {""}:
-            return _Home(folder, ".")
-        root = min(roots - {""}, default=folder)
-        return _Home(root, "") if len(roots - {""}) <= 1 and not _lists_its_modules(root) else None
-    while is_package(os.path.dirname(top)):
-        top = os.path.dirname(top)
-    package, dots = os.path.basename(top), "." * (folder[len(top) :].count(os.sep) + 1)
-    if any(getattr(statement, "level", 0) for statement in draft.module.imports) and top == _top_of_relative(
-        draft, top
-    ):
-        return _Home(top, dots)
-    if any(target.partition(".")[0] == package for s in draft.module.imports for _, target in imported_names(s)):
-        return _Home(top, f"{package}.")
-    inner_roots = {root for root in draft.import_roots if root.startswith(top + os.sep) or root == top}
-    if not is_script(draft) and not inner_roots:
-        return _Home(top, dots)
-    is_run_as_a_module = os.path.basename(draft.source.path) == "__main__.py"
-    return (
-        _Home(top, "")
-        if draft.import_roots <= {top} and (inner_roots or not is_run_as_a_module and _imports_a_sibling(draft))
-        else None
-    )
-
-
-def _top_of_relative(draft: Draft, top: str) -> str:
-    """A repository's own folder often has an `__init__.py`, although nothing imports it as a package."""
-    return "" if any(root.startswith(top) for root in draft.import_roots) else top
-
-
-def _imports_a_sibling(draft: Draft) -> bool:
-    folder = os.path.dirname(os.path.abspath(draft.source.path))
-    return any(folder in other.import_roots for other in draft.imports)
-
-
-def _lists_its_modules(folder: str) -> bool:
-    """A new module would then be missing from the wheel."""
-    for name in ("setup.py", "setup.cfg", "pyproject.toml"):
-        try:
-            if re.search(rb"py[-_]modules", read_bytes(os.path.join(folder, name))):
-                return True
-        except Unreadable:
-            continue
-    return False
-
-
-def _module_name(folder: str) -> str:
-    """That of the module which an earlier fix made, else one that is free."""
-    name = _SHARED
-    while os.path.lexists(os.path.join(folder, name)) or _is_someone_elses(os.path.join(folder, f"{name}.py")):
-        name += "_"
-    return name
-
-
-def _is_someone_elses(path: str) -> bool:
-    try:
-        data = read_bytes(path)
-    except Unreadable:
-        return os.path.lexists(path)
-    return not (f"def {HELPER_NAME}(".encode() in data and HELPER_MARK.encode() in data)
-
-
 def _module(sharers: list[Draft]) -> bytes:
     module = sharers[0].module
     spelling = Spelling(min(draft.oldest for draft in sharers), "torch", quote_mark(module), indent_unit(module))
@@ -122,7 +45,7 @@ def _module(sharers: list[Draft]) -> bytes:
     return f"import torch\n\n\n{spelling.helper(HELPER_NAME)}\n".replace("\n", ending[0] if ending else "\n").encode()
 
 
-def _import(draft: Draft, text: str, home: _Home) -> Edit:
+def _import(draft: Draft, text: str, home: Home) -> Edit:
     module = draft.module
     anchor, _ = _last_opening_import(module, _first_call(draft))
     if anchor is None:

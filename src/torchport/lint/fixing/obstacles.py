@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from torchport.lint.checks import Kind, checks_in
+from torchport.lint.fixing.draft import MPS_GAPS, Draft
 from torchport.lint.fixing.program import Program
-from torchport.lint.guards import guards_of, knows_mps, leaves
+from torchport.lint.guards import guards_of, knows_mps, leaves, stops_the_program
 from torchport.lint.module import Module, last_name, path_of
 from torchport.lint.values import keyword, method, string, targets
 
@@ -59,6 +60,17 @@ def _is_indexed_by_a_device(program: Program, user: Any) -> bool:
     return any(last_name(node.value) in names and not string(node.slice) for _, node in lookups)
 
 
+def gaps(program: Program) -> Iterator[tuple[Draft, Any]]:
+    """The findings that would stop a program on mps although it runs on the CPU."""
+    for draft, hit in program.all_findings():
+        branches = (
+            parent for _, parent in draft.module.lineage(hit.site.node) if isinstance(parent, ast.If | ast.IfExp)
+        )
+        is_cuda_only = hit.code in ("TP009", "TP018", "TP020") and hit.site.fix is None
+        if hit.code in MPS_GAPS or (is_cuda_only and any("cpu" in draft.module.code(b.test) for b in branches)):
+            yield draft, hit.site.node
+
+
 def collectives(program: Program, *, unconditional: bool = False) -> Iterator[str]:
     for draft, call in program.nodes_with(["dist", "DDP", "Distributed", "FSDP", "fully_shard"]):
         is_optional = unconditional and draft.module.enclosing(call, ast.If)
@@ -96,7 +108,12 @@ def work_for_cuda_only(program: Program) -> Iterator[str]:
     """The program's own functions that are called only with CUDA, which it could count on while it demanded CUDA."""
     for draft, branch in program.nodes_with(["cuda", "gpu"]):
         module = draft.module
-        if not isinstance(branch, ast.If) or branch.orelse or knows_mps(module, branch):
+        if (
+            not isinstance(branch, ast.If)
+            or branch.orelse
+            or knows_mps(module, branch)
+            or stops_the_program(module, branch)
+        ):
             continue
         with_cuda, without = (
             any(check.kind is Kind.AVAILABLE for check in checks_in(module, branch.test, truth))

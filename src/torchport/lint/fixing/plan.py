@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from torchport.lint.engine import Outcome, as_finding, without_gc
@@ -12,6 +13,7 @@ from torchport.lint.fixing.policy import Evidence, Policy, Unit
 from torchport.lint.fixing.reading import read_drafts
 from torchport.lint.fixing.rounds import Rounds
 from torchport.lint.fixing.unused_checks import remove_unused_checks
+from torchport.lint.formats import location
 from torchport.lint.source import Unreadable
 
 _SPARE_ROUNDS = 20  # each flag gets further ones
@@ -43,13 +45,26 @@ def plan(paths: list[str], policy: Policy, *, to_write: bool = True) -> Plan:
         if draft.is_changed:
             remove_unused_checks(draft)
     created = add_helpers(given)
+    changed = [draft for draft in given if draft.is_changed]
     for draft in given:
         for hit, note in zip(draft.findings(), notes[draft] + [""] * len(draft.hits), strict=False):
             if policy.selected is None or hit.code in policy.selected:
-                outcome.findings.append(as_finding(draft.module, hit, note))
+                outcome.findings.append(as_finding(draft.module, hit, _renumbered(note, changed)))
     changes = [NewContent(path, None, data, []) for path, data in created.items()]
-    changes += [NewContent(d.source.path, d.original.data, d.source.data, d.origins) for d in given if d.is_changed]
+    changes += [NewContent(d.source.path, d.original.data, d.source.data, d.origins) for d in changed]
     return Plan(changes, outcome, made, [draft.source.path for draft in drafts])
+
+
+def _renumbered(note: str, changed: list[Draft]) -> str:
+    """Findings have the new files' line numbers, and so must the places that they mention."""
+    for draft in (draft for draft in changed if draft.source.path in note):
+        path, lines = draft.source.path, enumerate(draft.origins[:-1], 1)
+        new = {
+            location(path, draft.original.place(old)): location(path, draft.source.place(line)) for line, old in lines
+        }
+        pieces = re.split(rf"(?<![\w./-])({re.escape(path)}:(?:cell \d+:)?\d+)", note)
+        note = "".join(new.get(piece, piece) for piece in pieces)
+    return note
 
 
 def _fix_group(drafts: list[Draft], policy: Policy, outcome: Outcome) -> dict[Unit, Evidence]:

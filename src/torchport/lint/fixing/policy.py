@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from torchport.lint.fixing.draft import Draft
-from torchport.lint.formats import location
 from torchport.lint.rewrite import CannotFix
 
 MOVE = "move"  # in place of a rule's code: all the edits that take a program from the CPU to mps
@@ -36,12 +35,13 @@ Evidence = list[list[Lines]]  # a test must run one part out of each list
 
 
 def unit_at(draft: Draft, node: Any, code: str) -> Unit:
-    return Unit(draft.source.path, lines_at(draft, node).where, code)
+    return Unit(draft.source.path, draft.where(node), code)
 
 
 def lines_at(draft: Draft, node: Any) -> Lines:
-    path, first = draft.source.path, draft.origin(node.lineno)
-    return Lines(path, location(path, draft.original.place(first)), range(first, draft.origin(node.end_lineno) + 1))
+    return Lines(
+        draft.source.path, draft.where(node), range(draft.origin(node.lineno), draft.origin(node.end_lineno) + 1)
+    )
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,15 @@ class Program:
                 return f"{draft.where(function)} defines its own `{function.name}()`"
         return ""
 
+    @cached_property
+    def _patched_cuda(self) -> str:
+        """Where the program makes `.cuda()` work without CUDA."""
+        for draft, node in self.nodes_with([".cuda"]):
+            is_store = isinstance(node, ast.Attribute) and node.attr == "cuda" and isinstance(node.ctx, ast.Store)
+            if is_store and draft.module.dotted(node).startswith("torch."):
+                return draft.where(node)
+        return ""
+
     def comparisons(self, draft: Draft, hit: Hit) -> list[tuple[Draft, ast.Compare]]:
         """Where a device that `hit` keeps as a string may be compared with "cuda"."""
         node = hit.site.node
@@ -91,6 +100,8 @@ class Program:
         node = hit.site.node
         if hit.site.fix is None or not hit.is_wanted:
             raise CannotFix("")
+        if method(node) == "cuda" and self._patched_cuda:
+            raise CannotFix(f"{self._patched_cuda} replaces `.cuda()`")
         if method(node) == "cuda" and self._own_mover and not is_tensor(draft.module, receiver(node)):
             raise CannotFix(f"{self._own_mover}, so `.to()` may do something else")
         for other, comparison in self.comparisons(draft, hit):

@@ -12,10 +12,10 @@ from torchport.lint.engine import Hit
 from torchport.lint.fixing import obstacles
 from torchport.lint.fixing.cpu_runs import Where, cpu_fallbacks, live_starts
 from torchport.lint.fixing.device_checks import device_check_changes
-from torchport.lint.fixing.draft import MPS_GAPS, Change, Draft, accept
+from torchport.lint.fixing.draft import Change, Draft, accept
 from torchport.lint.fixing.flag_options import option_changes
 from torchport.lint.fixing.flag_parameters import ParameterConversion
-from torchport.lint.fixing.groups import is_script, with_imports
+from torchport.lint.fixing.groups import is_script, is_test_or_setup, with_imports
 from torchport.lint.fixing.policy import MOVE, Evidence, Lines, Policy, Unit, lines_at, unit_at
 from torchport.lint.fixing.program import Program
 from torchport.lint.rewrite import CannotFix
@@ -46,8 +46,8 @@ class Rounds:
         if self._stuck and program.all_findings(*_REMOVE_AN_ERROR, "TP017"):
             yield self._stuck
         if self._move and not self.policy.is_tested:
-            for draft, hit in program.all_findings(*MPS_GAPS):
-                yield f"the program runs on a Mac's CPU now, and on mps would stop at {draft.where(hit.site.node)}"
+            for draft, node in obstacles.gaps(program):
+                yield f"the program runs on a Mac's CPU now, and on mps would stop at {draft.where(node)}"
             yield from obstacles.collectives(program, unconditional=True)
 
     def _evidence_for_moving(self, program: Program, fallbacks: list[Where]) -> Evidence:
@@ -58,9 +58,13 @@ class Rounds:
             for draft, node in choices
             if (draft, node) in fallbacks
         ]
-        lines += [(draft, hit.site.node) for draft, hit in program.all_findings(*MPS_GAPS)]
+        lines += obstacles.gaps(program)
         moved = {draft for draft, _ in fallbacks}
-        scripts = [s.source.path for s in self._live if is_script(s) and not moved.isdisjoint(with_imports(s))]
+        scripts = [
+            s.source.path
+            for s in self._live
+            if is_script(s) and not is_test_or_setup(s) and not moved.isdisjoint(with_imports(s))
+        ]
         return [
             *([Lines(path, path, range(0))] for path in scripts),
             *([lines_at(draft, node)] for draft, node in lines),

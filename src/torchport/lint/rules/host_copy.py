@@ -9,10 +9,11 @@ from typing import Any
 from torchport.lint.checks import Kind, checks_in
 from torchport.lint.guards import knows_mps, leaves
 from torchport.lint.module import Module
+from torchport.lint.nearby_tensor import tensor_of
 from torchport.lint.rewrite import CannotFix, Rewrite
 from torchport.lint.rule import Site, rule
 from torchport.lint.values import destination, is_cpu, method
-from torchport.lint.widen import tensor_of, widen
+from torchport.lint.widen import widen
 
 
 @rule("TP004", "is-cuda-before-cpu", ("is_cuda", 'cuda"', "cuda'"), ast.If | ast.IfExp | ast.Assert)

@@ -78,7 +78,8 @@ def add_map_location(call: ast.Call, rewrite: Rewrite) -> None:
         return
     # A plain device would also move what was saved from the CPU, such as a generator's state.
     code, is_object, is_name = rewrite.place()
-    name = code if is_name else f"str({code})" if is_object else f"str({rewrite.torch}.device({code}))"
+    # The call may be working now, so a parameter that might be None or "auto" will not do.
+    name = code if is_name else f"str({code if is_object else rewrite.machine()})"
     tags = ", ".join(map(rewrite.quoted, ("cuda:0", "mps")))
     rewrite.append_argument(call, f"map_location=dict.fromkeys([{tags}], {name})")
 

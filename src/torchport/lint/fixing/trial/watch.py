@@ -26,7 +26,7 @@ class _Watcher:
 
     def start(self) -> None:
         for module in list(sys.modules.values()):
-            self._file(getattr(module, "__dict__", {}).get("__file__") or "")
+            self._file(str(getattr(module, "__dict__", {}).get("__file__")))
         sys.addaudithook(self._on_audit)
         frame: FrameType | None = sys._getframe()
         while frame is not None:
