@@ -36,17 +36,25 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--dtype", default="float32", help="one, or several with commas")
     parser.add_argument("--samples", type=int, default=8, help="of each entry")
     parser.add_argument("--shard", default="0/1")
     parser.add_argument("--seconds", type=float, default=3600)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    dtype, (shard, shards) = getattr(torch, options.dtype), map(int, options.shard.split("/"))
+    shard, shards = map(int, options.shard.split("/"))
     infos = [info for info in op_db if not options.names or info.name in options.names][shard::shards]
-    totals, unchecked, deadline = Counter(), Counter(), time.monotonic() + options.seconds
+    deadline = time.monotonic() + options.seconds
+    return int(sum(sweep(infos, getattr(torch, name), options, deadline) for name in options.dtype.split(",")) > 0)
+
+
+def sweep(infos, dtype, options, deadline):
+    totals, unchecked = Counter(), Counter()
     for info in infos:
-        if dtype not in info.supported_dtypes("cpu") or time.monotonic() > deadline:
+        if dtype not in info.supported_dtypes("cpu"):
+            continue
+        if time.monotonic() > deadline:
+            totals["entries out of time"] += 1
             continue
         try:
             verification = exercise(info, options.device, dtype, options.samples)
@@ -61,8 +69,8 @@ def main():
             print(f"allowance {each.allowance:.2g} {each.arguments}", flush=True)
     for (op, reason), count in unchecked.most_common():
         print(f"unchecked {count}x {op}: {reason}")
-    print(options.dtype, dict(totals))
-    return int(totals["findings"] > 0)
+    print(dtype, dict(totals), flush=True)
+    return totals["findings"]
 
 
 if __name__ == "__main__":

@@ -1,29 +1,17 @@
 """Each kind of wrong result is a finding, and each kind of right one is not."""
 
-import json
 import math
 
 import pytest
 import torch
 import torch.nn.functional as F
 from broken_kernels import altered, kernel
+from verified_programs import findings_of, rand
 
 import torchport
 from torchport.verification.checking import check
 
 aten = torch.ops.aten
-
-
-def rand(*shape, dtype=torch.float32):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape))).to(dtype).to("mps")
-
-
-def findings_of(program, **options):
-    with torchport.verify(all=True, quiet=True, **options) as verification:
-        program()
-    assert verification.coverage["unchecked"] == []
-    json.dumps(verification.findings, allow_nan=False)
-    return verification.findings
 
 
 def with_first(value):
@@ -47,7 +35,7 @@ WRONG_RESULTS = {
         aten.linalg_lu_factor_ex.default,
         lambda r, *_: (-r[0], *r[1:]),
         lambda: torch.linalg.lu_factor_ex(rand(4, 4)),
-        "values",
+        "residual",
     ),
     "range": (aten.rand.default, lambda r, *_: r + 0.5, lambda: torch.rand(20, device="mps"), "random"),
     "spread": (aten.randn.default, lambda r, *_: r * 2, lambda: torch.randn(9999, device="mps"), "random"),
@@ -148,8 +136,7 @@ def ties():
 RIGHT_RESULTS = {
     "ties in sort": (aten.sort.default, other_ties, lambda: ties().sort()),
     "ties in topk": (aten.topk.default, lambda r, *_: (r[0], 2 - r[1]), lambda: ties().topk(1)),
-    "ties in max": (aten.max.dim, lambda r, *_: (r[0], 2 - r[1]), lambda: ties().max(0)),
-    "ties in argmax": (aten.argmax.default, lambda r, *_: 2 - r, lambda: ties().argmax()),
+    "ties in cummax": (aten.cummax.default, lambda r, *_: (r[0], r[1] * 0), lambda: ties().cummax(0)),
     "signs in qr": (aten.linalg_qr.default, lambda r, *_: (-r[0], -r[1]), lambda: torch.linalg.qr(rand(5, 3))),
     "signs in svd": (
         aten._linalg_svd.default,

@@ -61,6 +61,8 @@ class Op:
         )
         self.shared_results = families.SHARED_RESULTS.get(self.family)
         self.is_composite = self.has_kernel("CompositeImplicitAutograd")
+        # A composite op, such as reshape, may return a copy.
+        self.is_view = self.namespace == "aten" and bool(aliased) and not declared and not self.is_composite
 
     def has_kernel(self, key: str) -> bool:
         try:

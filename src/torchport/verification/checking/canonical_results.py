@@ -24,25 +24,34 @@ def picked(source: Any, dim: int, indices: Any) -> list[Any]:
 
 def ordering(given: dict[str, Any], results: list[Any]) -> list[Any]:
     values, indices = torch.atleast_1d(results[0]), torch.atleast_1d(results[1])
-    if given.get("stable"):
-        return [values, indices]
     dim = given["dim"]
     chosen, inside = picked(given["self"], dim, indices)
     if given.get("sorted") is False:
         values, order = values.sort(dim)
         chosen = chosen.gather(dim, order)
     used = torch.zeros(torch.atleast_1d(given["self"]).shape, dtype=torch.bool, device="cpu")
-    return [values, chosen, inside, used.scatter_(dim, indices * inside, True).count_nonzero(dim)]
+    distinct = used.scatter_(dim, indices * inside, True).count_nonzero(dim)
+    return [values, chosen, inside, distinct, *[indices] * bool(given.get("stable"))]
 
 
 def selection(given: dict[str, Any], results: list[Any]) -> list[Any]:
     return results if len(results) == 1 else [results[0], *picked(given["self"], given["dim"], results[1])]
 
 
+def first_index(source: Any, dim: int, indices: Any) -> list[Any]:
+    """As `picked`, and then the indices: torch documents that the first of equal values wins, but not of NaNs."""
+    chosen, inside = picked(source, dim, indices)
+    return [chosen, inside, indices.reshape(chosen.shape).masked_fill(chosen != chosen, 0)]
+
+
+def extreme(given: dict[str, Any], results: list[Any]) -> list[Any]:
+    return results if len(results) == 1 else [results[0], *first_index(given["self"], given["dim"], results[1])]
+
+
 def position(given: dict[str, Any], results: list[Any]) -> list[Any]:
     if given["dim"] is None:
-        return picked(given["self"].flatten(), 0, results[0].flatten())
-    return picked(given["self"], given["dim"], results[0])
+        return first_index(given["self"].flatten(), 0, results[0].flatten())
+    return first_index(given["self"], given["dim"], results[0])
 
 
 def most_frequent(given: dict[str, Any], results: list[Any]) -> list[Any]:
@@ -56,54 +65,6 @@ def pooled_2d(given: dict[str, Any], results: list[Any]) -> list[Any]:
 
 def pooled_3d(given: dict[str, Any], results: list[Any]) -> list[Any]:
     return [results[0], *picked(given["self"].flatten(-3), -1, results[1].flatten(-3))]
-
-
-def singular_values(given: dict[str, Any], results: list[Any]) -> list[Any]:
-    left, values, right = results
-    if not given["compute_uv"]:
-        return [values]
-    rank = values.shape[-1]
-    return [values, left[..., :rank] * values.unsqueeze(-2) @ right[..., :rank, :], left.mH @ left, right @ right.mH]
-
-
-def symmetric_spectrum(given: dict[str, Any], results: list[Any]) -> list[Any]:
-    values, vectors = results
-    if not given["compute_v"]:
-        return [values]
-    return [values, vectors * values.unsqueeze(-2) @ vectors.mH, vectors.mH @ vectors]
-
-
-def spectrum(given: dict[str, Any], results: list[Any]) -> list[Any]:
-    values = results[0]
-    parts = [values.real.sort()[0], values.imag.sort()[0]]
-    if len(results) == 1:
-        return parts
-    matrix, vectors = given["self"].to(values.dtype), results[1]
-    return [*parts, matrix + matrix @ vectors - vectors * values.unsqueeze(-2), vectors.abs().square().sum(-2)]
-
-
-def orthogonal_triangular(given: dict[str, Any], results: list[Any]) -> list[Any]:
-    orthogonal, upper = results
-    if given["mode"] == "r":
-        return [upper.mH @ upper, upper.tril(-1)]
-    return [orthogonal @ upper, orthogonal.mH @ orthogonal, upper.tril(-1)]
-
-
-def reflectors(given: dict[str, Any], results: list[Any]) -> list[Any]:
-    packed, scales = results
-    rank = scales.shape[-1]
-    return [torch.linalg.householder_product(packed[..., :rank], scales) @ packed[..., :rank, :].triu()]
-
-
-def lower_upper(given: dict[str, Any], results: list[Any]) -> list[Any]:
-    order, lower, upper = results if results[1].dtype == results[0].dtype else torch.lu_unpack(*results[:2])
-    return [order @ lower @ upper if order.numel() else lower @ upper, lower.triu(1), upper.tril(-1)]
-
-
-def triangular_factor(given: dict[str, Any], results: list[Any]) -> list[Any]:
-    """What is left in a factor after a failure is undefined."""
-    factor, status = results
-    return [factor.masked_fill((status != 0)[..., None, None], 0), status != 0]
 
 
 def distinct_values(given: dict[str, Any], results: list[Any]) -> list[Any]:
@@ -152,24 +113,34 @@ def representable(given: dict[str, Any], results: list[Any]) -> list[Any]:
     return [result.masked_fill(~((source > limits.min - 1.0) & (source < limits.max + 1.0)), 0)]
 
 
+def evenly_spaced(given: dict[str, Any], results: list[Any]) -> list[Any]:
+    """Integers are truncated from floats, which may lie on either side of a whole number."""
+    result = results[0]
+    if result.is_floating_point() or result.is_complex() or not result.numel():
+        return results
+    exact = torch.linspace(given["start"], given["end"], given["steps"], dtype=torch.float64, device="cpu")
+    exact = given["base"] ** exact if "base" in given else exact
+    is_near = (result - exact).abs() <= 1 + 1e-5 * exact.abs().max()
+    is_doubtful = (exact - exact.round()).abs() <= 1e-5 * (1 + exact.abs().max())
+    is_truncated_first = any(float(given[end]) % 1 for end in ("start", "end"))
+    return [result.masked_fill(is_near & (is_doubtful | is_truncated_first), 0)]
+
+
 _FAMILIES: dict[Form, str] = {
     ordering: "sort topk",
-    selection: "max min median nanmedian kthvalue cummax cummin",
+    extreme: "max min",
+    selection: "median nanmedian kthvalue cummax cummin",
     position: "argmax argmin",
     most_frequent: "mode",
     pooled_2d: "max_pool2d_with_indices adaptive_max_pool2d fractional_max_pool2d",
     pooled_3d: "max_pool3d_with_indices adaptive_max_pool3d fractional_max_pool3d",
-    singular_values: "_linalg_svd linalg_svd",
-    symmetric_spectrum: "_linalg_eigh",
-    spectrum: "linalg_eig _linalg_eigvals linalg_eigvals",
-    orthogonal_triangular: "linalg_qr",
-    reflectors: "geqrf",
-    lower_upper: "linalg_lu linalg_lu_factor_ex",
-    triangular_factor: "linalg_cholesky_ex linalg_inv_ex",
     distinct_values: "_unique _unique2 unique_dim unique_consecutive unique_dim_consecutive",
     likelihood: "nll_loss_forward nll_loss2d_forward",
     with_statistics: "native_layer_norm native_group_norm _weight_norm_interface",
     written_once: "scatter index_put _index_put_impl _unsafe_index_put index_copy put max_unpool2d max_unpool3d",
     representable: "_to_copy copy",
+    evenly_spaced: "linspace logspace",
 }
 FORMS = {family: form for form, families in _FAMILIES.items() for family in families.split()}
+# Where a form holds the indices whose order among equal values torch documents.
+TIE_ORDER = {"argmax": 2, "argmin": 2, "max": 3, "min": 3, "sort": 4}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
@@ -9,18 +10,30 @@ from torch import Tensor
 
 from torchport.compat.schemas import tensors_in
 from torchport.host import HOST
-from torchport.verification.checking import families, memory, reference
+from torchport.verification.checking import aliasing, families, memory, reference
 from torchport.verification.checking.calls import Call
 from torchport.verification.checking.comparison import Comparison, Outcome, shared_results
+from torchport.verification.checking.history import History
 from torchport.verification.checking.memory import Snapshot, bits, same_bits
+from torchport.verification.checking.random_ops import States
 from torchport.verification.checking.reference import UncheckableError
-from torchport.verification.checking.verdicts import Verdict, excerpt, wrong
+from torchport.verification.checking.verdicts import Verdict, excerpt, worst_of, wrong
 
 MAX_BYTES = 2**28  # of one call's arguments, and again of its results
+CHEAP_DRAW, CHEAP_WEIGHTS = 2**16, 2**20  # elements
 
 
 def size_of(value: Any) -> int:
     return sum(each.numel() * each.element_size() for each in tensors_in(value))
+
+
+def is_cheap_draw(call: Call) -> bool:
+    """Whether it is a random draw that is worth checking every time, because its faults show only now and then."""
+    if not call.is_random:
+        return False
+    most = CHEAP_WEIGHTS if call.op.family == "multinomial" else CHEAP_DRAW
+    size = math.prod(call.get("size") or [call.get("n") or call.get("num_samples") or 1])
+    return max([size, *(tensor.numel() for _, tensor in call.leaves())]) <= most
 
 
 def is_subclass(tensor: Tensor) -> bool:
@@ -37,8 +50,8 @@ def require_dense(value: Any) -> None:
 
 
 class Check:
-    def __init__(self, call: Call, is_piece: bool = False) -> None:
-        """Make this before the device runs `call`, or the larger call that it is a piece of."""
+    def __init__(self, call: Call, is_piece: bool = False, history: History | None = None) -> None:
+        """Make this just before the device runs `call`, or the larger call that it is a piece of."""
         self.is_piece = is_piece
         self.op, self.device = call.op, call.device
         writes = call.op.writes
@@ -47,6 +60,15 @@ class Check:
         self.snapshots: list[tuple[str, Snapshot]] = list(self.saved.leaves(Snapshot))
         self.is_upload_in_flight = bool(call.get("non_blocking")) and any(each.is_cpu for _, each in call.leaves())
         self.is_upload_in_flight &= not any(each.is_cpu for name, each in call.leaves() if name in writes)
+        self._history = None if self.is_upload_in_flight else history
+        self._bystanders = self._history.bystanders(call) if self._history else []
+        self._states = States(call) if self._history and call.is_random else None
+        # An `out=` argument with no neighbours may be given other memory, as when it is resized.
+        self._storages = [
+            (name, each, each.tensor.untyped_storage())
+            for name, each in self.snapshots
+            if name in writes and each.shape.numel() and (name not in call.op.outs or each.offset or each.tail)
+        ]
 
     def release_sources(self) -> None:
         """Let the program free what it is uploading, as it could if nobody were watching."""
@@ -64,13 +86,31 @@ class Check:
 
     def restore(self) -> None:
         """Put the arguments, and the memory around them, back as they were."""
-        for _, snapshot in self.snapshots:
+        for _, snapshot, storage in self._moved():
+            snapshot.tensor.set_(storage, snapshot.offset, snapshot.shape, snapshot.stride)
+        for snapshot in (*(each for _, each in self.snapshots), *(each.snapshot for each in self._bystanders)):
             if not snapshot.is_reshaped and not same_bits(snapshot.read(), snapshot.region):
                 snapshot.write(snapshot.region)
 
+    def _moved(self) -> list[tuple[str, Snapshot, torch.UntypedStorage]]:
+        """The written arguments that now lie in other memory than before."""
+        kept = [each for each in self._storages if not each[1].is_reshaped]
+        return [(name, each, storage) for name, each, storage in kept if each.tensor.untyped_storage() is not storage]
+
     def judge(self, result: Any) -> Verdict:
+        """Only the first judgement of a call goes into the history: another is of its cure."""
         require_dense(result)
-        call = self.host_call()
+        history, self._history = self._history, None
+        source = self._states.source() if history and self._states else None
+        for name, _, _ in self._moved():
+            text = f"it moved `{name}` to other memory, so its views miss the write"
+            return wrong("aliasing", text, "the same memory", "new memory", claim=name)
+        call, on_device = self.host_call(), self.saved.map(lambda _, snapshot: snapshot.tensor, Snapshot)
+        results = shared_results(call, result)
+        returned = [on_device.get(name) for name in self.op.returned]
+        if len(returned) == len(results) and all(isinstance(each, Tensor) for each in returned):
+            results = returned  # the program gets these, whatever the kernel returned
+        overwritten = history.overwritten(on_device, results, self._bystanders) if history else None
         after = {
             id(each): each.read() for name, each in self.snapshots if name in self.op.writes and not each.is_reshaped
         }
@@ -83,11 +123,16 @@ class Check:
 
         unreturned = set(self.op.writes) - set(self.op.returned)
         written = [(name, now(each.tensor)) for name, each in self.snapshots if name in unreturned]
-        actual = Outcome([now(each) for each in shared_results(call, result)], written)
+        actual = Outcome([now(each) for each in results], written)
         verdict = Comparison(call, self.device, actual).verdict()
         if verdict.problem or (self.is_piece and self.op.writes):  # the rest of the call writes around a piece
             return verdict
-        return self._side_effect(after) or verdict
+        if found := self._side_effect(after) or aliasing.judge(on_device, results, call) or overwritten:
+            return found
+        if history and source and results:
+            drawn: list[Any] = actual.results
+            return worst_of([verdict, history.evidence(self.op, drawn[0].dtype).judge(call, drawn, source)])
+        return verdict
 
     def _side_effect(self, after: dict[int, Tensor]) -> Verdict | None:
         for place, (name, snapshot) in enumerate(self.snapshots):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,13 +10,14 @@ import torch
 from torch import Tensor
 
 from torchport.host import HOST
-from torchport.verification.checking import random_ops, reference
+from torchport.verification.checking import factorisations, random_ops, reference
 from torchport.verification.checking.calls import Call, flatten
-from torchport.verification.checking.canonical_results import FORMS
+from torchport.verification.checking.canonical_results import FORMS, TIE_ORDER
 from torchport.verification.checking.memory import same_bits
 from torchport.verification.checking.reference import UncheckableError, is_inexact, run_on_host
-from torchport.verification.checking.tolerance import Gap, Tolerance, exact_gap, rule_for
-from torchport.verification.checking.verdicts import Verdict, excerpt, unravel, wrong
+from torchport.verification.checking.rounded_results import RoundedResult, verdict_of
+from torchport.verification.checking.tolerance import exact_gap, rule_for
+from torchport.verification.checking.verdicts import Verdict, excerpt, unravel, worst_of, wrong
 
 MAX_NUDGES = 6
 _SCALAR_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
@@ -93,8 +93,12 @@ class Comparison:
             return self._judge_draw(expected)
         if all(want is None or (got is not None and same_bits(got, want)) for _, got, want in self._pairs(expected)):
             return Verdict(0.0)
+        if factorisations.has_equations(self.call):
+            made = [each for each in self._pairs(expected) if each[2] is not None and each[2].numel()]
+            results = self.actual.results, expected.results
+            return self._mismatch(made) or factorisations.judge(self.call, self.device, *results)
         is_formed = self.call.op.family in FORMS
-        loose = self.call.op.family.startswith(("native_", "_weight_norm", "_unique", "unique", "_linalg", "linalg"))
+        loose = self.call.op.family.startswith(("native_", "_weight_norm", "_unique", "unique"))
         mismatch = self._mismatch(self._pairs(expected)[: 1 if is_formed and loose else None], is_formed and loose)
         pairs = [] if mismatch else self._pairs(expected, in_form=True)
         return mismatch or self._mismatch(pairs) or self._unwritten(pairs) or self._judge_values(pairs)
@@ -158,33 +162,35 @@ class Comparison:
 
     def _judge_values(self, pairs: list[tuple[str, Any, Any]]) -> Verdict:
         rule = rule_for(self.call, self.device)
-        gaps: dict[int, Gap] = {}
-        tolerances: dict[int, Tolerance] = {}
+        rounded: list[RoundedResult] = []
+        verdicts: dict[int, Verdict] = {}
         precise: list[Tensor | None] = []
-        for place, (_, got, want) in enumerate(pairs):
+        for place, (label, got, want) in enumerate(pairs):
             if want is None or same_bits(got, want):
                 continue
             if rule.is_exact or not is_inexact(want.dtype):
-                gaps[place] = exact_gap(got, want)
+                verdicts[place] = self._judge_exact(place, label, got, want)
                 continue
             precise = precise or self._precise_items(len(pairs))
-            best = precise[place]
-            tolerances[place] = Tolerance(rule, want, want if best is None or best.shape != want.shape else best)
-            gaps[place] = tolerances[place].gap(got)
+            rounded.append(RoundedResult(self.call, rule, place, label, got, want, precise[place]))
 
         # Only now, because it is dear: the inputs' own rounding may explain the distance.
         nudges = self._nudged_items(rule.input_steps, rule.is_elementwise)
-        while doubtful := [place for place in tolerances if gaps[place].ratio > 0.5]:
-            if (moved := next(nudges, None)) is None:
-                break
-            for place in doubtful:
-                tolerances[place].learn(moved[place])
-                gaps[place] = tolerances[place].gap(pairs[place][1])
+        while (doubtful := [each for each in rounded if each.is_in_doubt]) and (moved := next(nudges, None)):
+            for each in doubtful:
+                each.learn(moved[each.place])
 
-        for place, gap in gaps.items():
-            if gap.ratio > 1:
-                return _wrong_values(gap, place, *pairs[place])
-        return Verdict(max((gap.ratio for gap in gaps.values()), default=0.0))
+        verdicts.update({each.place: each.verdict() for each in rounded})
+        found = (verdicts[place] for place in sorted(verdicts) if verdicts[place].problem)
+        return next(found, worst_of(verdicts.values()))
+
+    def _judge_exact(self, place: int, label: str, got: Tensor, want: Tensor) -> Verdict:
+        verdict = verdict_of(exact_gap(got, want), place, label, got, want)
+        if verdict.problem is None or place != TIE_ORDER.get(self.call.op.family):
+            return verdict
+        is_sort = self.call.op.family == "sort"
+        text = "a stable sort changed the order of equal values" if is_sort else "it is not the first of equal values"
+        return verdict._replace(problem=verdict.problem._replace(kind="tie-order", message=text))
 
     def _nudged_items(self, steps: dict[str, float], one_by_one: bool) -> Iterator[list[Any]]:
         if self._precise is None or not steps:
@@ -214,12 +220,3 @@ class Comparison:
         return (
             Verdict(ratio) if ratio <= 1 else wrong("random", "the draw is not distributed as the CPU's is", *excerpts)
         )
-
-
-def _wrong_values(gap: Gap, place: int, label: str, got: Tensor, want: Tensor) -> Verdict:
-    expected, actual = excerpt(want, gap.position), excerpt(got, gap.position)
-    is_finite = all(math.isfinite(abs(complex(each[0]))) for each in (expected, actual))
-    text = f"{label} is wrong in {gap.wrong_elements:,} of {got.numel():,} elements"
-    index = unravel(gap.position, got.shape)
-    verdict = wrong("values" if is_finite else "non-finite", text, expected, actual, index, gap.allowance, place)
-    return verdict._replace(ratio=gap.ratio)

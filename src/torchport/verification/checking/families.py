@@ -61,6 +61,29 @@ BATCH_NORMS = _names("""
     native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training _batch_norm_with_update
     _batch_norm_no_update cudnn_batch_norm miopen_batch_norm
 """)
+# A GPU may round these sums to half precision after every term: see accumulation.py.
+SCATTERED_SUMS = _names("""
+    index_add scatter_add scatter scatter_reduce index_reduce index_put _index_put_impl _unsafe_index_put put
+    _unsafe_masked_index_put_accumulate embedding_dense_backward cumsum unfold_backward col2im addbmm
+""")
+
+# Each element is right to a few steps of its own size, or of its operands', however large the others are.
+RELATIVE = _names("add sub rsub mul div addcmul addcdiv sqrt rsqrt reciprocal exp exp2 pow native_dropout_backward")
+SEPARATE_ELEMENTS = _names("_softmax _safe_softmax sum nansum mean prod linalg_vector_norm norm var std")
+# Likewise each row and each column. In a convolution, each channel and each image.
+SEPARATE_ROWS = (SEPARATE_ELEMENTS | MATRIX_PRODUCTS | CONVOLUTIONS) | _names("""
+    index_add scatter_add embedding_dense_backward cumsum _fft_r2c _fft_c2c _fft_c2r
+""")
+# They subtract nothing, so no rounding makes their result zero.
+NO_CANCELLATION = _names("_softmax _safe_softmax mul div sqrt rsqrt reciprocal exp exp2 sigmoid")
+# Usually computed from 1 + erf(x) or the like, which is rightly zero far out in the tail.
+ABSOLUTE_ERRORS = _names("""
+    gelu gelu_backward _addmm_activation mish mish_backward special_ndtr special_log_ndtr _log_softmax logsumexp
+    binary_cross_entropy binary_cross_entropy_with_logits soft_margin_loss _cdist_forward _euclidean_dist
+""")
+# CUDA's kernels hold their constants in float32, also for float64.
+FLOAT32_CONSTANTS = _names("hardswish hardswish_backward hardsigmoid hardsigmoid_backward")
+
 # Arguments that are a kernel's own memory: it may change them.
 WORKSPACES = _names("reserve reserveSpace dropout_state workspace")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Sequence
 
 import torch
@@ -43,6 +44,12 @@ def bits(values: Tensor) -> Tensor:
     flat = values.reshape(-1)
     flat = flat if flat.stride() == (1,) else flat.new_empty(flat.shape).copy_(flat)
     return flat.view(torch.uint8).view(-1, values.element_size())
+
+
+def bytes_of(values: Tensor) -> bytes:
+    """Without numpy, which may be absent."""
+    flat = bits(values)
+    return ctypes.string_at(flat.data_ptr(), flat.numel())
 
 
 def same_bits(one: Tensor, other: Tensor) -> bool:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,7 +14,7 @@ from torch import Tensor
 from torchport.gpus.random.streams import CudaGenerator
 from torchport.host import HOST
 from torchport.verification.checking.calls import HALVES, Call
-from torchport.verification.checking.memory import same_bits
+from torchport.verification.checking.memory import bytes_of, same_bits
 
 MAX_SAMPLES = 2**16
 FALSE_ALARM_RATE = 1e-12  # of one test of a distribution
@@ -56,6 +58,9 @@ def impossibility(call: Call, results: list[Tensor], samples: list[Tensor]) -> s
         )
         if drawn.min().item() < min(low, bounds[0]) or drawn.max().item() > max(high, bounds[1]):
             return f"it drew values outside [{bounds[0]}, {bounds[1]}]"
+    is_unit = family in ("rand", "rand_like") or (family == "uniform" and bounds == (0, 1))
+    if is_unit and drawn.dtype not in HALVES and drawn.max() == 1:
+        return "it drew 1, which is outside [0, 1)"
     if family == "randperm" and not torch.equal(drawn.sort()[0], samples[0].sort()[0]):
         return "it is not a permutation"
     if family == "multinomial":
@@ -85,6 +90,8 @@ def implausibility(call: Call, actual: Tensor, sample: Tensor) -> float:
     """The Kolmogorov-Smirnov distance between two draws, over the largest that chance allows."""
     if call.op.family == "random" and call.get("to") is None:  # each backend has its own default range
         return 0.0
+    if actual.numel() < 16:  # no distance is beyond chance
+        return 0.0
     one, other = (torch.view_as_real(each) if each.is_complex() else each for each in (actual, sample))
     one, other = one.reshape(-1), other.reshape(-1)
     if len(one) > MAX_SAMPLES:
@@ -92,8 +99,6 @@ def implausibility(call: Call, actual: Tensor, sample: Tensor) -> float:
         step = len(one) // MAX_SAMPLES
         chosen = torch.arange(MAX_SAMPLES, device=HOST) * step + chosen % step
         one, other = one[chosen], other[chosen]
-    if not len(one):
-        return 0.0
     one, other = one.double().nan_to_num().sort()[0], other.double().nan_to_num().sort()[0]
     points = torch.cat([one, other])
     ranks = torch.searchsorted(one, points, right=True) - torch.searchsorted(other, points, right=True)
@@ -103,17 +108,50 @@ def implausibility(call: Call, actual: Tensor, sample: Tensor) -> float:
     return int(ranks.abs().max()) / len(one) / allowed
 
 
+def _state_of(call: Call) -> Tensor:
+    generator = CudaGenerator.behind(call.get("generator")) or call.get("generator")
+    if generator is not None:
+        return generator.get_state()
+    return torch.get_device_module(call.device.type).get_rng_state(call.device)
+
+
+class Source(NamedTuple):
+    """The random state that a call drew from."""
+
+    state: bytes
+    has_moved: bool
+    is_given: bool  # the call named a generator
+
+
+class States:
+    """The states that a call could draw from, before it runs. A kernel that falls back to the CPU uses the CPU's."""
+
+    def __init__(self, call: Call) -> None:
+        self._call, self._before = call, self._read(call)
+
+    @staticmethod
+    def _read(call: Call) -> list[bytes]:
+        others = [torch.default_generator.get_state()] if call.get("generator") is None else []
+        return [hashlib.blake2b(bytes_of(state), digest_size=16).digest() for state in (_state_of(call), *others)]
+
+    def source(self) -> Source:
+        moved = [before for before, now in zip(self._before, self._read(self._call), strict=True) if before != now]
+        return Source((moved or self._before)[0], bool(moved), self._call.get("generator") is not None)
+
+
 @contextlib.contextmanager
 def keeping_streams(call: Call) -> Iterator[None]:
-    """Let a call be repeated on its device without moving the program's random stream."""
+    """Let a call be repeated on its device without moving the program's random streams."""
     device = call.device
     if not call.op.is_seeded or device.type == "cpu":
         yield
         return
     module, generator = torch.get_device_module(device.type), call.get("generator")
     generator = CudaGenerator.behind(generator) or generator
-    before = module.get_rng_state(device) if generator is None else generator.get_state()
+    before, on_host = _state_of(call), torch.default_generator.get_state()
     try:
         yield
     finally:
         module.set_rng_state(before, device) if generator is None else generator.set_state(before)
+        if not torch.equal(on_host, torch.default_generator.get_state()):
+            torch.default_generator.set_state(on_host)

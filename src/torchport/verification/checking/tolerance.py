@@ -1,4 +1,4 @@
-"""How far a result may lie from the float64 reference. docs/verify.md gives the rule and its reasons."""
+"""How far a result may lie from the float64 reference. docs/verify-findings.md gives the rule and its reasons."""
 
 from __future__ import annotations
 
@@ -34,6 +34,7 @@ class Rule(NamedTuple):
     input_steps: dict[str, float]  # the rounding step of each floating-point argument
     underflows: bool  # it keeps intermediate values in the result's dtype, where small ones lose their digits
     spreads_overflow: bool  # one infinity may reach other elements, by a route that depends on the algorithm
+    is_relative: bool = False  # an element's allowance owes nothing to the other elements
 
 
 class Gap(NamedTuple):
@@ -48,17 +49,28 @@ class Gap(NamedTuple):
 def rule_for(call: Call, device: torch.device) -> Rule:
     op = call.op
     floor = TF32_STEP if may_use_tf32(op.family, device) else 0.0
+    if op.family in families.FLOAT32_CONSTANTS:
+        floor = torch.finfo(torch.float32).eps
     steps: dict[str, float] = {}
     for name, tensor in call.leaves():
         if is_inexact(tensor.dtype) and name not in op.outs:
-            step = max(torch.finfo(tensor.dtype).eps, floor if tensor.dtype in (torch.float32, torch.cfloat) else 0)
+            is_exempt = floor == TF32_STEP and tensor.dtype not in (torch.float32, torch.cfloat)
+            step = max(torch.finfo(tensor.dtype).eps, 0 if is_exempt else floor)
+            if tensor.dtype == torch.float16 and _may_accumulate_in_float16(op.family, device):
+                step *= max(math.sqrt(max(tensor.shape, default=1)) / 8, 1)
             steps[name] = max(step, steps.get(name, 0.0))
     allowed = ELEMENTWISE_STEPS if op.is_elementwise else FUSED_STEPS.get(op.family, OTHER_STEPS)
     is_complex = any(tensor.is_complex() for _, tensor in call.leaves())
     allowed = ARITHMETIC_STEPS if op.family in families.ARITHMETIC and not is_complex else allowed
     underflows = op.family in families.ATTENTION or op.family in families.RECURRENT
     is_exact = op.is_exact and not is_complex
-    return Rule(is_exact, op.is_elementwise, allowed, steps, underflows, op.family in families.PRODUCTS)
+    is_relative = op.family in families.RELATIVE and not is_complex and call.get("rounding_mode") is None
+    return Rule(is_exact, op.is_elementwise, allowed, steps, underflows, op.family in families.PRODUCTS, is_relative)
+
+
+def _may_accumulate_in_float16(family: str, device: torch.device) -> bool:
+    is_product = device.type == "cuda" and family in families.MATRIX_PRODUCTS
+    return is_product and bool(torch.backends.cuda.matmul.allow_fp16_accumulation)
 
 
 def may_use_tf32(family: str, device: torch.device) -> bool:
@@ -76,7 +88,7 @@ def _chunks(*tensors: Tensor) -> Iterator[tuple[int, list[Tensor]]]:
         yield start, [each[start : start + CHUNK] for each in flat]
 
 
-def _wide(values: Tensor) -> Tensor:
+def wide(values: Tensor) -> Tensor:
     return values.to(torch.complex128 if values.is_complex() else torch.float64)
 
 
@@ -94,7 +106,7 @@ def exact_gap(actual: Tensor, expected: Tensor) -> Gap:
     for start, (got, want) in _chunks(actual, expected):
         if is_inexact(got.dtype):
             tiny = _smallest(got.dtype)
-            got, want = _wide(got), _wide(want)
+            got, want = wide(got), wide(want)
             wrong = (got != want) & ~(got.isnan() & want.isnan()) & ~((got == 0) & (want.abs() < tiny))
         else:
             wrong = got != want
@@ -117,18 +129,18 @@ class Tolerance:
         # One step among the subnormal halves, or all of float32's subnormal numbers.
         self.floor = max(self.limits.tiny * (1 if rule.underflows else 2 * self.limits.eps), _smallest(expected.dtype))
         self.sensitivity: Tensor | float = 0.0
-        self.typical, self.noise, self.has_overflow = self._survey()
+        self.typical, self.noise, self.has_overflow = (0.0, 0.0, False) if rule.is_relative else self._survey()
 
-    def _is_ordinary(self, precise: Tensor) -> Tensor:
+    def is_ordinary(self, precise: Tensor) -> Tensor:
         """A mask value such as `finfo.min` would swamp the statistics of the values beside it."""
         return precise.abs() < self.limits.max / 2
 
     def _survey(self) -> tuple[float, float, bool]:
         middles, squares, count, noise, has_overflow = [], 0.0, 0, 0.0, False
         for _, (expected, precise) in _chunks(self.expected, self.precise):
-            expected, precise = _wide(expected), _wide(precise)
+            expected, precise = wide(expected), wide(precise)
             has_overflow = has_overflow or not bool(expected.isfinite().all())
-            ordinary = self._is_ordinary(precise) & expected.isfinite()
+            ordinary = self.is_ordinary(precise) & expected.isfinite()
             size = torch.where(ordinary, precise.abs(), 0)
             error = torch.where(ordinary, (expected - precise).abs(), 0)
             if self.rule.is_elementwise:  # only cancellation tells on other elements; rounding is each one's own
@@ -142,18 +154,18 @@ class Tolerance:
 
     def learn(self, moved: Tensor) -> None:
         """Widen the allowance by how far the reference `moved` when the inputs were nudged."""
-        change = (_wide(moved.reshape(-1)) - self.precise).abs().nan_to_num_(0.0, 0.0)
+        change = (wide(moved.reshape(-1)) - self.precise).abs().nan_to_num_(0.0, 0.0)
         if self.rule.is_elementwise:
             self.sensitivity = change.add_(self.sensitivity)
         else:
-            largest = float(change.masked_fill_(~self._is_ordinary(self.precise), 0).max())
+            largest = float(change.masked_fill_(~self.is_ordinary(self.precise), 0).max())
             self.sensitivity = max(float(self.sensitivity), largest)
 
     def gap(self, actual: Tensor) -> Gap:
         gap, nudges = Gap(0.0), NUDGES[self.is_coarse or self.rule.is_elementwise]
         rounding = self.rule.steps[self.is_coarse] * self.step
         for start, chunk in _chunks(actual, self.expected, self.precise):
-            got, expected, precise = map(_wide, chunk)
+            got, expected, precise = map(wide, chunk)
             matches = (got == expected) | (got == precise) | (got.isnan() & (expected.isnan() | precise.isnan()))
             if not self.rule.is_elementwise or got.is_complex():  # whether inf or NaN comes out depends on the order
                 spreads = self.has_overflow and self.rule.spreads_overflow

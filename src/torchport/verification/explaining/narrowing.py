@@ -11,15 +11,25 @@ import torch
 
 from torchport.verification.checking import families, reference
 from torchport.verification.checking.calls import Call
-from torchport.verification.checking.verdicts import Problem
+from torchport.verification.checking.verdicts import Problem, Verdict
 from torchport.verification.explaining.saved_arguments import SavedArgument, replay
 
 MAX_SECONDS = 3.0  # of processor time, spent on making one finding's tensors smaller
 LARGE = 2**22  # elements, past which each further call takes seconds
 SMALL = 4  # a size that needs no explanation
+FEW_CALLS = 16  # a problem that takes more to show is dear to repeat
 _NUMBERS = ("alpha", "beta", "value", "min", "max", "other", "exponent", "dim")
 _SIZE_LISTS = ("size", "normalized_shape", "bias_sizes", "input_sizes", "input_size", "output_size")
-_WRONG_NUMBERS = ("values", "non-finite", "unwritten", "random")
+_STATISTICAL = ("random", "bias", "imprecise", "small-values")  # a small result passes: it is too small to judge
+_WRONG_NUMBERS = ("values", "non-finite", "unwritten", "residual", "tie-order", *_STATISTICAL)
+_VALUES = {"tie-order": "when values are equal", "small-values": "for values far below the largest"}
+# Kinds of made-up values to try when evenly spread ones don't show a problem.
+_STYLES = {
+    "small-values": ("small rows", "small columns", "wide"),
+    "residual": ("definite",),
+    "tie-order": ("tied",),
+    "random": ("small columns",),
+}
 
 
 def _saved_arguments(sample: Call) -> list[tuple[str, SavedArgument]]:
@@ -58,7 +68,7 @@ class Narrowing:
                     self.conditions[tag] = clause
         if not self.fails_with_made_up_values:
             self.sample = self._with_random_values(extreme=False)
-        elif self._validates_sizes:
+        elif self._validates_sizes and self.real_problem.calls <= FEW_CALLS:
             self._shrink()
         return self
 
@@ -92,6 +102,9 @@ class Narrowing:
         """A variation that missed a kernel's cache looked like a condition, but was none."""
         self.conditions = {"history": "after certain earlier calls, if it is the known bug that it resembles"}
 
+    def replay(self, sample: Call, run: Callable[[Call], Any] = Call.run) -> Verdict | None:
+        return replay(sample, run, self.real_problem)
+
     def _is_valid(self, sample: Call) -> bool:
         """The CPU sees each variation first, because a device may not survive an invalid one."""
         call = reference.for_host(sample.map(lambda _, argument: argument.values, SavedArgument))
@@ -105,7 +118,7 @@ class Narrowing:
 
     def _try(self, sample: Call, adopt: bool = False) -> bool | None:
         """True if the device is right, False if it is wrong in the same way, None if there is no telling."""
-        verdict = replay(sample) if sample is self.real or self._is_valid(sample) else None
+        verdict = self.replay(sample) if sample is self.real or self._is_valid(sample) else None
         if verdict is None or verdict.problem is None:
             return None if verdict is None else True
         kinds = (self.kind, verdict.problem.kind)
@@ -115,15 +128,14 @@ class Narrowing:
             self.sample, self.problem = sample, verdict.problem
         return False
 
-    def _with_random_values(self, extreme: bool, attempt: int = 0) -> Call:
+    def _with_random_values(self, extreme: bool, attempt: int = 0, style: str = "") -> Call:
         seeds = itertools.count(100 * attempt)
-        sample = _each(
-            self.real, lambda each: each.with_random_values(next(seeds), extreme, self.kind == "missing-error")
-        )
+        outward = self.kind == "missing-error"
+        sample = _each(self.real, lambda each: each.with_random_values(next(seeds), extreme, outward, style))
         if "save_mean" in sample.arguments and sample.get("train") is not False:
             # Batch norm's saved statistics must fit its input. At 1, a variance and its inverse root agree.
             recipes = {
-                "input": (0, 1, next(seeds), True),
+                "input": (0, 1, next(seeds), "normalised"),
                 "save_mean": (0, 0, 0),
                 "save_invstd": (1, 1, 0),
                 "save_var": (1, 1, 0),
@@ -135,14 +147,17 @@ class Narrowing:
 
     def _try_made_up_values(self) -> None:
         is_tiny = all(each.values.numel() <= 64 for _, each in _saved_arguments(self.real))
-        for attempt in range(8 if is_tiny else 1):  # a few values may miss the bug by chance
+        for attempt in range(
+            8 if is_tiny and self.real_problem.calls <= FEW_CALLS else 1
+        ):  # a few values may miss the bug by chance
             if (ordinary := self._try(self._with_random_values(False, attempt), adopt=True)) is False:
                 break
-        self.fails_with_made_up_values = (
-            ordinary is False or self._try(self._with_random_values(extreme=True), adopt=True) is False
+        others = [*((False, style) for style in _STYLES.get(self.kind, ())), (True, "")]
+        self.fails_with_made_up_values = ordinary is False or any(
+            self._try(self._with_random_values(extreme, style=style), adopt=True) is False for extreme, style in others
         )
         if ordinary is True:
-            self.conditions["values"] = "for certain values"
+            self.conditions["values"] = _VALUES.get(self.kind, "for certain values")
 
     def _variants(self) -> Iterator[tuple[str, str, Call]]:
         sample, saved = self.real, _saved_arguments(self.real)
@@ -207,8 +222,7 @@ class Narrowing:
                 failing = middle
             else:
                 below, is_right_below = middle, outcome is True
-        # A small draw passes because it is too small to judge.
-        if is_right_below and failing > 2 * SMALL and not self.real.is_random:
+        if is_right_below and failing > 2 * SMALL and not self.real.is_random and self.problem.kind not in _STATISTICAL:
             bound = f"at least {failing:,}" if failing - below == 1 else f"above {below:,}"
             self.conditions[f"size {size}"] = f"when {subject} is {bound}"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Callable
@@ -10,27 +11,41 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchport.compat.schemas import tensors_in
+from torchport.host import HOST
 from torchport.verification.checking import memory
 from torchport.verification.checking.calls import Call
 from torchport.verification.checking.check import Check
+from torchport.verification.checking.history import History
 from torchport.verification.checking.memory import Snapshot
 from torchport.verification.checking.random_ops import keeping_streams
-from torchport.verification.checking.verdicts import Verdict
+from torchport.verification.checking.verdicts import Problem, Verdict
 
 MAX_OFFSET = 2**20
+MAX_CALLS = 1500  # in one replay
 
 
-def made_up(shape: Any, dtype: Any, low: Any, high: Any, seed: int, normalised: bool = False) -> Any:
-    """Seeded values between `low` and `high`, or with mean 0 and variance 1 in each channel."""
+def made_up(shape: Any, dtype: Any, low: Any, high: Any, seed: int, style: str = "") -> Any:
+    """Seeded values between `low` and `high`, unless a `style` reshapes them."""
     if str(low) == str(high):
         return torch.full(shape, low, dtype=dtype, device="cpu")
     draw = torch.rand(shape, dtype=torch.float64, generator=torch.Generator().manual_seed(seed), device="cpu")
-    if normalised:
+    if style == "normalised":  # mean 0 and variance 1 in each channel
         return torch.nn.functional.batch_norm(draw, None, None, training=True, eps=1e-12).to(dtype)
-    if dtype.is_floating_point or dtype.is_complex:
-        return (low + draw * (high - low)).to(dtype)
-    draw.view(-1)[-1:] = 1
-    return (low + draw * (high - low + 1)).floor().clamp(max=high).to(dtype)
+    if not (dtype.is_floating_point or dtype.is_complex):
+        draw.view(-1)[-1:] = 1
+        return (low + draw * (high - low + 1)).floor().clamp(max=high).to(dtype)
+    draw = low + draw * (high - low)
+    if style == "tied":
+        draw = torch.full_like(draw, high)
+    elif style == "wide":
+        draw = (draw - draw.mean()) * 4
+    elif style == "definite" and len(shape) > 1 and shape[-1] == shape[-2]:
+        draw = draw @ draw.mT / shape[-1] + high * high * torch.eye(shape[-1], device="cpu")
+    elif style in ("small rows", "small columns") and shape:
+        every_other = draw[::2] if style == "small rows" else draw[..., ::2]
+        every_other *= 1e-3 if dtype == torch.float16 else 1e-8
+    return draw.to(dtype)
 
 
 def placed(values: Any, stride: Any, offset: int, tail: int, device: Any) -> Any:
@@ -84,9 +99,9 @@ class SavedArgument:
         values = made_up(shape, self.values.dtype, *self.recipe)
         return self.replace(values=values, stride=restride(self.values.shape, self.stride, shape))
 
-    def with_random_values(self, seed: int, extreme: bool, outward: bool) -> SavedArgument:
+    def with_random_values(self, seed: int, extreme: bool, outward: bool, style: str = "") -> SavedArgument:
         """With made-up values of about the same range; or, if `extreme`, all equal to its most unusual value."""
-        return self.made_up(*_range(self.values, extreme, outward), seed)
+        return self.made_up(*_range(self.values, extreme, outward), seed, *[style] * bool(style))
 
     def made_up(self, *recipe: Any) -> SavedArgument:
         return self.replace(values=made_up(self.values.shape, self.values.dtype, *recipe), recipe=recipe)
@@ -132,17 +147,35 @@ def sample_of(check: Check) -> Call:
     return sample.replace(generator=None) if "generator" in sample.arguments else sample
 
 
-def replay(sample: Call, run: Callable[[Call], Any] = Call.run) -> Verdict | None:
-    """Make the call again on fresh copies and judge it. None if it cannot be run or judged."""
+def replay(sample: Call, run: Callable[[Call], Any] = Call.run, problem: Problem | None = None) -> Verdict | None:
+    """Make the call again on fresh copies and judge it. None if it cannot be run or judged.
+
+    If `problem` took several calls to show, so does this.
+    """
+    calls = 1 if problem is None or problem.calls == 1 else min(3 * problem.calls, MAX_CALLS)
+    history, results, verdict = History(), [], None
     try:
-        call = sample.map(lambda _, argument: argument.place(), SavedArgument)
-        check = Check(call)
-        with keeping_streams(call):
-            result = run(call)
+        with keeping_streams(sample.map(lambda _, each: torch.empty(0, device=each.device), SavedArgument)):
+            for _ in range(calls):
+                verdict, result = _replay_once(sample, run, history, rewinds=bool(problem and problem.claim == "seed"))
+                if verdict.problem is not None:
+                    break
+                if problem is not None and problem.kind == "overwritten":
+                    results.append(result)
+                    for tensor in tensors_in(result):  # so that a later call's values differ from its
+                        memory.overwrite(tensor, torch.full(tensor.shape, 113, device=HOST).to(tensor.dtype))
+    except Exception:  # a variation that the device refuses says nothing about the bug
+        return None
+    return verdict
+
+
+def _replay_once(sample: Call, run: Callable[[Call], Any], history: History, rewinds: bool) -> tuple[Verdict, Any]:
+    call = sample.map(lambda _, argument: argument.place(), SavedArgument)
+    check = Check(call, history=history)
+    with keeping_streams(call) if rewinds else contextlib.nullcontext():
+        result = run(call)
         del call
         if check.is_upload_in_flight:
             check.release_sources()
         memory.wait_for(check.device)
-        return check.judge(result)
-    except Exception:  # a variation that the device refuses says nothing about the bug
-        return None
+        return check.judge(result), result

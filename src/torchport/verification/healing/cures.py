@@ -44,21 +44,39 @@ def contiguous(call: Call) -> Any:
     def plain(name: str, tensor: Tensor) -> Tensor:
         return tensor.new_empty(tensor.shape).copy_(tensor) if is_view(call, name, tensor) else tensor
 
-    copied = call.map(plain)
-    result = copied.run()
-    for real, copy in _written_pairs(call, copied):
+    stand_in = call.map(plain)
+    result = stand_in.run()
+    for real, copy in _written_pairs(call, stand_in):
         (real if real.shape == copy.shape else real.resize_(copy.shape)).copy_(copy)
     return _as_returned(call, result)
 
 
+def copied(call: Call) -> Any:
+    return map_tensors(lambda tensor: torch.empty_like(tensor).copy_(tensor), call.run())
+
+
 def has_decomposition(call: Call) -> bool:
     op = call.op
-    return not op.is_seeded and not _keeps_own_state(call) and op.overload in decomposition_table
+    return op.is_view or (not op.is_seeded and not _keeps_own_state(call) and op.overload in decomposition_table)
 
 
 def decomposition(call: Call) -> Any:
+    if call.op.is_view:
+        return _strided_view(call)
     result = call.run(decomposition_table[call.op.overload]) if has_decomposition(call) else NotImplemented
     return on_cpu(call) if result is NotImplemented else _as_returned(call, result)
+
+
+def _strided_view(call: Call) -> Any:
+    """The view that the op gives of a tensor with no data, taken of the real one."""
+    _, base = next(call.leaves())
+
+    def without_data(_: str, tensor: Tensor) -> Tensor:
+        whole = torch.empty(tensor.untyped_storage().nbytes() // tensor.element_size(), dtype=base.dtype, device="meta")
+        return whole.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+    views = call.map(without_data).run()
+    return map_tensors(lambda view: base.as_strided(view.shape, view.stride(), view.storage_offset()), views)
 
 
 def _keeps_own_state(call: Call) -> bool:
@@ -103,6 +121,7 @@ def _run_in_any_precision(host: Call, generator: torch.Generator | None) -> tupl
 METHODS: dict[str, Callable[[Call], Any]] = {
     "blocking": blocking,
     "contiguous": contiguous,
+    "copy": copied,
     "decomposition": decomposition,
     "cpu": on_cpu,
 }

@@ -9,7 +9,6 @@ import torch
 from torchport.core.events import Events
 from torchport.verification.checking.calls import Call
 from torchport.verification.explaining.narrowing import Narrowing
-from torchport.verification.explaining.saved_arguments import replay
 from torchport.verification.healing import cures, store
 from torchport.verification.healing.store import Cure
 
@@ -26,12 +25,14 @@ def find_cure(narrowing: Narrowing) -> Cure | None:
     candidates = ["blocking"] if sample.get("non_blocking") else []
     # A cheap cure could pass by luck if the bug doesn't repeat, or by raising some other error.
     if narrowing.repeats and narrowing.kind != "missing-error":
-        candidates += ["contiguous"] * ("views" in only) + ["decomposition"] * cures.has_decomposition(sample)
+        may_copy = narrowing.kind == "aliasing" and not sample.op.writes
+        candidates += ["contiguous"] * ("views" in only) + ["copy"] * may_copy
+        candidates += ["decomposition"] * cures.has_decomposition(sample)
     if narrowing.kind == "missing-error":
         return Cure(sample.op.full_name, "cpu")
     tries = 2 if narrowing.fails_with_made_up_values and not narrowing.is_large else 1
     for method in (*candidates, "cpu"):
-        verdicts = [replay(each, cures.METHODS[method]) for each in (sample, narrowing.sample)[:tries]]
+        verdicts = [narrowing.replay(each, cures.METHODS[method]) for each in (sample, narrowing.sample)[:tries]]
         if all(verdict is not None and verdict.problem is None for verdict in verdicts):
             return Cure(sample.op.full_name, method, () if method in ("blocking", "contiguous") else only)
     return None

@@ -14,6 +14,7 @@ MAX_BYTES = 2**14  # of one file
 CURES = {
     "blocking": "a blocking copy",
     "contiguous": "contiguous copies",
+    "copy": "copies of its results",
     "decomposition": "other ops on the device",
     "cpu": "the CPU",
 }

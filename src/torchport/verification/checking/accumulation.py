@@ -1,0 +1,72 @@
+"""Sums that a healthy GPU keeps in half precision, rounding after every term.
+
+Atomic additions and scans do that, in an order of their own. Such a sum stops growing once a term is under half a
+step of it: in bfloat16, 5,000 ones add up to 256. So its error is bounded by the terms, not by the result.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from torchport.verification.checking import families, reference
+from torchport.verification.checking.calls import HALVES, Call, flatten
+
+# The arguments whose elements are added up.
+_TERMS = ("self", "source", "src", "values", "grad_output", "grad_in", "grad", "batch1", "batch2")
+_MOST_TAPS = 16  # of an interpolation: how many more terms it adds up than its weights sum to
+
+
+def _is_resampling(family: str) -> bool:
+    return "backward" in family and any(word in family for word in ("upsample", "grid_sampler", "pool", "_pad"))
+
+
+def error_bound(call: Call, result: Tensor, precise: Tensor) -> Tensor | None:
+    """How far rounding after every term can move each element of the first result. None if the op does not do that."""
+    if result.dtype not in HALVES or not result.numel():
+        return None
+    family, reduce, step = call.op.family, call.get("reduce"), torch.finfo(result.dtype).eps / 2
+    if family in ("cumprod", "logcumsumexp"):
+        count = torch.ones_like(precise).cumsum(call.get("dim"))
+        if family == "cumprod":
+            return precise.abs() * (count * step).expm1()
+        return torch.minimum(count * step * (precise.abs().nan_to_num(0, 0, 0).max() + 1), count.log())
+    if family == "nll_loss2d_forward" and call.get("reduction"):  # one atomic addition for each block of pixels
+        return precise.abs() * min(step * (len(call.get("target")) + call.get("target").numel() / 128), 1)
+    if family in families.SCATTERED_SUMS and reduce in ("prod", "multiply"):
+        return precise.abs() * torch.expm1(precise.new_tensor(call.get("index").numel() * step))
+    is_overwriting = call.get("accumulate") is False or (family == "scatter" and not reduce)
+    if (
+        not (family in families.SCATTERED_SUMS or _is_resampling(family))
+        or is_overwriting
+        or reduce in ("amax", "amin")
+    ):
+        return None
+    total, count = _sum_of(call, Tensor.abs), _sum_of(call, torch.ones_like)
+    if _is_resampling(family) and not any(word in family for word in ("nearest", "max_pool", "_pad")):
+        total, count = 2 * total.max(), _MOST_TAPS * count.max().clamp(min=1)  # some weights are small, or negative
+    elif reduce == "mean" or call.get("scale_grad_by_freq"):
+        count = count.new_tensor(call.get("index" if reduce else "indices").numel())
+    elif family == "addbmm":
+        count = count.new_tensor(len(call.get("batch1")))
+    bound = total * (count * step).clamp(max=1)
+    # Terms of one sign still add up until they are lost in the sum, so most of them cannot simply be missing.
+    reached = torch.minimum(total, total / count.clamp(min=1) / step) / 2
+    return torch.where(precise.abs() > 0.99 * total, torch.minimum(bound, total - reached), bound)
+
+
+def _sum_of(call: Call, change: Callable[[Tensor], Tensor]) -> Tensor:
+    wide = reference.in_float64(call)
+    changed = wide.map(lambda name, each: change(each) if name in _TERMS and each.is_floating_point() else each)
+    factors = {name: abs(call.get(name)) for name in ("alpha", "beta", "value") if name in call.arguments}
+    factors = factors if change is Tensor.abs else dict.fromkeys(factors, 1)
+    return flatten(reference.run_on_host(changed.replace(**factors))[1])[0].abs()
+
+
+def without_explained_error(result: Tensor, precise: Tensor, bound: Tensor) -> Tensor:
+    """`result`, moved toward `precise` by up to `bound`."""
+    error = result.double() - precise
+    moved = precise + error.sign() * (error.abs() - bound.nan_to_num(0.0)).clamp(min=0)
+    return torch.where(error.isfinite(), moved, result.double())

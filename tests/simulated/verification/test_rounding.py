@@ -1,0 +1,173 @@
+"""Errors that are small but are not rounding, and large ones that are."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from broken_kernels import altered, kernel
+from verified_programs import findings_of, rand, reproduced_finding
+
+aten = torch.ops.aten
+B, H = torch.bfloat16, torch.float16
+
+
+def product(change):
+    """A half-precision matrix product whose float32 result is `change(left, right)`."""
+    return kernel(aten.mm.default, lambda a, b: change(a.cpu().float(), b.cpu().float()).to(a.dtype).to("mps"))
+
+
+def mm(inner, dtype=B):
+    return lambda: rand(32, inner, dtype=dtype) @ rand(inner, 24, dtype=dtype)
+
+
+def truncated(values):
+    return (values.view(torch.int32) & -65536).view(torch.float32)
+
+
+def in_parts(count, dtype):
+    """Each part of the inner dimension is added to a running sum in half precision, as split-K kernels do."""
+
+    def multiply(a, b):
+        total = torch.zeros((), dtype=dtype)
+        for left, right in zip(a.chunk(count, 1), b.chunk(count), strict=True):
+            total = (total + left @ right).to(dtype)
+        return total
+
+    return multiply
+
+
+def small_rows(*shape):
+    values = rand(*shape)
+    values[3] *= 1e-7
+    return values
+
+
+def spoil_small(result, *_):
+    return torch.where(result.abs().amax(-1, keepdim=True) < 1e-5 * result.abs().max(), result * 1.5, result)
+
+
+def sum_but_last(x, dim, keepdim=False, dtype=None):
+    return x.cpu().narrow(dim[0], 0, x.shape[dim[0]] - 1).sum(dim, keepdim).to("mps")
+
+
+WRONG = {
+    "scale": (lambda: product(lambda a, b: a @ b * 1.01), mm(64), "bias", "too large"),
+    "scale in float32": (lambda: product(lambda a, b: a @ b * 0.99997), mm(64, torch.float32), "bias", "too small"),
+    "offset": (lambda: product(lambda a, b: a @ b + 0.08), mm(64), "bias", "too high"),
+    "truncation": (lambda: product(lambda a, b: truncated(a @ b)), mm(64), "bias", "toward zero"),
+    "elementwise truncation": (
+        lambda: altered(aten.exp.default, lambda r, x: truncated(x.cpu().float().exp()).to(r.dtype)),
+        lambda: rand(999, dtype=B).exp(),
+        "bias",
+        "toward zero",
+    ),
+    "dropped term": (lambda: product(lambda a, b: a[:, :-1] @ b[:-1]), mm(8192), "bias", "lacks term 8,192"),
+    "doubled term": (lambda: product(lambda a, b: a @ b + a[:, :1] @ b[:1]), mm(4096), "bias", "twice term 1 "),
+    "dropped term of a sum": (
+        lambda: kernel(aten.sum.dim_IntList, sum_but_last),
+        lambda: rand(300, 2048, dtype=B).sum(1),
+        "bias",
+        "lacks term 2,048",
+    ),
+    "a running sum in half": (lambda: product(in_parts(512, B)), mm(512), "imprecise", "off by"),
+    "one number": (
+        lambda: altered(aten.mean.default, lambda r, *_: r * 1.04),
+        lambda: rand(999, dtype=B).abs().mean(),
+        "imprecise",
+        "off by",
+    ),
+    "small row": (
+        lambda: altered(aten.mm.default, spoil_small),
+        lambda: small_rows(16, 20) @ rand(20, 12),
+        "small-values",
+        "small rows",
+    ),
+    "small column": (
+        lambda: altered(aten.mm.default, lambda r, *_: spoil_small(r.t()).t()),
+        lambda: rand(12, 20) @ small_rows(16, 20).t(),
+        "small-values",
+        "small rows",
+    ),
+    "small row of any op": (
+        lambda: altered(aten.tanh.default, spoil_small),
+        lambda: small_rows(16, 20).tanh(),
+        "small-values",
+        "small rows",
+    ),
+    "flushed probabilities": (
+        lambda: altered(aten._softmax.default, lambda r, *_: r * (r > 1e-7)),
+        lambda: torch.linspace(0, 30, 64, device="mps").to(B).softmax(0),
+        "small-values",
+        "is zero",
+    ),
+    "flushed tail": (
+        lambda: altered(aten.silu.default, lambda r, *_: r * (r.abs() > 1e-8)),
+        lambda: F.silu(torch.linspace(-30, 90, 99, device="mps")),
+        "small-values",
+        "is zero",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", WRONG)
+def test_an_error_within_the_allowance_is_found_by_its_pattern(name):
+    broken, program, kind, words = WRONG[name]
+    finding = reproduced_finding(broken(), program)
+    assert finding.kind == kind and words in finding.message
+
+
+def test_a_bias_is_healed():
+    right = mm(64)().cpu()
+    results = []
+    with product(lambda a, b: a @ b * 1.02):
+        (finding,) = findings_of(lambda: results.append(mm(64)().cpu()), heal=True)
+    assert finding.healed
+    torch.testing.assert_close(results[0], right)
+
+
+def one_by_one(keep=1):
+    """index_add as atomic additions in the tensor's own dtype do it. Only every `keep`-th update survives."""
+
+    def add(result, base, dim, index, source):
+        total = base.cpu().clone()
+        for place, value in zip(index.tolist()[::keep], source.cpu()[::keep], strict=True):
+            total[place] += value
+        return total
+
+    return altered(aten.index_add.default, add)
+
+
+def scattered(count):
+    index = torch.arange(count, device="mps") // (count // 2)
+    return lambda: torch.zeros(2, dtype=B, device="mps").index_add(0, index, rand(count, dtype=B).abs())
+
+
+RIGHT = {
+    "split-K": (lambda: product(in_parts(16, B)), mm(4096)),
+    "split-K in float16": (lambda: product(in_parts(16, H)), mm(4096, H)),
+    "split-K of constants": (
+        lambda: product(in_parts(4, B)),
+        lambda: torch.full((16, 1001), 0.3, dtype=B, device="mps") @ torch.ones(1001, 16, dtype=B, device="mps"),
+    ),
+    "atomic additions that stall": (one_by_one, scattered(2000)),
+    "a factor rounded to half first": (
+        lambda: altered(aten.mul.Tensor, lambda r, x, factor: x.cpu() * torch.tensor(factor).to(B)),
+        lambda: [rand(999, dtype=B) * factor for factor in (1.0039, 0.1, 0.9981)],
+    ),
+    "a small row from cancellation": (
+        lambda: altered(aten.mm.default, lambda r, a, b: a.cpu().flip(1) @ b.cpu().flip(0)),
+        lambda: torch.cat([rand(9, 40), torch.ones(1, 40, device="mps")]) @ ((x := rand(40, 12)) - x.mean(0)),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", RIGHT)
+def test_what_a_healthy_gpu_does_is_no_finding(name):
+    other_kernel, program = RIGHT[name]
+    with other_kernel():
+        assert findings_of(program) == []
+
+
+@pytest.mark.parametrize("count, keep", [(8, 2), (2000, 200)])
+def test_lost_updates_are_not_put_down_to_half_precision(count, keep):
+    with one_by_one(keep):
+        assert [finding.op for finding in findings_of(scattered(count))] == ["aten::index_add"]
