@@ -16,6 +16,7 @@ from torchport.compat.schemas import map_tensors
 from torchport.verification.checking import check, families, memory, reference, slicing
 from torchport.verification.checking.calls import Call
 from torchport.verification.checking.check import Check, require_dense, size_of
+from torchport.verification.checking.history import History
 from torchport.verification.checking.random_ops import keeping_streams
 from torchport.verification.checking.reference import UncheckableError
 from torchport.verification.checking.verdicts import Problem, Verdict
@@ -64,7 +65,7 @@ class Inspector:
 
     def start_afresh(self) -> None:
         self.findings.clear()
-        self.coverage = Coverage()
+        self.coverage, self._history = Coverage(), History()
         self._uploads = threading.local()
         self._incurable: set[tuple[str, str | None, int | None]] = set()
         self._threads: set[int] = set()
@@ -140,7 +141,7 @@ class Inspector:
                 result = calm.run()
             pending.of_result = lambda _: result
         else:
-            pending.check = Check(call)
+            pending.check = Check(call, history=self._history)
         self.findings.note_scalars(call)
 
     def _next_turn(self, call: Call) -> int:
@@ -218,11 +219,11 @@ class Inspector:
 
     def _has_innocent_cause(self, pending: PendingCheck, problem: Problem) -> bool:
         """For what didn't repeat: the same seed drawn twice, or someone else writing the same memory."""
-        if problem.kind == "unwritten":
-            return pending.op.is_seeded
+        if problem.needs_repeat or (problem.kind == "unwritten" and pending.op.is_seeded):
+            return True
         is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
         is_shared = is_distributed or len(self._threads - {0}) > 1
-        return problem.kind in ("stray-write", "changed-argument") and is_shared
+        return problem.kind in ("stray-write", "changed-argument", "overwritten") and is_shared
 
     def _heal(self, pending: PendingCheck, check: Check, healer: Healer, narrowing: Narrowing) -> str | None:
         """Give the call its right result. Returns what cured it, in words."""
@@ -233,12 +234,13 @@ class Inspector:
             healer.learn(found, pending.device)
             # A call that was too large to copy has overwritten its input.
             return found.description if narrowing.kind == "missing-error" else None
+        is_late = narrowing.real_problem.is_late  # this call can be mended, but not the earlier ones
         for cure in dict.fromkeys((found, Cure(found.op, "cpu", found.only))):
             self._redo(pending, check, cure)
             if self._judge(pending).problem is None:
                 healer.learn(cure, pending.device)
                 healer.count(cure)
-                return cure.description
+                return None if is_late else cure.description
         return None
 
     def _redo(self, pending: PendingCheck, check: Check, cure: Cure) -> None:

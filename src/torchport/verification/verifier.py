@@ -17,6 +17,7 @@ from torchport.compat.private_names import OpOverload, _dispatch_key_for_device
 from torchport.compat.schemas import tensors_in
 from torchport.core.events import Events
 from torchport.core.ledger import Ledger
+from torchport.verification.checking.aliasing import is_true_view
 from torchport.verification.checking.calls import Call, Op, accelerator_of, op_of
 from torchport.verification.compiled.graphs import Graphs
 from torchport.verification.explaining.findings import Findings
@@ -136,7 +137,10 @@ class Verifier:
             return self._of_subclass(op, types, args, kwargs)
         run = self._inside.of_custom_op if self._inside.can_enter(op, args, kwargs) else Call.run
         if not op.has_values:
-            return overload(*args, **kwargs) if run is Call.run else run(Call.bind(op, args, kwargs))
+            result = overload(*args, **kwargs) if run is Call.run else run(Call.bind(op, args, kwargs))
+            if op.is_view and not is_true_view(args, result):
+                return self._inspector.inspect(Call.bind(op, args, kwargs))[0]
+            return result
 
         self._inspector.settle()
         self._inspector.coverage.note_device(device.type)

@@ -14,7 +14,7 @@ from torchport.compat.schemas import tensors_in
 from torchport.core.ledger import Ledger
 from torchport.verification.checking import memory
 from torchport.verification.checking.calls import Call
-from torchport.verification.checking.check import size_of
+from torchport.verification.checking.check import is_cheap_draw, size_of
 from torchport.verification.inspector import CAPTURING, Inspector, is_capturing
 from torchport.verification.sampling import ranges
 from torchport.verification.sampling.non_finite import NonFinite
@@ -77,14 +77,18 @@ class SampledChecks:
         why = None if kind.reason else "first" if self._checks_all else self._sampler.choose(kind, variant, odd)
         self.budget.spend_watching(time.perf_counter() - started)
 
-        if why is None:
+        is_checked = why is not None
+        if why is None and op.is_seeded and not (kind.reason or self.windows.is_overstaying) and is_cheap_draw(call):
+            started, is_checked = time.perf_counter(), True
+            result = self._inspector.inspect(call, run)[0]
+            self.budget.spend_watching(time.perf_counter() - started)
+        elif why is None:
             result = run(call)
         else:
             started = time.perf_counter()
             result = self._check(kind, why, call, run)
             self._sampler.note_check(kind, why, variant, odd, time.perf_counter() - started)
 
-        is_checked = why is not None
         if before is not None and not call.get("non_blocking"):  # waiting would hide an upload that reads too late
             started = time.perf_counter()
             after = self._measure([result, *(call.get(name) for name in op.writes if name not in op.returned)], device)
