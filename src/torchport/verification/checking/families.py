@@ -101,20 +101,3 @@ SHARED_RESULTS = {
     **dict.fromkeys(_names("_linalg_slogdet _thnn_fused_lstm_cell"), 2),
     **dict.fromkeys(_names("_cudnn_rnn _lstm_mps"), 3),
 }
-
-# Arguments whose first dimension is also the result's, with rows that don't affect each other.
-ROWS = {
-    "mm": ("self",),
-    "addmm": ("self", "mat1"),
-    "bmm": ("self", "mat2"),
-    "baddbmm": ("self", "batch1", "batch2"),
-    "linear": ("input",),
-    "convolution": ("input",),
-    "max_pool2d": ("self",),
-    "max_pool2d_with_indices": ("self",),
-    "_softmax": ("self",),
-    "_log_softmax": ("self",),
-    "_softmax_backward_data": ("grad_output", "output"),
-    "_log_softmax_backward_data": ("grad_output", "output"),
-    "embedding": ("indices",),
-}
