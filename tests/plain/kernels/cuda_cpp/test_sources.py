@@ -31,12 +31,13 @@ def test_nvidias_libraries_are_not_linked():
 
 @pytest.fixture
 def unit(tmp_path):
-    def make(files, folder="project", include=()):
+    def make(files, folder="project", include=(), is_hasty=False):
         for name, text in files.items():
             (path := tmp_path / folder / name).parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
         root = tmp_path / folder
-        return Unit(root / next(iter(files)), Flags([], [str(root / each) for each in include], []), Files([], root))
+        flags = Flags([], [str(root / each) for each in include], [], is_hasty=is_hasty)
+        return Unit(root / next(iter(files)), flags, Files([], root))
 
     return make
 
@@ -51,6 +52,12 @@ def test_a_copy_of_cub_is_passed_by_but_an_own_cuda_h_is_not(unit):
     files = {"a.cu": '#include <cub/cub.cuh>\n#include "cuda.h"', "third/cub/cub.cuh": "VENDORED", "cuda.h": "OWN"}
     made = unit(files, include=["third"])
     assert made.mentions("OWN") and not made.mentions("VENDORED")
+
+
+def test_what_is_optimised(unit):
+    loop = "void f() { for (;;); }"
+    assert unit({"a.cpp": loop}).is_optimised and unit({"a.cu": loop}, is_hasty=True).is_optimised
+    assert not unit({"a.cpp": "void f() {}"}).is_optimised and not unit({"a.cpp": loop}, is_hasty=True).is_optimised
 
 
 def test_a_header_is_rewritten_with_the_file_that_includes_it(unit, tmp_path):

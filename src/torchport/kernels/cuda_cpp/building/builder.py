@@ -155,8 +155,6 @@ class Builder:
         flags += self._tools.zeroing_flags
         if not unit.is_optimised:  # g++ would drop its precompiled header for -O0 or -fno-inline, which change macros
             flags += ["-O0"] if self._tools.is_clang else ["-Og"]
-        elif unit.is_hasty:  # nvcc optimises kernels whatever -O says
-            flags += ["-O1"]
         while True:
             try:
                 self._compile(to, *flags, "-c", source, "-o", to / _OBJECT)

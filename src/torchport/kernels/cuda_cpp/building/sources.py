@@ -94,8 +94,8 @@ class Unit:
 
     def __init__(self, source: Path, flags: Flags, files: Files) -> None:
         self.source, self._files, self.macros = source, files, flags.macros
-        self.is_relocatable, self.is_hasty = flags.is_relocatable, flags.is_hasty
         self.is_cuda = source.suffix in CUDA_SUFFIXES
+        self._is_relocatable, self._is_hasty = flags.is_relocatable, flags.is_hasty and not self.is_cuda
         folders = [Path(os.path.abspath(each)) for each in flags.folders]
         self.installed_folders = [folder for folder in folders if str(folder) in _INSTALLED_HEADERS]
         searched = tuple(each for each in folders if each not in self.installed_folders and not self._is_provided(each))
@@ -117,16 +117,12 @@ class Unit:
     @property
     def contents(self) -> list[object]:
         texts = ((self._files.name_of(path), text) for path, text in self._texts.items())
-        return [self._first, self.macros, self.is_relocatable, self.is_hasty, *texts]
-
-    @property
-    def only_binds(self) -> bool:
-        """Code without a loop gains nothing from being optimised."""
-        return not self.is_cuda and not any(map(_LOOP.search, self._texts.values()))
+        return [self._first, self.macros, self._is_relocatable, self._is_hasty, *texts]
 
     @property
     def is_optimised(self) -> bool:
-        return self.is_cuda or not (self.is_hasty or self.only_binds)
+        """nvcc optimises kernels whatever -O says. Other code gains nothing from it without a loop."""
+        return self.is_cuda or (not self._is_hasty and any(map(_LOOP.search, self._texts.values())))
 
     def mentions(self, word: str) -> bool:
         return any(word in text for text in (*self._texts.values(), *self.macros))
@@ -148,7 +144,7 @@ class Unit:
             return self._texts
         paths = list(reversed(self._texts))
         outlines = [self._files.outline(self._texts[path]) for path in paths]
-        edited = engine.with_nvccs_linkage(outlines, self.is_relocatable)
+        edited = engine.with_nvccs_linkage(outlines, self._is_relocatable)
         return {path: text or self._texts[path] for path, text in zip(paths, edited, strict=True)}
 
     def _is_provided(self, folder: Path) -> bool:

@@ -88,19 +88,21 @@ class BackwardPasses:
                 waiting += (earlier for earlier, _ in node.next_functions)
 
     def _hook(self, node: Any) -> None:
-        stages: list[Stage] = []  # passes may nest
+        may_write = not type(node).__name__[-1].isdigit()  # torch's own formulas, such as MulBackward0, only read
+        outer: list[Stage | None] = []  # passes may nest
 
         @never_compile
         def enter(gradients: tuple[Tensor | None, ...]) -> None:
             self._stop_at(gradients)
-            stages.append(self._new_stage())
-            self._running.stage = stages[-1]
+            outer.append(getattr(self._running, "stage", None))
+            self._running.stage = self._new_stage()
 
         @never_compile
         def leave(gradients: tuple[Tensor | None, ...], _: object) -> None:
-            stage, self._running.stage = stages.pop(), None
-            stage.write_back()
-            stage.finish()
+            stage, self._running.stage = self._running.stage, outer.pop()
+            if may_write:
+                stage.write_back()
+                stage.finish()
             self._surround(gradients)  # with create_graph
 
         node.register_prehook(enter)
