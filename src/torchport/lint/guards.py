@@ -16,7 +16,7 @@ _ABOUT_CUDA = re.compile(r"cuda$|(is|has|check)_|_(?!.*to_?cuda)")  # `to_cuda(b
 _MAX_PROBING_STATEMENTS = 3  # a longer `try` is there for other errors
 _NEW_TORCH = re.compile(
     r"torch_greater|is_torch_version\(.>|torch\S{0,3}version\S* *>"
-    r"|hasattr\(torch(?!\.cuda|\.backends|\.version)[.\w]*, .(?!cuda|mps|xpu|npu)",
+    r"|hasattr\(torch(?!\.cuda|\.backends|\.version)[.\w]*, *[\"'](?!cuda|mps|xpu|npu)",
     re.I,
 )
 _OLD_TORCH = re.compile(r"torch_less|is_torch_version\(.<|torch\S{0,3}version\S* *<", re.I)
@@ -197,9 +197,21 @@ def _earlier_exits(module: Module, block: list[Any], child: ast.stmt) -> Iterato
         module.memo["exits", block[0]] = [
             Guard(statement, checks, block[index + 1 :])
             for index, statement in enumerate(block)
-            if (checks := exit_checks(module, statement)) and not stops_the_program(module, statement)
+            if (checks := _exit_for_new_torch(module, statement) or exit_checks(module, statement))
+            and not stops_the_program(module, statement)
         ]
     return (guard for guard in reversed(module.memo["exits", block[0]]) if guard.owner.end_lineno < child.lineno)
+
+
+def _exit_for_new_torch(module: Module, statement: Any) -> list[Check]:
+    """Only an older torch gets past this statement."""
+    if not (isinstance(statement, ast.If | ast.Try) and isinstance(statement.body[-1], ast.Return)):
+        return []
+    if isinstance(statement, ast.If):
+        is_exit = _is_for_old_torch(module, statement, True)
+    else:
+        is_exit = any(_catches_old_torch(module, statement, handler) for handler in statement.handlers)
+    return [Check(statement, Kind.SPECIAL)] if is_exit else []
 
 
 def _later_fallback(module: Module, child: ast.stmt, following: list[Any]) -> Iterator[Guard]:

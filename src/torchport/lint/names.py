@@ -72,23 +72,23 @@ def _direct_names(module: Module, node: Any, parent: Any) -> list[str]:
     if isinstance(parent, ast.Dict):
         return [string(key) or "" for key, value in zip(parent.keys, parent.values, strict=True) if value is node]
     if isinstance(parent, ast.Call) and node in parent.args:
-        return [name] if (name := _parameter_at(module, parent, parent.args.index(node))) else []
+        return [parameter.arg] if (parameter := parameter_for(module, parent, node)) else []
     if isinstance(parent, ast.Assign | ast.AnnAssign) and node is parent.value:
         stores = parent.targets if isinstance(parent, ast.Assign) else [parent.target]
         return [path_of(store) or string(getattr(store, "slice", None)) or "" for store in stores]
     return []
 
 
-def _parameter_at(module: Module, call: ast.Call, position: int) -> str:
-    """For a call of one of the file's own functions or classes."""
+def parameter_for(module: Module, call: ast.Call, given: ast.expr) -> ast.arg | None:
+    """For a positional argument of one of the file's own functions or classes."""
     if not isinstance(call.func, ast.Name) or len(found := module.definitions(call.func)) != 1:
-        return ""
-    function = found[0]
+        return None
+    function, position = found[0], call.args.index(given)
     if isinstance(function, ast.ClassDef):
         function = next((member for member in function.body if getattr(member, "name", "") == "__init__"), None)
         position += 1
     named = function.args.posonlyargs + function.args.args if isinstance(function, Function) else []
-    return named[position].arg if position < len(named) else ""
+    return named[position] if position < len(named) else None
 
 
 def reads_of(module: Module, binding: Any, name: str) -> list[ast.Name]:

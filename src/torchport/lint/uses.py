@@ -25,12 +25,14 @@ def use_of(module: Module, node: Any) -> str:
     if module.callee(node) == "torch.device":
         return ""
     reads = _reads(module, value)
-    if reads and all(_is_only_asked_about(module, read) for read in reads):
+    users = [module.enclosing(read, ast.Call) for read in reads]
+    users = [call for call in users if not (call and re.fullmatch("print|info|debug|warn(ing)?", last_name(call.func)))]
+    if users and all(_QUERY.fullmatch(module.callee(call)) for call in users):
         return ""
     names = names_of(module, node)
     # "cuda" may name a backend or an implementation, but "cuda:0" is a device under any name.
     is_indexed = (name := cuda_name(node)) is not None and name.ordinal is not None and any(names)
-    is_device = is_indexed or any(map(_DEVICE_VARIABLE.search, names)) or _is_in_a_device_map(module, value)
+    is_device = is_indexed or any(map(_DEVICE_VARIABLE.search, names)) or _is_among_devices(module, value)
     return "string" if is_device or (name and any(_argument_use(module, read) for read in reads)) else ""
 
 
@@ -68,8 +70,12 @@ def _is_compared(module: Module, node: ast.AST) -> bool:
     return isinstance(node, ast.Compare)
 
 
-def _is_in_a_device_map(module: Module, node: ast.AST) -> bool:
+def _is_among_devices(module: Module, node: ast.AST) -> bool:
     table = module.parent(node)
+    if isinstance(table, ast.List | ast.Tuple | ast.ListComp):  # one that also has the CPU is a list of choices
+        names = [getattr(module.parent(table), "arg", "") or "", *names_of(module, table)]
+        is_all_cuda = all(map(cuda_name, table.elts if not isinstance(table, ast.ListComp) else [table.elt]))
+        return is_all_cuda and any(re.search(r"(?i)^(\w+\.)?(gpu_|cuda_)?devices$", name) for name in names)
     if node not in getattr(table, "values", [getattr(table, "value", None)]):
         return False
     if not isinstance(table, ast.Dict | ast.DictComp):
@@ -85,8 +91,3 @@ def _reads(module: Module, node: ast.AST) -> list[ast.Name]:
         return reads_of(module, parameter, parameter.arg)
     names = targets(parent)
     return reads_of(module, parent, names[0]) if len(names) == 1 and names[0].isidentifier() else []
-
-
-def _is_only_asked_about(module: Module, node: ast.AST) -> bool:
-    call = module.enclosing(node, ast.Call)
-    return bool(call and _QUERY.fullmatch(module.callee(call)))

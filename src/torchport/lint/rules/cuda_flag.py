@@ -8,6 +8,7 @@ from typing import Any
 from torchport.lint.checks import FLAG_NAME, MPS_WORD, NEGATIVE_FLAG_NAME, Kind, checks_in
 from torchport.lint.guards import knows_mps
 from torchport.lint.module import Function, Module, last_name, parameters
+from torchport.lint.names import declared_option
 from torchport.lint.rule import Site, rule
 from torchport.lint.values import argument, is_constant, option_name, string, targets
 
@@ -22,6 +23,8 @@ def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
         name = last_name(getattr(node, "left", node))
     else:
         name = _declared_flag(module, node)
+        if name and isinstance(node, ast.Call) and not option_name(node):
+            node = node.args[0]  # a call would be taken for argparse's, which `fix` converts
     if name:
         yield Site(node, f"The flag `{name}` can mean CUDA or the CPU, but no other device. Take a `device` instead.")
 
@@ -30,10 +33,19 @@ def _declared_flag(module: Module, node: Any) -> str:
     if isinstance(node, ast.arg):
         return node.arg if is_flag_parameter(module, node) else ""
     if isinstance(node, ast.Call):
-        return option_name(node) if is_flag_option(module, node) else ""
+        return option_name(node) if is_flag_option(module, node) else _click_flag(module, node)
     if not (names := targets(node)) or not isinstance(module.parent(node), ast.Module | ast.ClassDef):
         return ""
-    return names[0] if is_constant(node.value, True, False) and re.fullmatch("(?i)(use|with)_cuda", names[0]) else ""
+    is_field = last_name(getattr(node.value, "func", None)).lower() == "field"
+    value = argument(node.value, 0, "default") if is_field else node.value
+    return names[0] if is_constant(value, True, False) and re.fullmatch("(?i)(use|with)_cuda", names[0]) else ""
+
+
+def _click_flag(module: Module, call: ast.Call) -> str:
+    if last_name(call.func) != "option" or not _is_flag_name(module, name := declared_option(call)):
+        return ""
+    is_switch = argument(call, None, "is_flag") or any("/" in (string(spelling) or "") for spelling in call.args)
+    return name if is_switch or is_constant(argument(call, None, "default"), True, False) else ""
 
 
 def _undeclared_flag(module: Module, branch: Any) -> Any:

@@ -7,12 +7,13 @@ from typing import Any
 
 from torchport.lint.guards import guards_of, works_round_mps
 from torchport.lint.module import Module, last_name, path_of
-from torchport.lint.names import names_of, reads_of
+from torchport.lint.names import names_of, parameter_for, reads_of
 from torchport.lint.rule import Site, rule
 from torchport.lint.values import latest_binding, string, targets
 
 _PROCESSES = re.compile(r"nprocs|world_size|nproc_per_node|num_processes|processes|max_workers|devices|num_replicas")
 _STARTS_A_WORKER = re.compile(r"(Process|Popen|Thread|\.submit)\(")
+_DIVIDES = ("divmod", "chunk", "tensor_split", "array_split")
 _ONLY_SHOWS = re.compile(r"print|log|info|debug|warn|format")
 
 
@@ -47,7 +48,7 @@ def _effect(module: Module, node: ast.expr) -> str:
             return "loop starts no worker" if _STARTS_A_WORKER.search(module.code(work)) else ""
         if name in ("spawn", "start_processes", "Pool") and node in user.args:
             return "asks for no process at all"
-        return "divides by zero" if name == "divmod" and user.args[1:] == [node] else ""
+        return "divides by zero" if name in _DIVIDES and user.args[-1:] == [node] else ""
     if not isinstance(user, ast.BinOp | ast.AugAssign):
         return ""
     left, right = (user.left, user.right) if isinstance(user, ast.BinOp) else (user.target, user.value)
@@ -82,6 +83,9 @@ def _carriers(module: Module, node: ast.expr) -> list[Any]:
     """The expressions that are 0 because `node` is."""
     user = module.parent(node)
     if isinstance(user, ast.Call):
+        if node in user.args and (parameter := parameter_for(module, user, node)):
+            reads = reads_of(module, parameter, parameter.arg)
+            return [read for read in reads if latest_binding(module, read) is parameter]
         return [user] if path_of(user.func) in ("int", "float", "min") else []
     if isinstance(user, ast.Return):
         function = module.scope(user)

@@ -8,8 +8,9 @@ from typing import Any
 from torchport.lint.doubles import Holds, asks_for_doubles, dtype_argument, holds, is_double_type
 from torchport.lint.guards import works_round_mps
 from torchport.lint.module import Module, last_name
+from torchport.lint.names import reads_of
 from torchport.lint.rule import Site, rule
-from torchport.lint.values import argument, destination, is_cpu, is_on_host, latest_value, method, receiver
+from torchport.lint.values import argument, destination, is_cpu, is_on_host, latest_value, method, receiver, targets
 
 _SOURCES = ("float64", "double", "Double", "complex128", "dtype=float,", "dtype=float)")
 _WORDS = (*_SOURCES, ".to(", ".cuda(", "tensor(", "asarray(", "register_buffer(", "Parameter(")
@@ -17,6 +18,7 @@ _SINKS = {"to", "cuda", "type", "double", "tensor", "as_tensor", "asarray", "reg
 _SINKS |= {"set_default_dtype"}
 _TAKES_AN_ARRAY = ("torch.tensor", "torch.as_tensor", "torch.asarray")
 _FLOAT32 = ("torch.float32", "torch.float")
+_LAYER = re.compile(r"torch\.nn\.(parameter\.)?[A-Z]\w+")
 _DEVICE = re.compile(r"dev|cuda|mps|gpu|rank", re.IGNORECASE)
 _MOVES = re.compile(r"\.cuda\(|(?:\.to\(|device=)[\w.]*dev")
 # Arrays that are cast because they hold integers.
@@ -74,8 +76,9 @@ def _what_is_sent(module: Module, call: ast.Call) -> ast.expr | None:
 def _what_a_module_keeps(module: Module, call: ast.Call) -> ast.expr | None:
     if method(call) == "register_buffer":
         return argument(call, 1, "tensor")
-    is_parameter = last_name(call.func) == "Parameter" and module.callee(call).startswith("torch.")
-    return argument(call, 0, "data") if is_parameter and module.enclosing(call, ast.ClassDef) else None
+    if not _LAYER.fullmatch(module.callee(call)) or not module.enclosing(call, ast.ClassDef):
+        return None
+    return argument(call, 0, "data") if last_name(call.func) == "Parameter" else call  # a layer with a `dtype`
 
 
 def _is_array_cast_too_late(module: Module, call: ast.Call, sent: Any) -> bool:
@@ -84,7 +87,14 @@ def _is_array_cast_too_late(module: Module, call: ast.Call, sent: Any) -> bool:
         sent = receiver(sent)
     if module.callee(sent) != "torch.from_numpy" or _INTEGERS.search(module.code(module.statement(call))):
         return False
-    node: Any = call
+    statement = module.statement(call)
+    if getattr(statement, "value", None) is call and (names := targets(statement)) and names[0].isidentifier():
+        return any(_is_cast(module, read) for read in reads_of(module, statement, names[0])[:1])
+    return _is_cast(module, call)
+
+
+def _is_cast(module: Module, node: Any) -> bool:
+    """To float32, further along its chain of methods and indices."""
     while isinstance(parent := module.parent(node), ast.Subscript | ast.Attribute | ast.Call):
         if node is not getattr(parent, "func", getattr(parent, "value", None)):
             break

@@ -6,25 +6,20 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from torchport.lint.checkpoints import harmless_name, looks_like_data
 from torchport.lint.guards import leaves
 from torchport.lint.module import Module
 from torchport.lint.rewrite import Rewrite
 from torchport.lint.rule import Site, rule
 from torchport.lint.values import argument, keyword, method, string, targets, unpacks
 
-# Bytes that this process has just made, input data, and the files beside a checkpoint that hold host tensors or none.
-_NO_DEVICE_TENSORS = re.compile(
-    r"BytesIO|(?<![a-z])(rng|random_states?|scheduler|scaler|sampler|metadata|vocab|training_args|corpus|dataset"
-    r"|cached?_features|pixel_values|input_ids|inputs|labels|bbox|attention_mask)(?![a-z])",
-    re.IGNORECASE,
-)
 _COUNTERS = re.compile(r"(?i).*(epoch|step|iter(ation)?)s?(_num)?|.*(args|config|options?)")
 
 
 @rule("TP011", "load-without-map-location", (".load(", ".load ("), ast.Call)
 def check(module: Module, call: ast.Call, _config: object) -> Iterator[Site]:
     """`torch.load` has no `map_location`."""
-    if is_unmapped(module, call) and not harmless_name(module, call):
+    if is_unmapped(module, call) and not harmless_name(module, call) and not looks_like_data(module, call):
         message = "Without `map_location`, a checkpoint that was saved on CUDA fails to load elsewhere. Pass one."
         yield Site(call, message, partial(add_map_location, call))
 
@@ -36,14 +31,6 @@ def is_unmapped(module: Module, call: Any) -> bool:
     if re.search(r"XLA|TPU|HPU", getattr(module.enclosing(call, ast.ClassDef), "name", "")):
         return False
     return argument(call, 1, "map_location") is None and not unpacks(call) and not _was_just_saved(module, call)
-
-
-def harmless_name(module: Module, call: ast.Call) -> str:
-    """The word which shows that the file holds no weights."""
-    file = argument(call, 0, "f")
-    values = [file, *(module.values(file) if isinstance(file, ast.Name) else [])]
-    names = [module.code(value) for value in (*values, *getattr(module.statement(call), "targets", ())) if value]
-    return next((match[0] for name in names if (match := _NO_DEVICE_TENSORS.search(name))), "")
 
 
 def _was_just_saved(module: Module, call: ast.Call) -> bool:

@@ -42,7 +42,7 @@ def _is_backend(module: Module, node: ast.expr) -> bool:
         return isinstance(parent, ast.Dict | ast.Assign) and "init_process_group" in module.text
     is_field = isinstance(module.parent(parent), ast.ClassDef)
     variable = getattr(parent, "target", None) or parent.targets[0]
-    return "init_process_group" in module.text and (is_field or len(module.definitions(variable)) == 1)
+    return is_field or ("init_process_group" in module.text and len(module.definitions(variable)) == 1)
 
 
 def _fix(node: ast.expr, rewrite: Rewrite) -> None:

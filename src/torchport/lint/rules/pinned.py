@@ -6,6 +6,7 @@
 import ast
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from torchport.lint.config import Config
 from torchport.lint.guards import works_round_mps
@@ -17,16 +18,27 @@ from torchport.lint.values import argument, is_constant, method
 _FACTORY = re.compile(r"torch\.[a-z_]+")
 
 
-@rule("TP020", "pinned-memory", ("pin_memory",), ast.Call)
-def check(module: Module, call: ast.Call, config: Config) -> Iterator[Site]:
+@rule("TP020", "pinned-memory", ("pin_memory",), ast.Call | ast.Attribute)
+def check(module: Module, node: Any, config: Config) -> Iterator[Site]:
     """A tensor is put in pinned memory."""
-    is_factory = _FACTORY.fullmatch(module.callee(call)) or method(call).startswith("new_")
-    pins = method(call) == "pin_memory" or (is_factory and is_constant(argument(call, None, "pin_memory"), True))
     # A DataLoader calls a batch's own `pin_memory` only where pinning works.
-    if not pins or getattr(module.scope(call), "name", "") == "pin_memory" or works_round_mps(module, call):
+    if (
+        not _pins(module, node)
+        or getattr(module.scope(node), "name", "") == "pin_memory"
+        or works_round_mps(module, node)
+    ):
         return
-    tests = [parent.test for _, parent in module.lineage(call) if isinstance(parent, ast.If | ast.IfExp)]
-    asked = " ".join(module.code(test) for test in tests if call not in ast.walk(test)).lower()
+    tests = [parent.test for _, parent in module.lineage(node) if isinstance(parent, ast.If | ast.IfExp)]
+    asked = " ".join(module.code(test) for test in tests if node not in ast.walk(test)).lower()
     mac_can_pin = RELEASES.index(config.release) >= RELEASES.index("2.14")
     if not re.search(r"(?<![a-z])(?<!is_)pin", asked) and not (mac_can_pin and "accelerator" in asked):
-        yield Site(call, "Pinning memory fails on a Mac up to torch 2.13, and without a GPU. Pin only for CUDA.")
+        yield Site(node, "Pinning memory fails on a Mac up to torch 2.13, and without a GPU. Pin only for CUDA.")
+
+
+def _pins(module: Module, node: Any) -> bool:
+    if isinstance(node, ast.Attribute):  # the method, as a function to be called later
+        is_called = getattr(module.parent(node), "func", None) is node
+        return node.attr == "pin_memory" and not is_called and module.dotted(node.value) == "torch.Tensor"
+    if is_constant(argument(node, None, "pin_memory"), True):
+        return bool(_FACTORY.fullmatch(module.callee(node))) or method(node).startswith("new_")
+    return method(node) == "pin_memory"

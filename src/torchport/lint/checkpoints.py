@@ -1,0 +1,41 @@
+"""Whether the file that a `torch.load` reads may hold tensors from a GPU."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from torchport.lint.module import Module
+from torchport.lint.values import argument
+
+# Bytes that this process has just made, input data, and the files beside a checkpoint that hold host tensors or none.
+_NO_DEVICE_TENSORS = re.compile(
+    r"BytesIO|(?<![a-z])(rng|random_states?|scheduler|scaler|sampler|metadata|vocab|training_args|corpus|dataset"
+    r"|cached?_features|pixel_values|input_ids|inputs|labels|bbox|attention_mask)(?![a-z])",
+    re.IGNORECASE,
+)
+# Prepared data is nearly always saved from the host. These words count only where none suggests weights.
+_DATA = re.compile(r"data|stats|cache|feat|embed|(?<![a-z])(spec|mel|index|indices|tokens?|samples?)(?![a-z])", re.I)
+_WEIGHTS = re.compile(r"model|ckpt|checkpoint|weight|state|net(?![a-z])|pretrain|resume|param|snapshot|\.pth", re.I)
+_NEARBY = 1000  # characters
+
+
+def harmless_name(module: Module, call: ast.Call) -> str:
+    """The word which shows that the file holds no weights."""
+    return match[0] if (match := _NO_DEVICE_TENSORS.search(_names(module, call))) else ""
+
+
+def looks_like_data(module: Module, call: ast.Call) -> bool:
+    """Weaker evidence: enough to report nothing, but not for `fix` to rely on."""
+    names, bases = _names(module, call), getattr(module.enclosing(call, ast.ClassDef), "bases", ())
+    if _WEIGHTS.search(names) or not (_DATA.search(names) or any("Dataset" in module.code(base) for base in bases)):
+        return False
+    start = module.span(module.statement(call))[0]
+    return "load_state_dict" not in module.text[start : start + _NEARBY]
+
+
+def _names(module: Module, call: ast.Call) -> str:
+    """The code of the file's name, and of the variable that gets its content."""
+    file = argument(call, 0, "f")
+    values = [file, *(module.values(file) if isinstance(file, ast.Name) else [])]
+    return " ".join(module.code(value) for value in (*values, *getattr(module.statement(call), "targets", ())) if value)
