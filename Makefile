@@ -13,7 +13,7 @@ endif
 DEVICE ?= sim
 export OMP_NUM_THREADS ?= 1
 
-.PHONY: demo test test-short test-newest releases lint idioms semantics hazards sharding like-a-mac fix-cases cases triton cuda-cases cuda-for-mac sweeps bench test-install invisibility clean
+.PHONY: demo test test-short test-newest releases lint idioms semantics hazards faults sharding like-a-mac fix-cases cases triton cuda-cases cuda-for-mac sweeps bench test-install invisibility clean
 
 $(VENV)/.demo: pyproject.toml src/torchport/core/releases.py
 	tools/make_venv.sh '$(PYTHON)' $(VENV)
@@ -61,6 +61,9 @@ hazards: $(VENV)/.dev
 	$(BIN)/python -m pip install -q accelerate
 	JOBS=1 $(RUN_CASES) tests/cases/mac_hazards -- torchport run --device $(DEVICE)
 	JOBS=1 $(RUN_CASES) tests/cases/reports_mps_2026 -- torchport run --device $(DEVICE) --written-for mps
+
+faults: $(VENV)/.dev
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python tests/cases/run_faults.py tests/cases/hard_faults/planted.py
 
 sharding: export GLOO_SOCKET_IFNAME ?= $(if $(filter Darwin,$(shell uname)),lo0,lo)
 sharding: $(VENV)/.dev

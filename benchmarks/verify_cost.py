@@ -1,9 +1,11 @@
-"""The mean GPT-2 training step under `torchport verify`, after the first ten, against `torchport run`.
+"""The mean training step under `torchport verify`, after the first ten, against `torchport run`.
 
+    python benchmarks/verify_cost.py --device cuda
+    python benchmarks/verify_cost.py --device cuda --model tiny
     python benchmarks/verify_cost.py --device sim --steps 120 --batch 1 --length 64 --clock cpu
-    python benchmarks/verify_cost.py --device cuda --steps 1000
 
-The runs alternate. `--clock cpu` counts processor time, for a machine that others are using.
+On a GPU, each side of a pair takes about a minute. GPT-2 needs transformers. The tiny model is all overhead, which is
+the worst case. The runs alternate. `--clock cpu` counts processor time, for a machine that others are using.
 """
 
 import argparse
@@ -16,16 +18,22 @@ from pathlib import Path
 
 TARGET = 1.10
 PROGRAM = """
-import sys, time, torch, transformers
+import sys, time, torch
 steps, batch, length = map(int, sys.argv[1:4])
 clock = time.process_time if sys.argv[4] == "cpu" else time.perf_counter
-with torch.device("mps"):
-    model = transformers.GPT2LMHeadModel(transformers.GPT2Config()).train()
+if sys.argv[5] == "gpt2":
+    import transformers
+    with torch.device("mps"):
+        model = transformers.GPT2LMHeadModel(transformers.GPT2Config()).train()
+    words, loss_of = 50257, lambda tokens: model(tokens, labels=tokens).loss
+else:
+    layers = torch.nn.Embedding(16, 16), torch.nn.Linear(16, 16), torch.nn.GELU(), torch.nn.Linear(16, 16)
+    model = torch.nn.Sequential(*layers).to("mps")
+    words, loss_of = 16, lambda tokens: torch.nn.functional.cross_entropy(model(tokens).flatten(0, 1), tokens.flatten())
 optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
 marks = [clock()]
 for step in range(steps):
-    tokens = torch.randint(50257, (batch, length)).to("mps")
-    loss = model(tokens, labels=tokens).loss
+    loss = loss_of(torch.randint(words, (batch, length)).to("mps"))
     loss.backward()
     optimizer.step()
     optimizer.zero_grad()
@@ -37,7 +45,7 @@ print(marks[10] - marks[0], (marks[-1] - marks[10]) / (steps - 10))
 
 def measure(command, options, report):
     flags = ["--device", options.device, "--written-for", "mps", "--quiet", "--report", report]
-    sizes = [options.steps, options.batch, options.length, options.clock]
+    sizes = [options.steps, options.batch, options.length, options.clock, getattr(options, "model", "gpt2")]
     words = [sys.executable, "-m", "torchport", command, *flags, "-c", PROGRAM, *sizes]
     return [float(word) for word in subprocess.check_output(list(map(str, words)), text=True).split()]
 
@@ -45,12 +53,15 @@ def measure(command, options, report):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", default="sim")
-    parser.add_argument("--steps", type=int, default=120)
+    parser.add_argument("--model", choices=("gpt2", "tiny"), default="gpt2")
+    parser.add_argument("--steps", type=int, help="default: 100,000 of tiny; of gpt2, 1,500 on a GPU and otherwise 120")
     parser.add_argument("--batch", type=int, default=4)
     parser.add_argument("--length", type=int, default=256)
     parser.add_argument("--pairs", type=int, default=1)
     parser.add_argument("--clock", choices=("wall", "cpu"), default="wall")
     options = parser.parse_args()
+    if options.steps is None:
+        options.steps = 100_000 if options.model == "tiny" else 120 if options.device == "sim" else 1500
     if options.steps <= 10:
         parser.error("--steps must be above 10")
     ratios = []
@@ -61,8 +72,11 @@ def main():
             coverage = json.loads(Path(folder, "verify.json").read_text())["verification"][0]
             ratios.append(times["verify"][1] / times["run"][1])
             for command, (first_ten, step) in sorted(times.items()):
-                print(f"{command:<7} first ten steps {first_ten:7.1f} s, then {step * 1000:8.1f} ms a step")
-            print(f"        {coverage['windows']} windows, {coverage['checked']} checks", flush=True)
+                print(f"{command:<7} first ten steps {first_ten:7.1f} s, then {step * 1000:9.3f} ms a step")
+            totals = {command: first + step * (options.steps - 10) for command, (first, step) in times.items()}
+            share, whole = coverage["share_watched"], totals["verify"] / totals["run"]
+            print(f"        {coverage['windows']} windows, {coverage['checked']} checks, watched {share:.0%}")
+            print(f"        with the first ten steps: {whole:.3f}x of {totals['run']:.0f} s", flush=True)
     ratio = statistics.median(ratios)
     print(f"verify / run: {ratio:.3f}x ({min(ratios):.3f} to {max(ratios):.3f}); the target is {TARGET:.2f}x")
     return int(ratio > TARGET)

@@ -89,7 +89,7 @@ class Inspector:
             self._prepare(pending, call, quick)
         wrong_before = self.wrong_calls
         pending.result = pending.run(call)
-        if self.wrong_calls > wrong_before:  # an op inside it has the blame
+        if run is not Call.run and self.wrong_calls > wrong_before:  # an op inside it has the blame
             return pending.result, None
         if pending.check is not None and pending.check.is_upload_in_flight and pending.of_result is None:
             return self._postpone(pending, pending.check), None
@@ -132,8 +132,8 @@ class Inspector:
             raise UncheckableError("it applies dropout inside the kernel")
         if quick is not None and (pieces := slicing.few(call, self._next_turn(call), quick)):
             self._take(pending, pieces)
-        elif size_of(values) > check.MAX_BYTES:
-            self._take(pending, slicing.spread(call, self._next_turn(call)))
+        elif size_of(values) > check.MAX_BYTES and (pieces := slicing.spread(call, self._next_turn(call))):
+            self._take(pending, pieces)
         elif call.dropout:  # the same call without its dropout stands for it
             calm = call.replace(**{call.dropout: 0.0})
             pending.check = Check(calm)
@@ -178,9 +178,10 @@ class Inspector:
         require_dense(pending.result)
         size = 0 if pending.of_result else size_of(pending.result)
         if size > check.MAX_BYTES and pending.call is not None and not pending.op.writes:
-            self._take(pending, slicing.spread(pending.call, self._next_turn(pending.call), size))
-        elif size > check.MAX_BYTES:
-            raise UncheckableError(f"its result is larger than {check.MAX_BYTES >> 20} MiB")
+            if pieces := slicing.spread(pending.call, self._next_turn(pending.call), size):
+                self._take(pending, pieces)
+        elif size > slicing.most_whole_bytes():
+            raise UncheckableError(f"its result is larger than {slicing.most_whole_bytes() >> 20} MiB")
         assert pending.check is not None
         if not pending.parts:
             return pending.check.judge(pending.of_result(pending.result) if pending.of_result else pending.result)

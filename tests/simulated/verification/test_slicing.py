@@ -32,6 +32,7 @@ def convolution_gradients():
 
 CALLS = {
     "elementwise": (aten.neg.default, lambda: -rand(30000)),
+    "factory": (aten.full.default, lambda: torch.full((300, 100), 2.0, device="mps")),
     "broadcast": (aten.atan2.default, lambda: rand(200, 1).atan2(rand(1, 200))),
     "product": (aten.addmm.default, lambda: rand(150).addmm(rand(150, 80), rand(80, 150))),
     "rows": (aten.sum.dim_IntList, lambda: rand(40, 30, 20).sum(1)),
@@ -67,6 +68,13 @@ def test_a_wrong_stretch_in_the_middle_is_found(op, program):
     with kernel(op, lambda *_, **__: wrong), torchport.verify(quiet=True) as verification:
         program()
     assert [finding.overload for finding in verification.findings] == [op.name()]
+
+
+def test_what_cannot_be_split_is_checked_whole_if_there_is_room():
+    with altered(aten.cumsum.default, spoil_the_middle), torchport.verify(quiet=True) as verification:
+        rand(20000).cumsum(0), rand(60000).cumsum(0)
+    assert [finding["count"] for finding in verification.findings] == [1]
+    assert [each["op"] for each in verification.coverage["unchecked"]] == ["aten::cumsum"]
 
 
 def test_a_large_tensor_in_a_list_is_cut_too():

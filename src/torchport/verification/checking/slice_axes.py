@@ -43,6 +43,7 @@ _PRODUCTS = {
     **dict.fromkeys(("addmm", "_addmm_activation"), ("mat1", "mat2")),
     "baddbmm": ("batch1", "batch2"),
 }
+_FILLING = _names("zeros ones full rand randn randint new_zeros new_ones new_full")
 _BY_QUERY = ("query", "grad_out", "grad_out_", "out", "attn_bias", "attn_mask")
 
 
@@ -64,6 +65,9 @@ class Plan(NamedTuple):
 
 def plans_for(call: Call) -> list[Plan]:
     op, family = call.op, call.op.family
+    if family in _FILLING and not op.outs and isinstance(call.get("size"), list):
+        axes = [Axis(length, {}, dim) for dim, length in enumerate(call.get("size"))]
+        return [Plan(call, axes, finish=lambda piece, cuts: piece.replace(size=[c.stop - c.start for c in cuts]))]
     if op.is_elementwise:
         return _elementwise(call)
     if op.outs:  # it may be resized

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -27,13 +28,22 @@ class Piece(NamedTuple):
 
 
 def spread(call: Call, turn: int, result_bytes: int = 0) -> list[Piece]:
-    """For a call that is too large to copy. The first piece is its end, where an index overflows."""
+    """For a call that is too large to copy. The first piece is its end, where an index overflows.
+
+    There are none if the call cannot be split, but the host has room for the whole after all.
+    """
     pieces = _pieces(call, turn, PIECES, check.MAX_BYTES // 8, result_bytes)
     if not pieces and (shorter := on_partial_results(call)):
         return [Piece(shorter, lambda result: result)]
-    if not pieces:
-        raise UncheckableError(f"it is larger than {check.MAX_BYTES >> 20} MiB and cannot be split")
+    if not pieces and max(check.size_of(call.arguments), result_bytes) > most_whole_bytes():
+        raise UncheckableError(f"it is larger than {most_whole_bytes() >> 20} MiB and cannot be split")
     return pieces
+
+
+def most_whole_bytes() -> int:
+    """A check needs up to ten times the size of its call."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 0
+    return max(min(3 * check.MAX_BYTES, memory // 32), check.MAX_BYTES)
 
 
 def few(call: Call, turn: int, result_bytes: int) -> list[Piece]:

@@ -29,7 +29,7 @@ from torchport.verification.explaining.progress import plain_finding
 from torchport.verification.inspector import CAPTURING, Inspector, is_capturing, reason_for
 from torchport.verification.sampling.sampled_checks import SampledChecks
 from torchport.verification.sampling.turns import SMALL_CHECKS
-from torchport.verification.watching.mode import Mode
+from torchport.verification.watching.mode import Mode, has_other_modes
 
 NAME = "torch.compile"
 CURE = "the graph, op by op"
@@ -169,7 +169,7 @@ def _obstacle(graph: Graph, args: tuple[Any, ...]) -> str | None:
         return CAPTURING
     if _current_graph_task_id() != -1:
         return "it was called inside a backward pass"
-    if not all(isinstance(mode, Mode) for mode in _get_current_dispatch_mode_stack()):
+    if has_other_modes():
         return "another dispatch mode would see it run twice"
     if any(torch.func.debug_unwrap(each) is not each for each in tensors_in(args)):
         return "it was called inside a torch.func transform"

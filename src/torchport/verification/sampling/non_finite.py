@@ -16,12 +16,13 @@ from torch import Tensor
 
 from torchport.compat.patching import Function, wrap
 from torchport.compat.private_attributes import never_compile
-from torchport.compat.private_names import DisableTorchFunction, _len_torch_dispatch_stack
+from torchport.compat.private_names import DisableTorchFunction
 from torchport.core.ledger import Ledger
 from torchport.verification.inspector import Inspector, is_capturing
 from torchport.verification.sampling.extremes import Extremes
 from torchport.verification.sampling.ranges import flaw_in, ranges_of
 from torchport.verification.watching.budget import Account, Budget
+from torchport.verification.watching.mode import has_other_modes
 from torchport.verification.watching.windows import Windows
 
 HUNT_SECONDS = 0.5  # of checking every call again
@@ -111,8 +112,10 @@ class NonFinite:
             self.noticed(flaw)
 
     def _is_unseen(self, tensor: Any) -> bool:
-        """Whether it is a plain device tensor, no window is open, and nothing else traces the program."""
-        if self._windows.is_open or type(tensor) not in (Tensor, torch.nn.Parameter) or _len_torch_dispatch_stack():
+        """Whether it is a plain device tensor, values are not being measured, and nothing else traces the program."""
+        if (self._windows.is_open and not self._budget.is_overdrawn) or self._patches is None:
+            return False
+        if type(tensor) not in (Tensor, torch.nn.Parameter) or has_other_modes():
             return False
         with contextlib.suppress(RuntimeError), DisableTorchFunction():
             is_real = not (tensor.is_cpu or tensor.is_meta or torch.jit.is_tracing())

@@ -78,16 +78,17 @@ class SampledChecks:
         self.budget.spend_watching(time.perf_counter() - started)
 
         is_checked = why is not None
-        if why is None and op.is_seeded and not (kind.reason or self.windows.is_overstaying) and is_cheap_draw(call):
+        if why is None and op.is_seeded and not (kind.reason or self.budget.is_overdrawn) and is_cheap_draw(call):
             started, is_checked = time.perf_counter(), True
             result = self._inspector.inspect(call, run)[0]
             self.budget.spend_watching(time.perf_counter() - started)
         elif why is None:
             result = run(call)
         else:
-            started = time.perf_counter()
+            started, found = time.perf_counter(), len(self._inspector.findings.all)
             result = self._check(kind, why, call, run)
-            self._sampler.note_check(kind, why, variant, odd, time.perf_counter() - started)
+            is_free = len(self._inspector.findings.all) > found  # explaining one fault must not hide the next
+            self._sampler.note_check(kind, why, variant, odd, 0.0 if is_free else time.perf_counter() - started)
 
         if before is not None and not call.get("non_blocking"):  # waiting would hide an upload that reads too late
             started = time.perf_counter()
@@ -114,7 +115,7 @@ class SampledChecks:
             self._inspector.coverage.repeats += 1
 
     def _measure(self, values: list[Any], device: torch.device) -> tuple[ranges.Range | None, ...] | None:
-        if self.windows.is_overstaying:
+        if self.budget.is_overdrawn:
             self._non_finite.lose_sight()
             return None
         memory.wait_for(device)  # an error that the device kept for later is the program's to see

@@ -9,7 +9,7 @@ OPENING_SECONDS = {"small": 3.0, "large": 2.0}
 WATCHING_SHARE = 0.025  # of the run, for having the mode on and measuring values
 CHECKING_SHARE = 0.02
 EXTRA_SECONDS = 0.2  # for each account, half of it in the second after the opening: many programs end soon
-MAX_SAVINGS = 0.25  # seconds
+MAX_SAVINGS, MAX_DEBT = 0.25, 0.3  # seconds
 CALL_SECONDS = 25e-6  # what it costs torch to hand a call to a mode
 
 
@@ -63,6 +63,11 @@ class Budget:
     def is_spent(self) -> bool:
         """Whether watching should stop for now."""
         return not self.checks_every("small") and self.watching.balance < 0
+
+    @property
+    def is_overdrawn(self) -> bool:
+        """Whether a window that has to stay open should do the least that it can."""
+        return not self.checks_every("small") and self.watching.balance < -MAX_DEBT
 
     def spend_watching(self, seconds: float) -> None:
         self._spend(self.watching, "small", seconds)

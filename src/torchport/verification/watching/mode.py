@@ -15,6 +15,7 @@ from torchport.compat.private_names import (
     DisableTorchFunction,
     DispatchKey,
     _dispatch_tls_set_dispatch_key_excluded,
+    _get_current_dispatch_mode_stack,
     _len_torch_dispatch_stack,
     _pop_torch_dispatch_stack,
     _push_on_torch_dispatch_stack,
@@ -105,6 +106,10 @@ class Mode(plain_mode_base()):  # type: ignore[misc]
             return start_watched
 
         wrap(ledger, threading.Thread, "start", following)
+
+
+def has_other_modes() -> bool:
+    return not all(isinstance(mode, Mode) for mode in _get_current_dispatch_mode_stack())
 
 
 @contextlib.contextmanager

@@ -84,11 +84,6 @@ class Windows:
     def unwatched_seconds(self) -> float:
         return self._unwatched_seconds + (0.0 if self.is_open else time.monotonic() - self._closed_at)
 
-    @property
-    def is_overstaying(self) -> bool:
-        """Whether it would have closed by now, if it could."""
-        return self._quiet_calls > 2 * self._least_calls + QUIET_CALLS and self._budget.is_spent
-
     def saw_something_new(self) -> None:
         self._quiet_calls, self._quiet_since, self._quiet_seconds = 0, time.monotonic(), QUIET_SECONDS
         self._least_calls = QUIET_CALLS
