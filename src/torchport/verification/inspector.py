@@ -130,9 +130,10 @@ class Inspector:
             raise UncheckableError("its meaning differs between backends")
         if call.dropout and (op.family not in families.ATTENTION or "_for_mps" in op.family):
             raise UncheckableError("it applies dropout inside the kernel")
-        if quick is not None and (pieces := slicing.few(call, self._next_turn(call), quick)):
-            self._take(pending, pieces)
-        elif size_of(values) > check.MAX_BYTES and (pieces := slicing.spread(call, self._next_turn(call))):
+        pieces = [] if quick is None else slicing.few(call, self._next_turn(call), quick)
+        if not pieces and size_of(values) > check.MAX_BYTES:
+            pieces = slicing.spread(call, self._next_turn(call))
+        if pieces:
             self._take(pending, pieces)
         elif call.dropout:  # the same call without its dropout stands for it
             calm = call.replace(**{call.dropout: 0.0})

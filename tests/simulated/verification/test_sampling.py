@@ -88,7 +88,8 @@ def test_a_new_size_or_range_is_checked(last, is_wrong, no_turns):
 
 def test_every_op_of_a_step_gets_its_turn_however_little_time_there_is(opening_over, monkeypatch):
     allowed = itertools.cycle([1.0] + [-1.0] * 10)  # time for one check in eleven calls
-    monkeypatch.setattr(budget.Account, "balance", property(lambda _: next(allowed)))
+    monkeypatch.setattr(budget.Account, "balance", property(lambda self: next(allowed) if self._share else 1.0))
+    monkeypatch.setattr(budget, "WATCHING_SHARE", 0)
     monkeypatch.setattr(turns, "TURN_SECONDS", 1e6)
     x, names = torch.ones(8, device="mps"), ("sin", "cos", "exp", "neg", "tanh", "abs")
     with torchport.verify(quiet=True) as verification:
