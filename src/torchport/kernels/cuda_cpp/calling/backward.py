@@ -76,7 +76,7 @@ class BackwardPasses:
         """The history of these is the program's own."""
         for tensor in tensors:
             if tensor is not None and tensor.grad_fn is not None:
-                tensor.grad_fn.metadata[_SEEN] = True
+                tensor.grad_fn.metadata[_SEEN] = True  # type: ignore[index]
 
     def _surround(self, tensors: Iterable[Tensor | None]) -> None:
         """Hooks each node that the extension has added to the history of these."""
