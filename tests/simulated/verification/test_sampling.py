@@ -130,8 +130,20 @@ def test_the_maker_of_a_nan_between_windows_is_found(ask, one_window):
         answer = ask((weight * 50).tanh())
         assert ask is not torch.Tensor.sum or math.isnan(answer.item())
     (finding,) = verification.findings
-    assert finding.op == "aten::tanh" and finding.source == "weight.tanh().sum()" and "other values" in finding.message
+    assert finding.op == "aten::tanh" and finding.source == "weight.tanh().sum()" and "op again" in finding.message
     assert not {"item", "isnan", "__float__"} & vars(torch.Tensor).keys()
+
+
+@pytest.mark.parametrize("needs", [0, 50], ids=["from then on", "for large values"])
+def test_a_product_that_has_spoilt_every_weight_is_found(needs, one_window):
+    weight, is_broken = torch.ones(4, 4, device="mps"), []
+    spoiling = altered(aten.mm.default, lambda r, x, _: r * (math.nan if is_broken and x.cpu().max() > needs else 1))
+    with spoiling, torchport.verify(quiet=True) as verification:
+        while modes_on():
+            weight @ weight
+        is_broken.append(True)
+        assert math.isnan(weight.copy_((weight * 60) @ weight).sum().item())
+    assert [(each.op, each.kind) for each in verification.findings] == [("aten::mm", "non-finite")]
 
 
 @pytest.mark.parametrize("recurs", [False, True])

@@ -126,7 +126,8 @@ class SampledChecks:
         result, reason = self._inspector.inspect(call, run, kind.result_bytes if is_quick else None)
         if not kind.checks:
             self._meet(kind, reason, call.arguments, result)
-            self._non_finite.extremes.remember(call)
+            if reason is None:
+                self._non_finite.extremes.remember(call, kind.result_bytes)
         return result
 
     def _meet(self, kind: Kind, reason: str | None, arguments: Any, result: Any) -> None:
