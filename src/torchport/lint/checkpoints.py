@@ -28,6 +28,8 @@ def harmless_name(module: Module, call: ast.Call) -> str:
 def looks_like_data(module: Module, call: ast.Call) -> bool:
     """Weaker evidence: enough to report nothing, but not for `fix` to rely on."""
     names, bases = _names(module, call), getattr(module.enclosing(call, ast.ClassDef), "bases", ())
+    if re.search(r"\btmp_?(path|dir)\b", names):  # a test's own file
+        return True
     if _WEIGHTS.search(names) or not (_DATA.search(names) or any("Dataset" in module.code(base) for base in bases)):
         return False
     start = module.span(module.statement(call))[0]

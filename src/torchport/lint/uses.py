@@ -8,7 +8,7 @@ from typing import Any
 
 from torchport.lint.module import Function, Module, last_name, parameters
 from torchport.lint.names import names_of, passed_on, reads_of
-from torchport.lint.values import cuda_name, method, targets
+from torchport.lint.values import cuda_name, method, string, targets
 
 _TAKES_A_DEVICE = {"torch.device", "torch.set_default_device", "torch.Generator"}
 _DEVICE_VARIABLE = re.compile(r"(?:^|[._])(?:device|dev|map_location|device_map)[0-9]*(?:_name|_str)?$", re.IGNORECASE)
@@ -25,9 +25,7 @@ def use_of(module: Module, node: Any) -> str:
     if module.callee(node) == "torch.device":
         return ""
     reads = _reads(module, value)
-    users = [module.enclosing(read, ast.Call) for read in reads]
-    users = [call for call in users if not (call and re.fullmatch("print|info|debug|warn(ing)?", last_name(call.func)))]
-    if users and all(_QUERY.fullmatch(module.callee(call)) for call in users):
+    if _is_never_a_device(module, value, reads):
         return ""
     names = names_of(module, node)
     # "cuda" may name a backend or an implementation, but "cuda:0" is a device under any name.
@@ -61,6 +59,9 @@ def _keyword_use(module: Module, entry: ast.keyword, call: Any) -> str | None:
         return ""
     if not _DEVICE_VARIABLE.search(entry.arg or ""):
         return None
+    in_a_test = getattr(module.scope(call), "name", "").startswith("test")
+    if in_a_test and last_name(getattr(call, "func", None)) in ("SimpleNamespace", "Mock", "MagicMock"):
+        return ""  # it stands for something on a GPU, so that the test needs none
     return "device" if method(call) == "to" or re.fullmatch(r"torch\.\w+", name) else "string"
 
 
@@ -91,3 +92,19 @@ def _reads(module: Module, node: ast.AST) -> list[ast.Name]:
         return reads_of(module, parameter, parameter.arg)
     names = targets(parent)
     return reads_of(module, parent, names[0]) if len(names) == 1 and names[0].isidentifier() else []
+
+
+def _is_never_a_device(module: Module, value: ast.AST, reads: list[ast.Name]) -> bool:
+    """It is only shown, asked about, or compared with another name. Other files may read a variable."""
+    harmless = [_harmless_use(module, read) for read in reads]
+    return bool(reads) and all(harmless) and (isinstance(module.parent(value), ast.arguments) or "query" in harmless)
+
+
+def _harmless_use(module: Module, read: ast.Name) -> str:
+    if isinstance(comparison := module.parent(read), ast.Compare):
+        others = [side for side in (comparison.left, *comparison.comparators) if side is not read]
+        return "comparison" if all(string(side) not in (None, "cuda", "cpu") for side in others) else ""
+    call = module.enclosing(read, ast.Call)
+    if _QUERY.fullmatch(module.callee(call)):
+        return "query"
+    return "message" if call and re.fullmatch("print|info|debug|warn(ing)?", last_name(call.func)) else ""

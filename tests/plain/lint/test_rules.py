@@ -196,6 +196,9 @@ FOUND = {
     ],
 }
 CLEAN = [
+    "torch.load(tmp_path / 'model.pt')",
+    "def f(device='cuda'):\n    print(device, device == 'npu')\ndef test():\n    SimpleNamespace(device='cuda')",
+    "p.add_argument('--cuda', action='store_true')\nif __name__ == '__main__':\n    a = p.parse_args()\n    f(a.size)",
     "data = torch.load('train.pt')\nclass A(Dataset):\n    def __getitem__(self, i):\n        torch.load(self.f[i])",
     "def f():\n    if hasattr(torch, 'accelerator'):\n        return\n    torch.cuda.synchronize()",
     "def fused(x):\n    if not x.is_cuda:\n        return False\n    return True\nif fused(x):\n    y.cuda()",

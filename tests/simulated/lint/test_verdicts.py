@@ -1,6 +1,7 @@
 """A finding's program fails on the device, and works under `run` exactly where `lint` says so."""
 
 import pytest
+import torch
 
 import torchport
 from torchport.lint.engine import lint
@@ -30,6 +31,8 @@ PROGRAMS = [
     ("TP018", "torch.cuda.utilization()"),
     ("TP019", "4 // torch.cuda.device_count()"),
 ]
+if torch.__version__ < "2.14":
+    PROGRAMS += [("TP020", "x.pin_memory()"), ("TP020", "torch.zeros(2, pin_memory=True)")]
 
 
 @pytest.mark.filterwarnings("ignore")

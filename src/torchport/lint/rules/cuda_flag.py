@@ -8,9 +8,9 @@ from typing import Any
 from torchport.lint.checks import FLAG_NAME, MPS_WORD, NEGATIVE_FLAG_NAME, Kind, checks_in
 from torchport.lint.guards import knows_mps
 from torchport.lint.module import Function, Module, last_name, parameters
-from torchport.lint.names import declared_option
+from torchport.lint.names import declared_option, reads_of
 from torchport.lint.rule import Site, rule
-from torchport.lint.values import argument, is_constant, option_name, string, targets
+from torchport.lint.values import argument, is_constant, method, option_name, string, targets
 
 WORDS = ("cuda", "CUDA", "gpu", "GPU")
 
@@ -33,12 +33,26 @@ def _declared_flag(module: Module, node: Any) -> str:
     if isinstance(node, ast.arg):
         return node.arg if is_flag_parameter(module, node) else ""
     if isinstance(node, ast.Call):
-        return option_name(node) if is_flag_option(module, node) else _click_flag(module, node)
+        if is_flag_option(module, node):
+            return "" if _is_never_read(module, option_name(node)) else option_name(node)
+        return _click_flag(module, node)
     if not (names := targets(node)) or not isinstance(module.parent(node), ast.Module | ast.ClassDef):
         return ""
     is_field = last_name(getattr(node.value, "func", None)).lower() == "field"
     value = argument(node.value, 0, "default") if is_field else node.value
     return names[0] if is_constant(value, True, False) and re.fullmatch("(?i)(use|with)_cuda", names[0]) else ""
+
+
+def _is_never_read(module: Module, option: str) -> bool:
+    """A script keeps its parsed arguments to itself, and does not look at this one."""
+    parsings = [node for node in module.nodes_with(["parse_args("]) if method(node) == "parse_args"]
+    names = targets(module.parent(parsings[0])) if len(parsings) == 1 else []
+    if "__main__" not in module.text or len(names) != 1 or not names[0].isidentifier():
+        return False
+    users = [module.parent(read) for read in reads_of(module, module.parent(parsings[0]), names[0])]
+    return bool(users) and all(
+        isinstance(user, ast.Attribute) and user.attr not in (option, "__dict__") for user in users
+    )
 
 
 def _click_flag(module: Module, call: ast.Call) -> str:

@@ -29,7 +29,9 @@ def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
     elif _is_unbound_cuda(module, node):
         yield Site(node, f"`.cuda()` fails without CUDA. {_NEXT_STEP}")
     elif cuda_name(node) and (use := use_of(module, node)) and not _is_last_resort(module, node):
-        yield Site(node, f"This device is always CUDA. {_NEXT_STEP}", partial(_fix_name, node, use))
+        # A setting may be overridden or fall back to the CPU, even in another file.
+        problem = "This device is always CUDA" if use == "device" else "This setting asks for CUDA, which a Mac lacks"
+        yield Site(node, f"{problem}. {_NEXT_STEP}", partial(_fix_name, node, use))
     elif module.callee(node) == "torch.cuda.current_device" and (use := use_of(module, node)):
         fix = partial(_fix_current_device, node) if use == "device" else None
         yield Site(node, f"The current CUDA device does not exist without CUDA. {_NEXT_STEP}", fix)
