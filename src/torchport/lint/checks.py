@@ -66,8 +66,7 @@ def checks_in(module: Module, test: Any, truth: bool, seen: tuple[str, ...] = ()
         return [Check(test, Kind.SPECIAL)]
     called = last_name(getattr(test, "func", None))
     subject = module.code(test) if isinstance(test, ast.Subscript) or called in _QUESTIONS else name or called
-    is_about_cuda = _mentions_cuda(subject) or _GPU_WORD.search(called)
-    is_about_cuda = is_about_cuda or _is_a_predicate_for_cuda(module, test, seen)
+    is_about_cuda = _mentions_cuda(subject) or _GPU_WORD.search(called) or _is_a_predicate_for_cuda(module, test, seen)
     return [Check(test, Kind.OPAQUE)] if is_about_cuda and called != "cuda" else []
 
 

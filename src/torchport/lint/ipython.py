@@ -38,7 +38,8 @@ def python_lines(cell: str) -> list[Line]:
     """The cell's lines with IPython's own syntax blanked; none for a cell in another language."""
     # The added ending must not merge with a last "\r".
     written = _LINE.findall(cell + ("\r" if cell.endswith("\r") else "\n"))
-    header, magic = [], ""
+    header: list[Line] = []
+    magic = ""
     for index, line in enumerate(written):
         if match := _CELL_MAGIC.match(line):
             if not (magic := _python_magic(match[1], match[2], magic)):

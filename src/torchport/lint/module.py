@@ -54,13 +54,13 @@ def parameters(function: Function | ast.Lambda) -> list[tuple[ast.arg, ast.expr 
 
 
 @cache
-def _block_fields(kind: type[ast.AST]) -> tuple[str, ...]:
+def _block_fields(kind: Any) -> tuple[str, ...]:
     has_blocks = issubclass(kind, ast.Module | ast.stmt | ast.ExceptHandler | ast.match_case)
     return tuple(field for field in _BLOCKS if has_blocks and field in kind._fields)
 
 
 @cache
-def _expression_fields(kind: type[ast.AST]) -> tuple[str, ...]:
+def _expression_fields(kind: Any) -> tuple[str, ...]:
     """Those that may hold a part of a statement. `ast.iter_child_nodes` takes several times as long."""
     others = (*_block_fields(kind), "ctx", "op", "ops", "id", "attr", "kind", "arg", "type_comment")
     return tuple(field for field in kind._fields if field not in others)
@@ -132,7 +132,7 @@ class Module:
         return chain.from_iterable(map(self.own_nodes, self.statements_with(words)))
 
     def _children(self, node: ast.AST) -> list[ast.AST]:
-        children = [child for block in _block_fields(type(node)) for child in getattr(node, block)]
+        children = [child for block in _block_fields(node.__class__) for child in getattr(node, block)]
         if children and children[0] not in self._parents:
             self._parents.update(dict.fromkeys(children, node))
         return children
@@ -143,7 +143,7 @@ class Module:
             nodes = self._expressions[statement] = [statement]
             parents = self._parents
             for node in nodes:
-                for field in _expression_fields(type(node)):
+                for field in _expression_fields(node.__class__):
                     value = getattr(node, field, None)
                     for child in value if type(value) is list else (value,):
                         if isinstance(child, ast.AST):
@@ -216,7 +216,7 @@ class Module:
                 if isinstance(statement, Function | ast.ClassDef):
                     found.setdefault(statement.name, []).append(statement)
                     continue
-                if _block_fields(type(statement)):
+                if _block_fields(statement.__class__):
                     pending += self._children(statement)
                 for name in _bound_by(statement):
                     found.setdefault(name, []).append(statement)

@@ -92,7 +92,7 @@ def _in_attributes(module: Module, definition: Any, steps: int) -> str:
     list(module.walk(definition))  # so that its statements know their parents
     for statement in methods["__init__"].body:
         if any(name.startswith("self.") for name in targets(statement)):
-            value = statement.value
+            value = module.assigned(statement)
             if module.callee(value) in _HANDLES or path_of(getattr(value, "func", None)) == "open":
                 return f"the handle in `{targets(statement)[0]}`"
             if found := obstacle(module, value, steps):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from torchport.catalog import BY_IMPORT_NAME
 from torchport.lint.checks import MPS_WORD
-from torchport.lint.module import Module, last_name
+from torchport.lint.module import Module
 from torchport.lint.values import argument, cuda_name, method
 
 
@@ -29,7 +29,6 @@ def _partly(condition: str) -> UnderRun:
 _UNHANDLED = UnderRun("unhandled", "run does not handle this")
 # Libraries that take "cuda" for a CUDA runtime of their own, which `run` does not translate.
 _OWN_CUDA = {"xgboost", "lightgbm", "catboost", "warp", "taichi", "jax", "tvm", "mmdeploy", "sherpa_onnx", "open3d"}
-_NEEDS_NVIDIA = re.compile(r"torch\.cuda\.(utilization|cudart)")
 
 
 def under_run(module: Module, code: str, node: Any) -> UnderRun:
@@ -64,7 +63,7 @@ def _string_device(_module: Module, node: Any) -> UnderRun:
 
 def _import(_module: Module, statement: Any) -> UnderRun:
     names = [statement.module] if isinstance(statement, ast.ImportFrom) else [alias.name for alias in statement.names]
-    for name in names:
+    for name in filter(None, names):
         package = BY_IMPORT_NAME.get(name.partition(".")[0])
         if package and package.needs_cuda:
             is_supplied = name in package.stand_in or package.other_names
@@ -73,9 +72,12 @@ def _import(_module: Module, statement: Any) -> UnderRun:
 
 
 def _cuda_call(module: Module, call: ast.Call) -> UnderRun:
-    if _NEEDS_NVIDIA.fullmatch(module.callee(call)):
+    name = module.callee(call).removeprefix("torch.cuda.")
+    if name == "utilization":
         return _UNHANDLED
-    takes_a_gpu = re.match(r"set_device|device|get_device|mem_get", last_name(call.func))
+    if name == "cudart":
+        return _partly("for some of the runtime's functions")
+    takes_a_gpu = re.match(r"set_device|device|get_device|mem_get", name)
     return _on_gpu(argument(call, 0, "device") if takes_a_gpu else None)
 
 

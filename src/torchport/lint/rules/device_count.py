@@ -98,6 +98,6 @@ def _carriers(module: Module, node: ast.expr) -> list[Any]:
         if name.isidentifier():
             found += [read for read in reads_of(module, user, name) if latest_binding(module, read) is user]
         else:
-            reads = (read for read in module.nodes_with([name]) if path_of(read) == name)
-            found += [read for read in reads if isinstance(read.ctx, ast.Load) and module.definitions(read) == [user]]
+            uses = (use for use in module.nodes_with([name]) if path_of(use) == name)
+            found += [use for use in uses if isinstance(use.ctx, ast.Load) and module.definitions(use) == [user]]
     return sorted(found, key=module.span)

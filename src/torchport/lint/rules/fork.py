@@ -16,7 +16,7 @@ _WORKERS = re.compile(
     r"|concurrent\.futures\.Process(Pool)Executor"
 )
 # The arguments that reach a worker without being pickled on Linux, with their positions.
-_INHERITED = {
+_INHERITED: dict[str, dict[str, int | None]] = {
     "DataLoader": {"dataset": 0, "collate_fn": 6, "worker_init_fn": 10},
     "Process": {"target": 1, "args": 3},
     "Pool": {"initializer": None, "initargs": None},
@@ -55,7 +55,7 @@ def _may_be_positive(module: Module, count: Any, steps: int = 3) -> bool:
     return not steps or all(_may_be_positive(module, value, steps - 1) for value in values if value)
 
 
-def _variable_reads(module: Module, call: ast.Call) -> list[ast.Name] | None:
+def _variable_reads(module: Module, call: ast.Call) -> list[Any] | None:
     """Of the variable that the call's result is bound to; None if it is not."""
     parent = module.parent(call)
     name = last_name(parent.optional_vars) if isinstance(parent, ast.withitem) else next(iter(targets(parent)), "")
