@@ -38,7 +38,8 @@ class Stacks {
   }
 
  private:
-  static constexpr size_t kGuardBytes = 64 << 10, kBytes = (576 << 10) + kGuardBytes;  // CUDA allows a thread 512 KB
+  // CUDA allows a thread 512 KB. An odd number of pages, of 4 or 16 KB, spreads the stacks over the sets of the TLB.
+  static constexpr size_t kGuardBytes = 64 << 10, kBytes = (588 << 10) + kGuardBytes;
   static constexpr int kMostGuards = 16384;  // each takes two of the 65,530 mappings that Linux allows a process
 
   void add() {

@@ -14,10 +14,14 @@ constexpr To saturate(From value) {
     return To(saturate<std::conditional_t<std::is_signed_v<To>, int, unsigned>>(value));
   } else {
     using Limits = std::numeric_limits<To>;
+    constexpr To from_nan = sizeof(To) == 4 && sizeof(From) == 4 ? 0 : To(To(1) << (sizeof(To) * 8 - 1));
+#ifdef __clang__  // its own conversions saturate, and give zero for NaN
+    if (!std::is_constant_evaluated()) return from_nan && value != value ? from_nan : To(value);
+#endif
     constexpr From above = From(Limits::max() / 2 + 1) * 2;
     if (value >= From(Limits::min()) && value < above) [[likely]]
       return To(value);
-    if (value != value) return sizeof(To) == 4 && sizeof(From) == 4 ? 0 : To(To(1) << (sizeof(To) * 8 - 1));
+    if (value != value) return from_nan;
     return value < 0 ? Limits::min() : Limits::max();
   }
 }

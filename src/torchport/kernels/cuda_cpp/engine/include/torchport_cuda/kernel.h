@@ -146,6 +146,13 @@ ExportedKernel export_kernel(const char* name) {
 
 }  // namespace torchport_cuda
 
+// A body has one caller. The compilers want the attribute in different places.
+#ifdef __clang__
+#define TORCHPORT_CUDA_BODY __attribute__((always_inline)) mutable -> void
+#else
+#define TORCHPORT_CUDA_BODY mutable __attribute__((always_inline)) -> void
+#endif
+
 // As parameters, the indices stay in registers. A body that has lambdas or classes of its own must use the variables.
 // The closure has a name so that the compiler clears its padding, in which the check of thread orders looks for pointers.
 #define TORCHPORT_CUDA_KERNEL_CAPTURING(...)                             \
@@ -154,9 +161,9 @@ ExportedKernel export_kernel(const char* name) {
     const auto torchport_body = [__VA_ARGS__]
 #define TORCHPORT_CUDA_KERNEL(...)             \
   TORCHPORT_CUDA_KERNEL_CAPTURING(__VA_ARGS__) \
-  (const uint3 threadIdx, const uint3 blockIdx, const dim3 blockDim, const dim3 gridDim) mutable -> void
+  (const uint3 threadIdx, const uint3 blockIdx, const dim3 blockDim, const dim3 gridDim) TORCHPORT_CUDA_BODY
 #define TORCHPORT_CUDA_KERNEL_WITH_SCOPES(...) \
-  TORCHPORT_CUDA_KERNEL_CAPTURING(__VA_ARGS__)(uint3, uint3, dim3, dim3) mutable -> void
+  TORCHPORT_CUDA_KERNEL_CAPTURING(__VA_ARGS__)(uint3, uint3, dim3, dim3) TORCHPORT_CUDA_BODY
 #define TORCHPORT_CUDA_KERNEL_END                                     \
   ;                                                                   \
   ::torchport_cuda::launch(__func__, torchport_site, torchport_body); \

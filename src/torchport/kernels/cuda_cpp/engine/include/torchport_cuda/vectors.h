@@ -7,7 +7,9 @@
 #ifndef __host__
 #define __host__
 #endif
-#ifndef __forceinline__
+#if !defined(__forceinline__) && defined(__clang__)  // g++ would fail where it cannot inline
+#define __forceinline__ inline __attribute__((always_inline))
+#elif !defined(__forceinline__)
 #define __forceinline__ inline
 #endif
 #define __global__
