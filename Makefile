@@ -13,7 +13,7 @@ endif
 DEVICE ?= sim
 export OMP_NUM_THREADS ?= 1
 
-.PHONY: demo test test-short test-newest releases lint idioms semantics hazards faults sharding like-a-mac fix-cases cases triton cuda-cases cuda-for-mac sweeps bench test-install invisibility clean
+.PHONY: demo test test-slow test-short test-newest releases lint idioms semantics hazards faults sharding like-a-mac fix-cases cases triton cuda-cases cuda-for-mac sweeps bench test-install invisibility clean
 
 $(VENV)/.demo: pyproject.toml src/torchport/core/releases.py
 	tools/make_venv.sh '$(PYTHON)' $(VENV)
@@ -27,9 +27,14 @@ $(VENV)/.dev: $(VENV)/.demo
 demo: $(VENV)/.demo
 	$(BIN)/torchport run examples/train_cuda.py
 
+# The tests start hundreds of processes, which would each compile the source where Python writes no bytecode.
 test: $(VENV)/.dev
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -q -n 2 tests/plain
 	$(BIN)/torchport sim $(BIN)/pytest -q -n 2 --dist worksteal tests/simulated tests/contract
+
+test-slow: $(VENV)/.dev
+	$(BIN)/torchport sim $(BIN)/pytest -q -n 2 -m slow tests/simulated
 
 # What a new release of torch is most likely to break.
 test-short: $(VENV)/.dev
@@ -108,7 +113,7 @@ cuda-for-mac: $(VENV)/.dev
 	$(BIN)/python -m pip download -q --no-deps --only-binary=:all: --platform macosx_14_0_arm64 -d build/mac '$(TORCH)'
 	PYTHONPATH=build/zig $(BIN)/python tools/cuda_for_mac.py $$(ls -t build/mac/torch-*.whl | head -1)
 
-sweeps: $(VENV)/.dev
+sweeps: $(VENV)/.dev test-slow
 	GONE_NAMES_STEP=1 $(BIN)/torchport sim $(BIN)/pytest -q -n 2 tests/simulated/compat/test_gone_names.py
 	$(BIN)/torchport sim $(BIN)/python tools/sim_opinfo.py
 	$(BIN)/python tools/sim_exits.py

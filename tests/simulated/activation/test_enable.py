@@ -32,11 +32,12 @@ def test_disable_puts_everything_back(device):
         torch.ones(1).cuda()
 
 
-def test_a_thousand_cycles():
+@pytest.mark.parametrize("cycles", [20, pytest.param(1000, marks=pytest.mark.slow)])
+def test_cycles_leave_nothing_behind(cycles):
     torchport.enable("mps", written_for="cuda", quiet=True)
     torchport.disable()
     before = snapshot()
-    for _ in range(1000):
+    for _ in range(cycles):
         torchport.enable("mps", written_for="cuda", quiet=True)
         assert torch.ones(1, device="cuda").is_cuda
         torchport.disable()

@@ -10,7 +10,10 @@ from torchport.sim.bugs import catalog
 from torchport.verification.doctor.bug_probes import SLOW, probe_for
 from torchport.verification.explaining import narrowing
 
-EACH_BUG = [pytest.param(bug, marks=pytest.mark.sim_mps(bugs=[bug])) for bug in catalog()]
+EACH_BUG = [
+    pytest.param(bug, marks=[pytest.mark.sim_mps(bugs=[bug]), *([pytest.mark.slow] if bug in SLOW else [])])
+    for bug in catalog()
+]
 TRIGGERS = {
     "abs-integer-via-float32": "only for int64 (float32 is right)",
     "addcdiv-noncontiguous": "only when `self` is non-contiguous",
