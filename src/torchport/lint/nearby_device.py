@@ -114,7 +114,25 @@ def _is_bound_before(module: Module, bindings: list[Any], node: Any) -> bool:
             block, index = module.position(child)
             if _is_certain(module, earlier, block[:index]):
                 return True
+    return module.scope(node) is not module.tree and _is_set_before_any_call(module, bindings, node)
+
+
+def _is_set_before_any_call(module: Module, bindings: list[Any], node: Any) -> bool:
+    """A global that is set below the file's functions, but before it uses one."""
+    defined = set()
+    for statement in module.tree.body if bindings and module.scope(bindings[0]) is module.tree else ():
+        if isinstance(statement, Function | ast.ClassDef):
+            defined.add(statement.name)
+        elif any(path_of(part) in defined for part in ast.walk(statement)):
+            return False
+        elif _is_certain(module, bindings, [statement]):
+            return not module.source.place(node.lineno).cell  # a notebook's cells run in any order
     return False
+
+
+def nearby_device_type(module: Module, node: Any) -> str:
+    """The variable that a program's other autocasts are given."""
+    return "device_type" if _is_bound_before(module, module.bindings("device_type", node), node) else ""
 
 
 def _is_certain(module: Module, bindings: list[Any], block: list[Any]) -> bool:

@@ -12,7 +12,7 @@ from torchport.lint.checks import Kind
 from torchport.lint.guards import guards_of
 from torchport.lint.layout import can_see, indent_unit, is_apart, line_end, quote_mark, start_with_comments
 from torchport.lint.module import Module, imported_names, last_line, last_name
-from torchport.lint.nearby_device import Nearby, is_in_a_default, nearby_device
+from torchport.lint.nearby_device import Nearby, is_in_a_default, nearby_device, nearby_device_type
 from torchport.lint.source import Edit
 from torchport.lint.spelling import Release, Spelling
 
@@ -110,6 +110,8 @@ class Rewrite:
         return nearby_device(self.module, self.node) or Nearby(self.machine(), True)
 
     def device_type(self) -> str:
+        if variable := nearby_device_type(self.module, self.node):
+            return variable
         code, is_object, _ = self.place()
         return f"{code}.type" if is_object else f"{self.torch}.device({code}).type"
 

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 Release = tuple[int, ...]
+# A program that mentions one of these may fork, or hide GPUs, before it starts CUDA.
+BEFORE_CUDA = re.compile(
+    r"VISIBLE_DEVICES|CUDA_DEVICE_ORDER|fork|multiprocessing|concurrent|joblib|launcher|[sS]ubproc"
+)
 HELPER_NAME = "_pick_device"
 HELPER_MARK = "type(device) is not int"  # every release's helper has this text
 
@@ -13,9 +18,16 @@ def {name}(device=None):
 \t"""CUDA, else Apple's GPU, else the CPU. A number is a CUDA index; a named device is kept."""
 {import_torch}\tif device is not None and type(device) is not int:
 \t\treturn {torch}.device(device)
-\tif {has_cuda}:{why}
+{before}\tif {has_cuda}:
 \t\treturn {torch}.device({cuda}) if device is None else {torch}.device({cuda}, device)
 \treturn {torch}.device({mps} if {has_mps} else {cpu})'''
+
+
+class Needs(NamedTuple):
+    """What the helper must allow for. torch.compile cannot trace `device_count()`, nor ask `torch.backends.mps`."""
+
+    cuda_unstarted: bool
+    compiling: bool
 
 
 class Spelling(NamedTuple):
@@ -65,16 +77,24 @@ class Spelling(NamedTuple):
             for test, kind in branches.items()
         )
 
-    def helper(self, name: str, *, imports_torch: bool = False) -> str:
-        # From torch 1.13 on, device_count() asks NVML and leaves CUDA unstarted. Before, both start it.
-        counts = self.oldest >= (1, 13)
+    def helper(self, name: str, needs: Needs, *, imports_torch: bool = False) -> str:
+        has_cuda, has_mps, before = self.has_cuda, self.has_mps, ""
+        compiling = f"{self.torch}.compiler.is_compiling()"
+        if needs.cuda_unstarted:
+            has_cuda = f"{self.torch}.cuda.device_count()"
+            before = "\t# Unlike is_available(), device_count() is safe before a fork.\n"
+            if self.oldest >= (2, 3):
+                before += f"\thas_cuda = {self.has_cuda} if {compiling} else {has_cuda}\n"
+                has_cuda = "has_cuda"
+        if needs.compiling and self.oldest >= (2, 6):
+            has_mps = f"({self.torch}.accelerator.is_available() if {compiling} else {has_mps})"
         text = _HELPER.format(
             name=name,
             torch=self.torch,
             import_torch="\timport torch\n\n" * imports_torch,
-            has_cuda=f"{self.torch}.cuda.device_count()" if counts else self.has_cuda,
-            why="  # unlike is_available(), this is safe before a fork" * counts,
-            has_mps=self.has_mps,
+            has_cuda=has_cuda,
+            before=before,
+            has_mps=has_mps,
             **{kind: self.quoted(kind) for kind in ("cuda", "mps", "cpu")},
         )
         return text.replace("\t", self.indent)

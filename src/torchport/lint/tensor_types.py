@@ -128,7 +128,11 @@ def _fix_use(node: ast.expr, element: str, device: str, rewrite: Rewrite) -> Non
         raise CannotFix(_NO_FORM)
     dtype, at_call = f"{rewrite.torch}.{_DTYPES[element]}", rewrite.at(call)
     if call.func is node and call.args:
-        if factory := _factory(module, call.args):
+        inner: Any = call.args[0]
+        if module.callee(inner) in ("numpy.ones", "numpy.zeros") and len(call.args) == 1 and _is_shape_only(inner):
+            arguments = f"{module.code(inner.args[0])}, dtype={dtype}, device={device or at_call.device()}"
+            rewrite.replace(call, f"{rewrite.torch}.{last_name(inner.func)}({arguments})")
+        elif factory := _factory(module, call.args):
             factory = _filled(call, rewrite) if factory == "empty" else factory
             rewrite.replace(node, f"{rewrite.torch}.{factory}")
             rewrite.append_argument(call, f"dtype={dtype}, device={device or at_call.device()}")
@@ -142,6 +146,10 @@ def _fix_use(node: ast.expr, element: str, device: str, rewrite: Rewrite) -> Non
         rewrite.replace(node, f"{device or at_call.device()}, {dtype}")
     else:
         raise CannotFix(_NO_FORM)
+
+
+def _is_shape_only(call: Any) -> bool:
+    return len(call.args) == 1 and not call.keywords and isinstance(call.args[0], ast.Tuple | ast.Attribute)
 
 
 def _filled(call: ast.Call, rewrite: Rewrite) -> str:

@@ -100,7 +100,9 @@ PROGRAMS = {
         """
         def add(x):
             return x + torch.ones(1).cuda()
-        result = torch.compile(add, backend="eager", fullgraph=True)(torch.ones(1).cuda())
+        def main(device=None):  # with the name taken, the fix must call its helper
+            return torch.compile(add, backend="eager", fullgraph=True)(torch.ones(1).cuda())
+        result = main()  # before a fork
         """,
         [2],
     ),

@@ -25,7 +25,7 @@ def test_select(run):
     assert run("fix", "--select", "tp008,TP01", ".", files={"a.py": MIXED})[:2] == (0, "")
     assert "x.cuda()" in text_of("a.py") and "mps.synchronize" in text_of("a.py")
     run("fix", "--select", "TP001", "--unsafe", "b.py", files={"b.py": MIXED + CHOICE})
-    assert text_of("b.py") == MIXED + CHOICE
+    assert text_of("b.py") == MIXED.replace("x.cuda()", "x.to(device)") + CHOICE
 
 
 def test_a_flag_beats_a_variable_which_beats_the_file(run, monkeypatch):

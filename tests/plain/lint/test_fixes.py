@@ -46,6 +46,10 @@ FIXES = [
         "torch.load((p)  # why\n).to(gpu)",
         'torch.load((p), map_location=dict.fromkeys(["cuda:0", "mps"], str(_pick_device()))  # why\n).to(gpu)',
     ),
+    (
+        "device = torch.device(o.dev())\ns = torch.load(p)\nnet.load_state_dict(s)\nf(s)",
+        "device = torch.device(o.dev())\ns = torch.load(p, map_location=device)\nnet.load_state_dict(s)\nf(s)",
+    ),
     ("table = torch.load(p)", 'table = torch.load(p, map_location="cpu")'),
     ("net.load_state_dict(torch.load(p))", 'net.load_state_dict(torch.load(p, map_location="cpu"))'),
     (

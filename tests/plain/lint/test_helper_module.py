@@ -8,7 +8,7 @@ MAIN = "\n\nif __name__ == '__main__':\n    print(f(0))\n"
 # Enough of torch to run the helper, and far quicker to import.
 MOCK_TORCH = """
 from types import SimpleNamespace as N
-cuda, backends, device = N(device_count=lambda: 0), N(mps=N(is_available=lambda: True)), str
+cuda, backends, device = N(is_available=lambda: False), N(mps=N(is_available=lambda: True)), str
 """
 CALL = "import types; print({}.f(types.SimpleNamespace(to=str)))"
 LAYOUTS = {

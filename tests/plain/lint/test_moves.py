@@ -27,8 +27,10 @@ def test_a_script_that_is_sure_to_stop_has_nothing_to_lose():
 
 
 def test_meanwhile_placements_follow_the_choice_or_wait():
-    after, findings = fix_files({"a.py": PRELUDE + "def f(x):\n    x.cuda()\n" + CHOICE + "def g(x):\n    x.cuda()\n"})
-    assert after["a.py"].decode().endswith("x.cuda()\n" + CHOICE + "def g(x):\n    x.to(device)\n")
+    after, findings = fix_files(
+        {"a.py": PRELUDE + "def f(x):\n    x.cuda()\nregister(f)\n" + CHOICE + "def g(x):\n    x.cuda()\n"}
+    )
+    assert after["a.py"].decode().endswith("x.cuda()\nregister(f)\n" + CHOICE + "def g(x):\n    x.to(device)\n")
     assert [finding.code for finding in findings] == ["TP001", "TP002"]
 
 
@@ -41,7 +43,7 @@ OBSTACLES = [
     (CHOICE + "torch.distributed.all_reduce(x)", "collectives"),
     ("torch.distributed.init_process_group('nccl')\ntorch.distributed.all_reduce(x)", "collectives"),
     ("def work(rank):\n    torch.cuda.set_device(rank)\nn = torch.cuda.device_count()\nspawn(work, nprocs=n)", "none"),
-    ("assert torch.cuda.is_available()\nfor i in range(torch.cuda.device_count()):\n    train(i)", "has none"),
+    ("x.cuda()\nn = torch.cuda.device_count()\nspawn(f, nprocs=n)\nif n > 0:\n    g()", "has none"),
     ("def train(): pass\nassert torch.cuda.is_available()\nif torch.cuda.is_available():\n    train()", "skipped"),
 ]
 
@@ -49,6 +51,11 @@ OBSTACLES = [
 @pytest.mark.parametrize(("text", "reason"), OBSTACLES)
 def test_what_would_go_wrong_stops_unsafe_too(text, reason):
     assert reason in why_not(text, unsafe=True) and "--unsafe" not in why_not(text)
+
+
+def test_a_script_that_was_sure_to_stop_gets_one_worker():
+    text = fixed("assert torch.cuda.is_available()\nfor i in range(torch.cuda.device_count()):\n    train(i)")
+    assert "range(max(1, torch.cuda.device_count()))" in text and 'assert device.type != "cpu"' in text
 
 
 def test_guarded_placements_follow_the_choice_in_linked_files_only():

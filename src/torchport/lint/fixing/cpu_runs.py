@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
+from pathlib import PurePath
 from typing import Any
 
 from torchport.lint.checks import Kind, checks_in
@@ -73,8 +75,26 @@ def _carries_on(handler: ast.ExceptHandler) -> bool:
 
 
 def _is_sure_to_stop(start: Draft) -> bool:
-    stoppers = {start.module.statement(hit.site.node) for hit in start.findings() if _raises(start.module, hit)}
-    return bool(stoppers) and not stoppers.isdisjoint(_surely_run(start.module, start.module.tree.body, _MAX_CALLS))
+    loaded = [start]
+    for draft in loaded:
+        loaded += (other for other in _imported_at_once(draft) if other not in loaded)
+    return any(_stops(draft, is_main=draft is start) for draft in loaded)
+
+
+def _imported_at_once(draft: Draft) -> list[Draft]:
+    if not draft.imports:
+        return []
+    module = draft.module
+    imports = (s for s in _surely_run(module, module.tree.body, 0, False) if isinstance(s, ast.Import | ast.ImportFrom))
+    words = set(re.findall(r"\w+", " ".join(map(ast.unparse, imports))))
+    return [other for other in draft.imports if PurePath(other.source.path.removesuffix("__init__.py")).stem in words]
+
+
+def _stops(draft: Draft, *, is_main: bool) -> bool:
+    stoppers = {draft.module.statement(hit.site.node) for hit in draft.findings() if _raises(draft.module, hit)}
+    return bool(stoppers) and not stoppers.isdisjoint(
+        _surely_run(draft.module, draft.module.tree.body, _MAX_CALLS, is_main)
+    )
 
 
 def _raises(module: Module, hit: Hit) -> bool:
@@ -94,19 +114,19 @@ def _raises(module: Module, hit: Hit) -> bool:
     return hit.code in ("TP008", "TP009", "TP018") or (hit.code == "TP006" and isinstance(user, ast.Call))
 
 
-def _surely_run(module: Module, block: list[Any], calls: int) -> Iterator[ast.stmt]:
+def _surely_run(module: Module, block: list[Any], calls: int, is_main: bool) -> Iterator[ast.stmt]:
     for statement in block:
         if isinstance(statement, Function | ast.ClassDef):
             continue
         yield statement
-        if isinstance(statement, ast.With) or _is_main_block(module, statement):
-            yield from _surely_run(module, statement.body, calls)
+        if isinstance(statement, ast.With) or (is_main and _is_main_block(module, statement)):
+            yield from _surely_run(module, statement.body, calls, is_main)
         elif calls and isinstance(statement, ast.Expr | ast.Assign) and isinstance(statement.value, ast.Call):
             module.own_nodes(statement)
             definitions = module.definitions(statement.value.func)
             if len(definitions) == 1 and isinstance(function := definitions[0], ast.FunctionDef):
                 is_generator = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in ast.walk(function))
-                yield from _surely_run(module, [] if is_generator else function.body, calls - 1)
+                yield from _surely_run(module, [] if is_generator else function.body, calls - 1, is_main)
         if any(
             isinstance(node, ast.stmt) and not isinstance(node, ast.Raise | ast.Break | ast.Continue) and leaves([node])
             for node in ast.walk(statement)

@@ -6,12 +6,13 @@ import ast
 import os
 
 from torchport.lint.fixing.draft import Draft, helper_in
+from torchport.lint.fixing.groups import is_script
 from torchport.lint.fixing.helper_home import Home, home_of, module_name
 from torchport.lint.fixing.imports import is_package
 from torchport.lint.layout import indent_unit, is_apart, line_end, quote_mark, start_with_comments
 from torchport.lint.module import Function, Module, first_line, imported_names, last_line
 from torchport.lint.source import LINE_END, Edit
-from torchport.lint.spelling import HELPER_NAME, Spelling
+from torchport.lint.spelling import BEFORE_CUDA, HELPER_NAME, Needs, Spelling
 
 
 def add_helpers(drafts: list[Draft]) -> dict[str, bytes]:
@@ -25,24 +26,45 @@ def add_helpers(drafts: list[Draft]) -> dict[str, bytes]:
         path = os.path.join(home.folder, f"{name}.py") if home else ""
         if home and (len(sharers) > 1 or (home.prefix and is_package(home.folder)) or os.path.exists(path)):
             if not os.path.exists(path) and draft is sharers[0]:
-                created[path if os.path.isabs(draft.source.path) else os.path.relpath(path)] = _module(sharers)
+                created[path if os.path.isabs(draft.source.path) else os.path.relpath(path)] = _module(
+                    sharers, _needs(sharers)
+                )
             alias = f" as {draft.helper}" * (draft.helper != HELPER_NAME)
             draft.edits = [_import(draft, f"from {home.prefix}{name} import {HELPER_NAME}{alias}", home)]
         else:
-            draft.edits = [_definition(draft)]
+            draft.edits = [_definition(draft, _needs([draft]))]
         draft.apply()
     return created
+
+
+def _needs(users: list[Draft]) -> Needs:
+    linked = list(users)
+    for draft in linked:
+        linked += (draft.imports | draft.importers).difference(linked)
+    texts = [draft.source.text for draft in linked]
+    # Whoever imports a library may fork afterwards.
+    calls = (
+        (user.module, node) for user in users if not is_script(user) for node in user.module.nodes_with([user.helper])
+    )
+    is_called_at_import = any(
+        isinstance(node, ast.Name) and module.scope(node) is module.tree for module, node in calls
+    )
+    return Needs(
+        is_called_at_import or any(map(BEFORE_CUDA.search, texts)), any("torch.compile" in text for text in texts)
+    )
 
 
 def _first_call(draft: Draft) -> int:
     return min(draft.module.lines_with(f"{draft.helper}("), default=0)
 
 
-def _module(sharers: list[Draft]) -> bytes:
+def _module(sharers: list[Draft], needs: Needs) -> bytes:
     module = sharers[0].module
     spelling = Spelling(min(draft.oldest for draft in sharers), "torch", quote_mark(module), indent_unit(module))
     ending = LINE_END.search(module.text)
-    return f"import torch\n\n\n{spelling.helper(HELPER_NAME)}\n".replace("\n", ending[0] if ending else "\n").encode()
+    return f"import torch\n\n\n{spelling.helper(HELPER_NAME, needs)}\n".replace(
+        "\n", ending[0] if ending else "\n"
+    ).encode()
 
 
 def _import(draft: Draft, text: str, home: Home) -> Edit:
@@ -61,11 +83,11 @@ def _import(draft: Draft, text: str, home: Home) -> Edit:
     return Edit(end, end, "\n" * (2 - is_among_its_own) + text)
 
 
-def _definition(draft: Draft) -> Edit:
+def _definition(draft: Draft, needs: Needs) -> Edit:
     module, source = draft.module, draft.source
     anchor, torch = _last_opening_import(module, _first_call(draft))
     spelling = Spelling(draft.oldest, torch or "torch", quote_mark(module), indent_unit(module))
-    text = spelling.helper(draft.helper, imports_torch=not torch)
+    text = spelling.helper(draft.helper, needs, imports_torch=not torch)
     if anchor is None:
         return _at_the_top(module, text + "\n\n\n")
     line, end, blank_lines = last_line(anchor), line_end(module, anchor), 0
@@ -96,13 +118,16 @@ def _last_opening_import(module: Module, first_use: int) -> tuple[ast.stmt | Non
             torch = torch or next((name for name, target in imported_names(statement) if target == "torch"), None)  # type: ignore[arg-type]
         elif (
             anchor is not None
-            and torch
+            and (torch or isinstance(anchor, ast.Try))
             and not isinstance(statement, ast.Try | ast.If)
             and not _is_setup(module, statement)
         ):
             break  # from here on, the file may call its functions
         is_docstring = statement is body[0] and ast.get_docstring(module.tree) is not None
-        if (is_import or is_docstring) and first_line(following) > last_line(statement):
+        is_wrapped_imports = isinstance(statement, ast.Try) and isinstance(
+            statement.body[0], ast.Import | ast.ImportFrom
+        )
+        if (is_import or is_docstring or is_wrapped_imports) and first_line(following) > last_line(statement):
             anchor = statement
     return anchor, torch if torch and not module.bindings(torch, body[0]) else None
 

@@ -10,8 +10,8 @@ from typing import Any
 from torchport.lint.checks import Kind, checks_in
 from torchport.lint.fixing.draft import MPS_GAPS, Draft
 from torchport.lint.fixing.program import Program
-from torchport.lint.guards import guards_of, knows_mps, leaves, stops_the_program
-from torchport.lint.module import Module, last_name, path_of
+from torchport.lint.guards import knows_mps, leaves, stops_the_program
+from torchport.lint.module import Module, last_name
 from torchport.lint.values import keyword, method, string, targets
 
 _CUDA_STATE = re.compile(r"torch\.cuda\.(random\.)?set_rng_state(_all)?")
@@ -20,7 +20,6 @@ _COLLECTIVE = re.compile(
     r"torch\.(distributed\.(all_\w+|broadcast|reduce\w*|gather|scatter|i?send|i?recv|fsdp\.\w+)"
     r"|nn\.parallel\.(distributed\.)?DistributedDataParallel)"
 )
-_SHOWS = re.compile(r"print|format|info|debug|warn(ing)?|log|str|bool|max")
 
 
 def against_moving(program: Program, *, leaves_the_cpu: bool) -> Iterator[str]:
@@ -62,7 +61,10 @@ def _is_indexed_by_a_device(program: Program, user: Any) -> bool:
 
 def gaps(program: Program) -> Iterator[tuple[Draft, Any]]:
     """The findings that would stop a program on mps although it runs on the CPU."""
+    cured = {hit.site for _, hit in program.findings(*MPS_GAPS) if hit.site.fix}
     for draft, hit in program.all_findings():
+        if hit.site in cured:
+            continue
         branches = (
             parent for _, parent in draft.module.lineage(hit.site.node) if isinstance(parent, ast.If | ast.IfExp)
         )
@@ -76,32 +78,6 @@ def collectives(program: Program, *, unconditional: bool = False) -> Iterator[st
         is_optional = unconditional and draft.module.enclosing(call, ast.If)
         if _COLLECTIVE.fullmatch(draft.module.callee(call)) and not is_optional and not knows_mps(draft.module, call):
             yield f"{draft.where(call)} needs collectives, which mps lacks; `torchport run` supplies them"
-
-
-def work_per_gpu(program: Program) -> Iterator[str]:
-    """A Mac has no CUDA GPU, so this work would be skipped once nothing raised before it."""
-    for draft, call in program.nodes_with(["device_count"]):
-        module = draft.module
-        if module.callee(call) == "torch.cuda.device_count" and not knows_mps(module, call):
-            uses = [call]
-            for path in targets(module.parent(call)):
-                uses += [use for use in module.nodes_with([path]) if path and path_of(use) == path]
-            if any(_is_an_amount(module, use) for use in uses):
-                yield f"{draft.where(call)} shares the work among CUDA's GPUs, and a Mac has none"
-
-
-def _is_an_amount(module: Module, node: Any) -> bool:
-    user = module.parent(node)
-    call = module.parent(user) if isinstance(user, ast.keyword) else user
-    if not isinstance(call, ast.Call | ast.BinOp) or _SHOWS.fullmatch(last_name(getattr(call, "func", None))):
-        return False
-    if any(guard.owner is not module.statement(node) for guard in guards_of(module, node)):
-        return False
-    statement = module.statement(node)
-    shown = statement.body if isinstance(statement, ast.For) else [statement]
-    return not all(
-        isinstance(part, ast.Expr) and _SHOWS.fullmatch(last_name(getattr(part.value, "func", None))) for part in shown
-    )
 
 
 def work_for_cuda_only(program: Program) -> Iterator[str]:

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 from collections.abc import Iterator
-from functools import partial
 
 from torchport.lint.checks import Kind
 from torchport.lint.engine import Hit
 from torchport.lint.fixing import obstacles
+from torchport.lint.fixing.checkpoints import portable_loads
 from torchport.lint.fixing.cpu_runs import Where, cpu_fallbacks, live_starts
 from torchport.lint.fixing.device_checks import device_check_changes
 from torchport.lint.fixing.draft import Change, Draft, accept
 from torchport.lint.fixing.flag_options import option_changes
 from torchport.lint.fixing.flag_parameters import ParameterConversion
+from torchport.lint.fixing.gpu_counts import gpu_counts
 from torchport.lint.fixing.groups import is_script, is_test_or_setup, with_imports
 from torchport.lint.fixing.policy import MOVE, Evidence, Lines, Policy, Unit, lines_at, unit_at
 from torchport.lint.fixing.program import Program
 from torchport.lint.rewrite import CannotFix
-from torchport.lint.rules.load import add_map_location, harmless_name, is_unmapped
 from torchport.lint.values import cuda_name
 
 _ABOUT_CHECKS = ("TP002", "TP003", "TP017", "TP024")
@@ -38,8 +37,16 @@ class Rounds:
         fallbacks = cpu_fallbacks(program, self._live)
         self._move = unit_at(*fallbacks[0], MOVE) if fallbacks else None
         self._evidence = self._evidence_for_moving(program, fallbacks) if fallbacks else []
-        self._stuck = next(obstacles.work_per_gpu(program), "")
+        self._stuck = next(self._reasons_to_keep_errors(program), "")
         self._held = next(self._obstacles(program), "")
+
+    def _reasons_to_keep_errors(self, program: Program) -> Iterator[str]:
+        if not self._live and program.all_findings("TP012"):
+            yield from obstacles.collectives(program, unconditional=True)
+        may_run = {draft for start in self._live for draft in with_imports(start)}
+        for count in gpu_counts(program):
+            if count.draft in may_run or not count.is_only_an_amount or count.draft.lock or self.policy.selected:
+                yield count.problem
 
     def _obstacles(self, program: Program) -> Iterator[str]:
         yield from obstacles.against_moving(program, leaves_the_cpu=bool(self._move))
@@ -78,6 +85,7 @@ class Rounds:
             self._change_checks(program)
         except CannotFix as reason:
             program.held = str(reason)
+            self._stuck = self._stuck or next((count.problem for count in gpu_counts(program)), "")
             for draft, hit in program.findings(*_ABOUT_CHECKS):
                 draft.note(hit, reason)
         for hit, change in self._single_fixes(program):
@@ -92,6 +100,8 @@ class Rounds:
         if self._held:
             raise CannotFix(self._held)
         is_asked = program.findings("TP001", "TP006", *_ABOUT_CHECKS)
+        if not is_asked and any(gpu_counts(program)):
+            is_asked = program.findings(*_REMOVE_AN_ERROR)
         has_moved = self._move in self.made
         if self._move and not has_moved:
             is_selected = program.findings("TP002") or not program.all_findings("TP002")
@@ -100,8 +110,10 @@ class Rounds:
         if not is_asked:
             return
         changes = device_check_changes(program)
+        if not self._stuck:
+            changes += (program.rewrite(count.draft, count.call, count.at_least_one) for count in gpu_counts(program))
         if self._move and not has_moved:
-            changes += _portable_loads(program)
+            changes += portable_loads(program)
             self.policy.permit(self._move, f"mps could break a program that falls back to the CPU ({self._move.where})")
         elif changes and not has_moved:
             draft, hit = is_asked[0]
@@ -134,7 +146,7 @@ class Rounds:
                     raise CannotFix(is_distributed)
                 change = program.fix(draft, hit)
                 if is_distributed and hit.code == "TP011" and any(draft.helper in edit.text for edit in change[1]):
-                    raise CannotFix(is_distributed)
+                    raise CannotFix("it does not show which device each rank should load to")
                 self._permit(draft, hit)
                 fixes.append((hit, change))
             except CannotFix as reason:
@@ -171,6 +183,8 @@ class Rounds:
         """The program's own `raise` is the best error for as long as it still needs CUDA."""
         for draft, hit in program.findings("TP017"):
             needs = ((other, need) for other, need in program.all_findings() if need.code not in _RUN_WITHOUT_CUDA)
+            if not any(obstacles.collectives(program, unconditional=True)):  # it can run without a process group
+                needs = (pair for pair in needs if pair[1].code != "TP012")
             reasons = [f"{other.where(need.site.node)} still needs CUDA" for other, need in needs]
             try:
                 for reason in [*reasons[:1], *obstacles.work_for_cuda_only(program)]:
@@ -180,21 +194,3 @@ class Rounds:
                     self._record(draft, hit)
             except CannotFix as reason:
                 draft.note(hit, reason)
-
-
-def _portable_loads(program: Program) -> Iterator[Change]:
-    """What the program saves will be on mps, and must still load on other machines."""
-    saves = [
-        draft.module.code(n).lower()
-        for draft, n in program.nodes_with(["save("])
-        if draft.module.callee(n) == "torch.save"
-    ]
-    asked = {hit.site.node for _, hit in program.findings("TP011")}
-    for draft, call in program.nodes_with(["load"] if saves else []):
-        if call in asked or not is_unmapped(draft.module, call) or not draft.is_given:
-            continue
-        word = harmless_name(draft.module, call).lower()
-        is_silenced = any(hit.site.node is call and not hit.is_wanted for hit in draft.hits)
-        if not is_silenced and word != "bytesio" and any(word in save for save in saves):
-            with contextlib.suppress(CannotFix):
-                yield program.rewrite(draft, call, partial(add_map_location, call))

@@ -19,6 +19,7 @@ from torchport.lint.rewrite import CannotFix, Rewrite
 from torchport.lint.tensor_types import is_decided_alias
 from torchport.lint.values import cuda_name, is_cpu, method, receiver, string, targets, unwrap_device
 
+_USUAL_CHOICE = "device = torch.device('cuda' if torch.cuda.is_available() else 'cpu')"
 Steps = list[Callable[[], Change]]
 
 
@@ -65,7 +66,12 @@ def _fallback(module: Module, guard: Guard, name: Any) -> ast.expr | None:
 
 def _offer_mps(cpu: ast.expr, rewrite: Rewrite) -> None:
     spelling = rewrite.spelling._replace(quote=rewrite.module.code(cpu)[-1])
-    rewrite.replace(cpu, spelling.without_cuda)
+    module, statement = rewrite.module, rewrite.module.statement(cpu)
+    is_usual = ast.unparse(statement) == _USUAL_CHOICE
+    if spelling.is_before_mps and is_usual and (margin := own_line_indent(module, statement)) is not None:
+        rewrite.replace(statement, spelling.variable.replace("\n", f"\n{margin}"))  # one line would be too long
+    else:
+        rewrite.replace(cpu, spelling.without_cuda)
 
 
 def _only_places(module: Module, branch: ast.If, hits: list[Hit]) -> bool:

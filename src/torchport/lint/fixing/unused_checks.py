@@ -23,7 +23,9 @@ def remove_unused_checks(draft: Draft) -> None:
             and names[0].isidentifier()
             and not isinstance(module.parent(statement), ast.ClassDef)
         ):
-            is_unused = _mentions(module, names[0]) == 1 and not re.search(r"(globals|locals|vars|eval)\(", module.text)
+            is_unused = _mentions(module, names[0]) == 1 and not re.search(
+                r"(?<!\.)(globals|locals|vars|eval)\(", module.text
+            )
             if (
                 is_unused
                 and asks_only_for_cuda(module, module.assigned(statement))

@@ -9,10 +9,14 @@ from typing import Any
 from torchport.lint.checkpoints import harmless_name, looks_like_data
 from torchport.lint.guards import leaves
 from torchport.lint.module import Module
-from torchport.lint.rewrite import Rewrite
+from torchport.lint.nearby_device import Nearby, nearby_device
+from torchport.lint.rewrite import CannotFix, Rewrite
 from torchport.lint.rule import Site, rule
 from torchport.lint.values import argument, keyword, method, string, targets, unpacks
 
+_OTHER_GPUS = re.compile(r"accelerator|\bmps")
+_PLACES_ON_CUDA = re.compile(r"cuda|_pick_device")
+_NEEDS_THE_CPU = re.compile(r"rng|[gs]et_state\(|(?<!cpu\(\))\.numpy\(|float64|double")
 _COUNTERS = re.compile(r"(?i).*(epoch|step|iter(ation)?)s?(_num)?|.*(args|config|options?)")
 
 
@@ -60,34 +64,48 @@ def _are_alternatives(module: Module, save: ast.Call, load: ast.Call) -> bool:
 
 
 def add_map_location(call: ast.Call, rewrite: Rewrite) -> None:
-    if _is_only_copied_from(rewrite.module, call) or not rewrite.surroundings.names_a_device:
+    module, uses = rewrite.module, _uses(rewrite.module, call)
+    if not rewrite.surroundings.names_a_device or (uses and all(_is_indifferent(module, use) for use in uses)):
         rewrite.append_argument(call, f"map_location={rewrite.quoted('cpu')}")
         return
-    # A plain device would also move what was saved from the CPU, such as a generator's state.
-    code, is_object, is_name = rewrite.place()
     # The call may be working now, so a parameter that might be None or "auto" will not do.
-    name = code if is_name else f"str({code if is_object else rewrite.machine()})"
+    nearby = nearby_device(module, call)
+    if nearby is None or not (nearby.is_object or nearby.is_name):
+        if not module.mentions(_PLACES_ON_CUDA) and module.mentions(_OTHER_GPUS):
+            raise CannotFix("it does not show where the tensors should go")
+        nearby = Nearby(rewrite.machine(), True)
+    holds_weights = any(method(module.parent(use)) == "load_state_dict" for use in uses)
+    if holds_weights and not module.mentions(_NEEDS_THE_CPU):
+        rewrite.append_argument(call, f"map_location={nearby.code}")
+        return
+    # A plain device would also move what was saved from the CPU, such as a generator's state.
+    name = nearby.code if nearby.is_name else f"str({nearby.code})"
     tags = ", ".join(map(rewrite.quoted, ("cuda:0", "mps")))
     rewrite.append_argument(call, f"map_location=dict.fromkeys([{tags}], {name})")
 
 
-def _is_only_copied_from(module: Module, node: ast.expr, *, follow: bool = True) -> bool:
-    """`load_state_dict` copies to wherever the model is."""
-    key = None
+def _uses(module: Module, call: ast.Call) -> list[ast.expr]:
+    """The expressions that hold what was loaded, or an item of it."""
+    statement, found = module.parent(call), [call]
+    if len(names := targets(statement)) == 1 and names[0].isidentifier():
+        mentions = (name for name in module.nodes_with(names) if isinstance(name, ast.Name) and name.id == names[0])
+        found = [name for name in mentions if isinstance(name.ctx, ast.Load) and statement in module.definitions(name)]  # type: ignore[misc]
+    return [_whole_item(module, node) for node in found]
+
+
+def _whole_item(module: Module, node: ast.expr) -> ast.expr:
     while isinstance(user := module.parent(node), ast.Subscript) and user.value is node:
-        node, key = user, string(user.slice)
+        node = user
+    return node
+
+
+def _is_indifferent(module: Module, use: ast.expr) -> bool:
+    """`load_state_dict` copies to wherever the model is, unless `assign=True`."""
+    user = module.parent(use)
     if method(user) == "load_state_dict":
-        # `assign=True` keeps the tensors themselves.
-        return user.args[:1] == [node] and keyword(user, "assign") is None and len(user.args) < 3
-    if not follow:
-        reads_keys = (
-            getattr(user, "attr", "") == "keys"
-            or isinstance(user, ast.Delete)
-            or node in getattr(user, "comparators", ())
-        )
-        return reads_keys or bool(key and _COUNTERS.fullmatch(key))
-    if len(names := targets(user)) != 1 or not names[0].isidentifier():
-        return False
-    mentions = (name for name in module.nodes_with(names) if isinstance(name, ast.Name) and name.id == names[0])
-    uses = [name for name in mentions if isinstance(name.ctx, ast.Load) and user in module.definitions(name)]
-    return bool(uses) and all(_is_only_copied_from(module, use, follow=False) for use in uses)
+        return user.args[:1] == [use] and keyword(user, "assign") is None and len(user.args) < 3
+    if getattr(user, "attr", "") in ("keys", "cpu", "cuda") or isinstance(user, ast.Delete):
+        return True
+    return use in getattr(user, "comparators", ()) or bool(
+        _COUNTERS.fullmatch(string(getattr(use, "slice", None)) or "")
+    )

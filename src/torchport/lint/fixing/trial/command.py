@@ -22,7 +22,7 @@ from torchport.lint.source import is_notebook
 _TAIL_BYTES = 2**18
 # Python's tracebacks, and pytest's.
 _FRAME = re.compile(r'File "(.+?)", line (\d+)|^(\S.*?\.py):(\d+):(?: in \S+| \w*| ?)$', re.MULTILINE)
-_ERROR = re.compile(r"^(?:E +|\[rank\d+\]: )?([\w.]*(?:Error|Exception)\b.*)", re.MULTILINE)
+_ERROR = re.compile(r"^(?:E +|\[rank\d+\]: )?([\w.]*(?:Error|Exception)\b.*|torch\.[\w.]+: .*)", re.MULTILINE)
 
 
 class Result(NamedTuple):
