@@ -124,7 +124,7 @@ def lower_upper(given: dict[str, Any], results: list[Any], eps: float) -> dict[s
     if results[1].dtype != results[0].dtype:
         pivots = results[1].clamp(1, matrix.shape[-2])
         claims["the pivots are rows of A"] = relative((pivots != results[1]).sum(-1), 0)
-        results = torch.lu_unpack(results[0], pivots)
+        results = list(torch.lu_unpack(results[0], pivots))
     order, lower, upper = results
     product = order @ lower @ upper if order.numel() else lower @ upper
     claims["L and U are triangular"] = relative(size(lower.triu(1)) + size(upper.tril(-1)), 0)
