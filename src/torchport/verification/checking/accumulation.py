@@ -6,6 +6,7 @@ step of it: in bfloat16, 5,000 ones add up to 256. So its error is bounded by th
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -54,7 +55,8 @@ def error_bound(call: Call, result: Tensor, precise: Tensor) -> Tensor | None:
     bound = total * (count * step).clamp(max=1)
     # Terms of one sign still add up until they are lost in the sum, so most of them cannot simply be missing.
     reached = torch.minimum(total, total / count.clamp(min=1) / step) / 2
-    return torch.where(precise.abs() > 0.99 * total, torch.minimum(bound, total - reached), bound)
+    bound = torch.where(precise.abs() > 0.99 * total, torch.minimum(bound, total - reached), bound)
+    return bound.masked_fill(total > torch.finfo(result.dtype).max, math.inf)  # a running sum may overflow
 
 
 def _sum_of(call: Call, change: Callable[[Tensor], Tensor]) -> Tensor:
@@ -69,4 +71,4 @@ def without_explained_error(result: Tensor, precise: Tensor, bound: Tensor) -> T
     """`result`, moved toward `precise` by up to `bound`."""
     error = result.double() - precise
     moved = precise + error.sign() * (error.abs() - bound.nan_to_num(0.0)).clamp(min=0)
-    return torch.where(error.isfinite(), moved, result.double())
+    return torch.where(bound.isinf(), precise, torch.where(error.isfinite(), moved, result.double()))

@@ -197,7 +197,7 @@ class Comparison:
             return
         precise = reference.in_float64(self.call)
         is_small = sum(tensor.numel() for _, tensor in precise.leaves()) < 2**22
-        names: list[str | None] = [*steps] if one_by_one else [None] * (MAX_NUDGES if is_small else 2)
+        names: list[str | None] = [*steps] if one_by_one else [None] * (MAX_NUDGES if is_small else 4)
         for seed, name in enumerate(names):
             try:
                 moved = Outcome.on_host(reference.nudged(precise, steps, name, seed))

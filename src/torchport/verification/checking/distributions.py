@@ -106,11 +106,9 @@ def _choices(call: Call, drawn: Tensor) -> Draw:
 
 
 def _ranked(call: Call, noise: Tensor, seed: int) -> Draw | None:
-    """Backends approximate these distributions in different ways, most of all where a gamma draw underflows."""
+    """Backends approximate these distributions in different ways."""
     is_dirichlet = call.op.family == "_sample_dirichlet"
     if noise.numel() > MAX_RANKED or not noise.is_floating_point() or noise.dtype in HALVES:
-        return None
-    if (is_dirichlet or call.op.family == "_standard_gamma") and call.get("self").min() < 0.1:
         return None
     generator = torch.Generator(HOST).manual_seed(seed)
     rivals = torch.stack([flatten(reference.run_on_host(call, generator)[1])[0] for _ in range(RIVALS)])
@@ -122,10 +120,20 @@ def _ranked(call: Call, noise: Tensor, seed: int) -> Draw | None:
     return Draw(noise, lambda places: (low.take(places), high.take(places)), False, 0.02)
 
 
+def is_left_to_backend(call: Call) -> bool:
+    """Whether right backends draw from distributions that can be told apart."""
+    family = call.op.family
+    if family == "multinomial":  # CUDA searches a running sum of the weights, in their dtype
+        return call.get("self").dtype in HALVES and call.get("num_samples") > 1 and bool(call.get("replacement"))
+    if family == "_sample_dirichlet":  # CUDA's gamma draws underflow before they are normalised
+        return bool((call.get("self") < 0.1).any())
+    return family == "random" and call.get("to") is None  # each has its own default range
+
+
 def draw_of(call: Call, results: list[Tensor], seed: int) -> Draw | None:
     """None if the call leaves the distribution to the backend. `seed` must differ from one call to the next."""
     family, noise = call.op.family.removesuffix("_like").removesuffix("_functional"), results[0]
-    if not noise.numel():
+    if not noise.numel() or is_left_to_backend(call):
         return None
     if family in ("native_dropout", "_fused_dropout"):
         kept = 1 - call.get("p") if family == "native_dropout" else call.get("p")
@@ -139,7 +147,7 @@ def draw_of(call: Call, results: list[Tensor], seed: int) -> Draw | None:
         return _integers(noise[: len(noise) // 4 + 1], 0, len(noise))
     if family in ("random", "randint"):
         high = call.get("to" if family == "random" else "high")
-        return None if high is None else _integers(noise, call.get("from") or call.get("low") or 0, int(high))
+        return _integers(noise, call.get("from") or call.get("low") or 0, int(high))
     if family == "geometric":
         return _counted(noise, lambda tries: 1 - (1 - call.get("p")) ** (tries - 1), _slack(noise) + 0.001)
     is_complex = noise.is_complex()

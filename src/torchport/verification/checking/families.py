@@ -67,19 +67,21 @@ SCATTERED_SUMS = _names("""
     _unsafe_masked_index_put_accumulate embedding_dense_backward cumsum unfold_backward col2im addbmm
 """)
 
-# Each element is right to a few steps of its own size, or of its operands', however large the others are.
-RELATIVE = _names("add sub rsub mul div addcmul addcdiv sqrt rsqrt reciprocal exp exp2 pow native_dropout_backward")
-SEPARATE_ELEMENTS = _names("_softmax _safe_softmax sum nansum mean prod linalg_vector_norm norm var std")
+# Each element is right to a few steps of its own size, however large the others are.
+RELATIVE = _names("mul div sqrt rsqrt reciprocal exp exp2 native_dropout_backward")
+# Each element is computed apart from the others, so its errors follow from its own inputs.
+SEPARATE_ELEMENTS = _names("_softmax _safe_softmax sum nansum mean linalg_vector_norm norm var std mv addmv")
 # Likewise each row and each column. In a convolution, each channel and each image.
 SEPARATE_ROWS = (SEPARATE_ELEMENTS | MATRIX_PRODUCTS | CONVOLUTIONS) | _names("""
-    index_add scatter_add embedding_dense_backward cumsum _fft_r2c _fft_c2c _fft_c2r
+    index_add scatter_add embedding_dense_backward cumsum _fft_c2c
 """)
 # They subtract nothing, so no rounding makes their result zero.
 NO_CANCELLATION = _names("_softmax _safe_softmax mul div sqrt rsqrt reciprocal exp exp2 sigmoid")
-# Usually computed from 1 + erf(x) or the like, which is rightly zero far out in the tail.
+# Their small results rightly lose their digits: to 1 + erf(x) or the like, or to a row that is transformed with them.
 ABSOLUTE_ERRORS = _names("""
     gelu gelu_backward _addmm_activation mish mish_backward special_ndtr special_log_ndtr _log_softmax logsumexp
     binary_cross_entropy binary_cross_entropy_with_logits soft_margin_loss _cdist_forward _euclidean_dist
+    _log_softmax_backward_data _fft_r2c _fft_c2r
 """)
 # CUDA's kernels hold their constants in float32, also for float64.
 FLOAT32_CONSTANTS = _names("hardswish hardswish_backward hardsigmoid hardsigmoid_backward")

@@ -10,7 +10,7 @@ from torchport.verification.checking.calls import HALVES, Call
 from torchport.verification.checking.tolerance import Tolerance, wide
 from torchport.verification.checking.verdicts import Verdict, unravel, wrong_at
 
-SMALLEST = 2.0**-100  # below it, an intermediate value may have been subnormal
+SMALLEST = (2.0**-60, 2.0**-100)  # below it an intermediate value may underflow: (a square, any other)
 MAX_SAMPLES = 2**16
 ENOUGH = 64  # different roundings, all one way
 
@@ -21,7 +21,7 @@ class Zeros:
     def __init__(self, call: Call, tolerance: Tolerance, actual: Tensor) -> None:
         self.is_certain = call.op.family in families.NO_CANCELLATION
         self.margin = 2 if call.op.is_elementwise else 16
-        least = max(SMALLEST, tolerance.limits.tiny * (16 if tolerance.rule.underflows else 1))
+        least = max(SMALLEST[self.is_certain], tolerance.limits.tiny * (16 if tolerance.rule.underflows else 1))
         places = ((actual.reshape(-1) == 0) & (tolerance.expected != 0)).nonzero()[:, 0]
         expected, precise = wide(tolerance.expected[places]), wide(tolerance.precise[places])
         is_lost = (precise.abs() >= least) & ((expected - precise).abs() <= 4 * tolerance.step * precise.abs())

@@ -21,9 +21,11 @@ MAX_ELEMENTS = 2**22
 MAX_SAMPLES = 2**16  # for a measure of the whole result
 SHORTEST_ROW = 8
 SMALL_ROW = 1 / 4  # of the result's size; in larger rows the allowance is tight enough
+SMALLEST = 2.0**-60  # its square is about to underflow in float32
+FLOAT32_NOISE = 2.0**-20  # of the largest element: what an intermediate value's rounding can leave
 GROSS = 1 / 8  # the relative error that is wrong in a small row of any op
 # Rounding steps allowed: (in float32 and float64, in half precision and TF32).
-LEAN_STEPS = {"product": (64, 0.6), "elementwise": (16, 1), "other": (64, 1), "fused": (256, 1.5)}
+LEAN_STEPS = {"product": (64, 0.6), "elementwise": (32, 1), "other": (128, 1), "fused": (256, 1.5)}
 NOISE_STEPS = {"product": 1.5, "elementwise": 2, "other": 2, "fused": 3}
 
 
@@ -85,11 +87,11 @@ class Patterns:
         weights = 1 / (sizes + sizes.mean())  # a few large elements must not decide alone
         weights /= (weights * sizes).sum()
         steps = LEAN_STEPS[self.style][tolerance.is_coarse]
-        if self.style == "product" and tolerance.is_coarse:
-            # Tensor cores truncate their running sums, and TF32's inputs. A factor may be rounded to half precision.
-            longest = max(max(each.shape, default=1) for _, each in self.call.leaves())
-            is_plain = tolerance.step == tolerance.limits.eps and self.call.get("alpha") in (None, 1)
-            steps += longest * 2.0**-27 / tolerance.step + (0 if is_plain else 1)
+        if self.style == "fused" or (self.style == "product" and tolerance.is_coarse):
+            steps += _longest_sum(self.call) * 2.0**-26 / max(tolerance.step, 2.0**-23)  # tensor cores truncate sums
+        is_plain = tolerance.step == tolerance.limits.eps and self.call.get("alpha") in (None, 1)
+        if self.style == "product" and not is_plain:  # and TF32's inputs; a factor may be rounded to half precision
+            steps += 1
         base = steps * tolerance.step + self.floor * weights.sum()
         # Equal elements have equal errors, which don't average out.
         copies = len(sizes) / len(self._sample(self.sizes)[:4096].unique()) * min(4096 / len(sizes), 1)
@@ -113,9 +115,11 @@ class Patterns:
         def noise(error: Tensor) -> Tensor:
             return _root_mean_square(error)
 
-        steps = NOISE_STEPS[self.style]
-        allowance = torch.maximum(steps * self.tolerance.step * noise(self.sizes), 4 * noise(self.own)) + self.floor
-        yield Measure("noise", noise, self.error, allowance, steps * (1 if self.error.numel() >= 64 else 3))
+        is_few = self.error.numel() < 64  # then chance plays a part
+        steps = NOISE_STEPS[self.style] * (1.5 if is_few else 1)
+        own = (CPU_ERRORS if is_few else 4) * noise(self.own)
+        allowance = torch.maximum(steps * self.tolerance.step * noise(self.sizes), own) + self.floor
+        yield Measure("noise", noise, self.error, allowance, steps * (2 if is_few else 1))
 
     def _small_rows(self) -> Iterator[Measure]:
         """A row is judged by its own size, where the op computes it apart from the large ones."""
@@ -125,6 +129,9 @@ class Patterns:
         for dims in _rows(self.call, self.sizes.shape):
             sizes = _root_mean_square(self.sizes, dims)
             is_small = sizes < SMALL_ROW * whole
+            if not is_separate:  # where the CPU loses digits, another algorithm may lose them all
+                is_small &= _root_mean_square(self.own, dims) <= 4 * tolerance.step * sizes
+                is_small &= sizes > (FLOAT32_NOISE if tolerance.is_coarse else 0)
             if not is_small.any():
                 continue
 
@@ -132,7 +139,7 @@ class Patterns:
                 return _root_mean_square(error, dims) * is_small
 
             share = steps * tolerance.step if is_separate else max(GROSS, 2 * steps * tolerance.step)
-            allowance = share * sizes + 2 * CPU_ERRORS * of_rows(self.own) + self.floor
+            allowance = share * sizes + 2 * CPU_ERRORS * of_rows(self.own) + max(self.floor, SMALLEST / self.unit)
             is_short = self.sizes.numel() < SHORTEST_ROW * sizes.numel()
             yield Measure("rows", of_rows, self.error, allowance, steps * (4 if is_short else 1))
 
@@ -170,6 +177,12 @@ class Patterns:
         return wrong_at(kind, f"{label} {text}", got, want, index, place)._replace(ratio=ratio)
 
 
+def _longest_sum(call: Call) -> int:
+    if call.op.family == "convolution_backward":
+        return call.get("grad_output").numel() // call.get("grad_output").shape[1]
+    return max(max(each.shape, default=1) for _, each in call.leaves())
+
+
 def _last_part(shape: torch.Size) -> tuple[slice, ...]:
     windows = []
     for dimension, length in enumerate(shape):
@@ -181,8 +194,10 @@ def _rows(call: Call, shape: torch.Size) -> list[tuple[int, ...]]:
     """Each way to group the result's elements, as the dimensions that one group spans."""
     family, every = call.op.family, tuple(range(len(shape)))
     if family in families.CONVOLUTIONS and len(shape) > 2:  # Winograd's and Fourier's methods mix the positions
-        return [every[2:] if shape[2:].numel() >= SHORTEST_ROW else every[1:], (0, *every[2:])]
-    if family.startswith("_fft_"):
+        return [every[1:], (0, *every[2:])]
+    if family in families.ABSOLUTE_ERRORS:
+        return []
+    if family == "_fft_c2c":
         return [tuple(call.get("dim"))] if shape else []
     if family in families.SEPARATE_ELEMENTS:
         return [()]

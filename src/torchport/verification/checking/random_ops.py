@@ -14,6 +14,7 @@ from torch import Tensor
 from torchport.gpus.random.streams import CudaGenerator
 from torchport.host import HOST
 from torchport.verification.checking.calls import HALVES, Call
+from torchport.verification.checking.distributions import is_left_to_backend
 from torchport.verification.checking.memory import bytes_of, same_bits
 
 MAX_SAMPLES = 2**16
@@ -88,9 +89,7 @@ def _impossible_choice(call: Call, drawn: Tensor, sample: Tensor) -> str | None:
 
 def implausibility(call: Call, actual: Tensor, sample: Tensor) -> float:
     """The Kolmogorov-Smirnov distance between two draws, over the largest that chance allows."""
-    if call.op.family == "random" and call.get("to") is None:  # each backend has its own default range
-        return 0.0
-    if actual.numel() < 16:  # no distance is beyond chance
+    if actual.numel() < 16 or is_left_to_backend(call):  # among so few, no distance is beyond chance
         return 0.0
     one, other = (torch.view_as_real(each) if each.is_complex() else each for each in (actual, sample))
     one, other = one.reshape(-1), other.reshape(-1)

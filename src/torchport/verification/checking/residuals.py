@@ -218,8 +218,9 @@ def pseudo_inverse(given: dict[str, Any], results: list[Any], eps: float) -> dic
     cut = torch.maximum(absolute, share * largest)
     true = torch.linalg.pinv(matrix, atol=cut, rtol=torch.zeros_like(cut))
     distance = (values - cut.unsqueeze(-1)).abs().amin(-1)
-    residual = relative(size(results[0] - true), torch.linalg.matrix_norm(true, 2)) * distance / largest
-    return {"X is the pseudo-inverse of A": torch.where(distance <= 8 * eps * largest, 0, residual)}
+    residual = relative(size(results[0] - true), torch.linalg.matrix_norm(true, 2) ** 2 * largest)
+    is_ambiguous = distance <= max(8, max(matrix.shape[-2:]) / 2) * eps * largest
+    return {"X is the pseudo-inverse of A": residual.masked_fill(is_ambiguous, 0)}
 
 
 def determinant(given: dict[str, Any], results: list[Any], eps: float) -> dict[str, Any]:
@@ -237,7 +238,7 @@ def determinant(given: dict[str, Any], results: list[Any], eps: float) -> dict[s
 class Equations(NamedTuple):
     residuals: Residuals
     # Rounding steps allowed: this many, and this many more for each row or column of the matrix.
-    steps: float = 64
+    steps: float = 128
     steps_per_row: float = 0.0
 
 

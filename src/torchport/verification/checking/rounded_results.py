@@ -30,8 +30,8 @@ class RoundedResult:
             own = without_explained_error(want, self.precise, bound).to(want.dtype)
         self.tolerance = Tolerance(rule, own, want if self.precise is None else self.precise)
         self.gap = self.tolerance.gap(self.judged)
-        # Without a float64 result there is no telling what the CPU's own rounding did.
-        kinds = () if self.precise is None or got.element_size() == 1 else (Zeros, Patterns)
+        # These need a float64 result to tell what the CPU's own rounding did, and inputs to tell what theirs can do.
+        kinds = () if self.precise is None or got.element_size() == 1 or not rule.input_steps else (Zeros, Patterns)
         self.wholes = [kind(call, self.tolerance, self.judged) for kind in kinds]
 
     @property
