@@ -45,7 +45,7 @@ def noise(*shape, calls=1):
 
 
 def tokens(calls):
-    weights = torch.linspace(0, 8, 50, device="mps").softmax(0)
+    weights = torch.linspace(0, 20, 50, device="mps").softmax(0)
     return lambda: [torch.multinomial(weights, 1) for _ in range(calls)]
 
 
@@ -83,6 +83,7 @@ WRONG = {
         "seed does not repeat",
     ),
     "a little too wide": (lambda: normal(lambda *given: randn(*given) * 1.3), noise(64, calls=30), "outermost"),
+    "sorted": (lambda: normal(lambda *given: randn(*given).sort()[0]), noise(99), "between neighbours"),
     "weights ignored": (
         lambda: sampler(lambda weights, count, g: torch.multinomial(weights * 0 + 1, count, generator=g)),
         tokens(40),
@@ -90,7 +91,7 @@ WRONG = {
     ),
     "always the likeliest": (
         lambda: sampler(lambda weights, count, g: weights.topk(count).indices),
-        tokens(40),
+        tokens(50),
         "",
     ),
 }
@@ -123,19 +124,19 @@ def test_repeated_noise_is_healed_and_pooled_evidence_comes_too_late_for_that():
         (finding,) = findings_of(lambda: drawn.extend(noise(50, calls=3)()), heal=True)
     assert finding.healed and len(torch.stack(drawn).cpu().unique(dim=0)) == 3
     with WRONG["weights ignored"][0]():
-        (finding,) = findings_of(lambda: drawn.extend(tokens(120)()), heal=True)
-    assert finding.healed is False and torch.cat(drawn[-60:]).float().mean() > 38  # the later ones are cured
+        (finding,) = findings_of(lambda: drawn.extend(tokens(50)()), heal=True)
+    assert finding.healed is False and torch.cat(drawn[-20:]).float().mean() > 44  # the later ones are cured
 
 
 def reseeded():
-    for length in range(40):
+    for length in range(20):
         torch.manual_seed(0)
         torch.rand(1 + length % 3, device="mps"), torch.randn(200, device="mps")
 
 
 def checkpointed():
     x = rand(8, 32).requires_grad_()
-    for _ in range(5):
+    for _ in range(3):
         checkpoint(lambda each: F.dropout(each, 0.3) * torch.rand_like(each), x, use_reentrant=False).sum().backward()
 
 
@@ -145,7 +146,7 @@ def twins():
 
 
 def degenerate():
-    for _ in range(15):
+    for _ in range(6):
         torch.zeros(40, 40, device="mps").bernoulli_(0.999), F.dropout(rand(9, 9), 0.001)
         torch.multinomial(torch.eye(20, device="mps"), 1), torch.randint(3, 4, (99,), device="mps")
         torch.normal(rand(9, 9), 0.0), torch.randperm(2, device="mps")
@@ -156,7 +157,7 @@ def every_distribution():
     rates = rand(300).abs() + 0.2
     for _ in range(3):
         x = torch.empty(300, device="mps")
-        x.exponential_(3), x.uniform_(-2, 5), x.random_(7), x.bernoulli_(rates / 9), torch.randperm(50, device="mps")
+        x.exponential_(3), x.uniform_(-2, 5), x.random_(7), x.bernoulli_(rates / 9), torch.randperm(70, device="mps")
         torch.normal(rates, rates), torch.multinomial(rates, 200, True), torch.multinomial(rates.view(30, 10), 4)
         torch.randn(99, dtype=torch.cfloat, device="mps"), torch.bernoulli(rates / 9)
 

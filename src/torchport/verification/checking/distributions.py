@@ -20,6 +20,7 @@ from torchport.verification.checking.calls import HALVES, Call, flatten
 FINEST = 2.0**-20  # the probability down to which a generator of 24-bit numbers is trusted
 MAX_WEIGHTS = 2**20  # of a multinomial draw, in the rows that are looked at
 MAX_RANKED = 2**16
+NEIGHBOURS = 16  # elements, from which on each is also compared with the next
 RIVALS = 7  # draws on the CPU, among which one of an op with no formula here is ranked
 
 Cells = Callable[[Tensor], tuple[Tensor, Tensor]]
@@ -144,7 +145,9 @@ def draw_of(call: Call, results: list[Tensor], seed: int) -> Draw | None:
     if family == "multinomial":
         return _choices(call, noise)
     if family == "randperm":  # the later elements follow from the earlier ones
-        return _integers(noise[: len(noise) // 4 + 1], 0, len(noise))
+        draw = _integers(noise[: len(noise) // 4 + 1], 0, len(noise))
+        has_neighbours = draw is not None and len(draw.noise) >= NEIGHBOURS  # which are never equal
+        return draw._replace(slack=draw.slack + 1 / len(noise)) if draw and has_neighbours else draw
     if family in ("random", "randint"):
         high = call.get("to" if family == "random" else "high")
         return _integers(noise, call.get("from") or call.get("low") or 0, int(high))

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from torchport.host import HOST
 from torchport.verification.checking.calls import Call
-from torchport.verification.checking.distributions import Draw, draw_of
+from torchport.verification.checking.distributions import NEIGHBOURS, Draw, draw_of
 from torchport.verification.checking.memory import bytes_of
 from torchport.verification.checking.random_ops import Source
 from torchport.verification.checking.repetition import UNLIKELY, repetition, surprise
-from torchport.verification.checking.tally import Tally, points_of
-from torchport.verification.checking.verdicts import Verdict, excerpt, wrong
+from torchport.verification.checking.tally import Points, Tally, points_of, steps_between
+from torchport.verification.checking.verdicts import Verdict, excerpt, worst_of, wrong
 
 MAX_CALLS = 1000  # that are pooled or remembered; then it starts again, so that a fault that comes late is not diluted
 COMPARED = 1024  # leading elements, by which two draws are told apart
@@ -34,7 +34,7 @@ class Evidence:
         self._start_again()
 
     def _start_again(self) -> None:
-        self._tally = Tally()
+        self._tally, self._steps = Tally(), Tally()
         self._by_noise: dict[bytes, Earlier] = {}
         self._by_state: dict[bytes, tuple[bytes, bytes]] = {}  # digests of the arguments and of the noise
         self._last: Earlier | None = None
@@ -94,19 +94,27 @@ class Evidence:
 
     def _distribution(self, draw: Draw) -> Verdict:
         points = points_of(draw, self._generator)
-        tallies = [self._tally] if self._tally.add(points) else []
-        if len(points.low) >= 256 and self._tally.calls > 1:  # enough to be judged apart from the other calls
+        verdict = self._pool(self._tally, points, "values")
+        if verdict.problem or len(points.low) < NEIGHBOURS:
+            return verdict
+        return worst_of([verdict, self._pool(self._steps, steps_between(points), "steps between neighbours")])
+
+    def _pool(self, pooled: Tally, points: Points, what: str) -> Verdict:
+        tallies = [pooled] if pooled.add(points) else []
+        if len(points.low) >= 256 and pooled.calls > 1:  # enough to be judged apart from the other calls
             tallies.insert(0, alone := Tally())
             alone.add(points)
         ratio = 0.0
         for tally in tallies:
-            score, text = tally.implausibility()
+            score, text = tally.implausibility(what)
             if score > 1:
-                is_pooled = tally.calls > 1
+                is_pooled, claim = tally.calls > 1, "neighbours" * (pooled is self._steps)
                 text = f"over {tally.calls:,} calls, {text}" if is_pooled else text
                 # After a rewind, draws of other lengths may share numbers, which were then counted as independent.
                 is_doubtful = is_pooled and self._was_rewound
-                return wrong("random", text, calls=tally.calls, needs_repeat=is_doubtful, is_late=is_pooled)
+                return wrong(
+                    "random", text, calls=tally.calls, needs_repeat=is_doubtful, is_late=is_pooled, claim=claim
+                )
             ratio = max(ratio, score)
         return Verdict(ratio)
 

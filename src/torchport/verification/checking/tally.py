@@ -38,6 +38,13 @@ def points_of(draw: Draw, generator: torch.Generator) -> Points:
     return Points(inside, inside, draw.slack)
 
 
+def steps_between(points: Points) -> Points:
+    """From one element to its neighbour, round the circle. These are uniform too, if neighbours are independent."""
+    middles = ((points.low + points.high) / 2)[: len(points.low) // 2 * 2]
+    steps = (middles[1::2] - middles[::2]) % 1
+    return Points(steps, steps, 2 * points.slack)
+
+
 class Tally:
     """How many points lay below each level, and how many that near to the middle."""
 
@@ -59,7 +66,7 @@ class Tally:
         counts = [torch.bucketize(each, self._levels).bincount(minlength=len(LEVELS) + 1) for each in groups]
         return torch.stack(counts).cumsum(1)[:, :-1]
 
-    def implausibility(self) -> tuple[float, str]:
+    def implausibility(self, what: str) -> tuple[float, str]:
         """Chernoff's bound on the count that is least likely, over what is put down to chance; and that count."""
         low, high = torch.cat([each.low for each in self._waiting]), torch.cat([each.high for each in self._waiting])
         self._surely = self._surely + self._below(high, torch.maximum(1 - 2 * low, 2 * high - 1))
@@ -75,5 +82,5 @@ class Tally:
         share = 1 - LEVELS[level] if side else LEVELS[level]
         part = (("lowest", "highest"), ("middle", "outermost"))[is_folded][side]
         inside = round(float(seen[side, is_folded, level]) * count)
-        text = f"{inside:,} of {count:,} values lie in the {part} {100 * share:.3g}% of the distribution"
+        text = f"{inside:,} of {count:,} {what} lie in the {part} {100 * share:.3g}% of the distribution"
         return float(scores.max()) / IMPLAUSIBLE, text

@@ -37,9 +37,10 @@ def assertion(sample: Call, problem: Problem, needs_history: bool) -> str:
     if sample.op.family == "multinomial" and "probability is zero" in problem.message:
         return _ONLY_POSSIBLE_CHOICES
     if sample.is_random and problem.kind in ("random", "unwritten"):
-        place = int(sample.op.family == "native_dropout" and problem.claim == "rows")
-        steps = _DRAWS[problem.claim].replace("CALLS", str(3 * problem.calls))
-        return _observer(_result(sample, place, None)) + steps
+        place = int(sample.op.family == "native_dropout" and problem.claim in ("rows", "neighbours"))
+        steps = _DRAWS.get(problem.claim, _SAME_DISTRIBUTION).replace("CALLS", str(3 * problem.calls))
+        moved = ".cpu().flatten().double().diff().abs()" if problem.claim == "neighbours" else ".cpu()"
+        return _observer(_result(sample, place, None, moved)) + steps
     if problem.kind in ("stray-write", "changed-argument"):
         name, index = _argument_at(sample, problem.place)
         steps = [f"given = arguments(DEVICE)\ntensor = given[{name!r}]{index}"]
@@ -173,7 +174,7 @@ for _ in range(2):
     draws.append(observe(DEVICE))
 assert torch.equal(*draws), "the same seed gave another draw"
 """
-_DRAWS = {"": _SAME_DISTRIBUTION, "calls": _FRESH_NOISE, "rows": _FRESH_ROWS, "seed": _SAME_SEED}
+_DRAWS = {"calls": _FRESH_NOISE, "rows": _FRESH_ROWS, "seed": _SAME_SEED}
 
 _APART = """given = arguments(DEVICE)
 result = op(**given)
