@@ -17,7 +17,7 @@ from torchport.verification.explaining.saved_arguments import SavedArgument, rep
 MAX_SECONDS = 3.0  # of processor time, spent on making one finding's tensors smaller
 LARGE = 2**22  # elements, past which each further call takes seconds
 SMALL = 4  # a size that needs no explanation
-FEW_CALLS = 16  # a problem that takes more to show is dear to repeat
+FEW_CALLS = 2  # a problem that takes more to show is dear to repeat
 _NUMBERS = ("alpha", "beta", "value", "min", "max", "other", "exponent", "dim")
 _SIZE_LISTS = ("size", "normalized_shape", "bias_sizes", "input_sizes", "input_size", "output_size")
 _STATISTICAL = ("random", "bias", "imprecise", "small-values")  # a small result passes: it is too small to judge
