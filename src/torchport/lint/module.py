@@ -15,6 +15,15 @@ from torchport.lint.source import Source, parse
 Word = str | re.Pattern[str]
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
+# Each kind of node's fields, looked up because `ast.iter_child_nodes` takes several times as long.
+_KINDS = [kind for kind in vars(ast).values() if isinstance(kind, type) and issubclass(kind, ast.AST)]
+_BLOCK_FIELDS = {
+    kind: [field for field in _BLOCKS if field in kind._fields and not issubclass(kind, ast.expr)] for kind in _KINDS
+}
+_NOT_PARTS = ("ctx", "op", "ops", "id", "attr", "kind", "arg", "type_comment")
+_EXPRESSION_FIELDS = {
+    kind: [field for field in kind._fields if field not in (*_BLOCK_FIELDS[kind], *_NOT_PARTS)] for kind in _KINDS
+}
 _RENAMED = re.compile(r"torch\.(?:cuda|amp|load|distributed)\b[\w.]*(?![\w.(])")  # not called, so perhaps assigned
 _AMP_NAMES = ("autocast", "GradScaler", "custom_fwd", "custom_bwd")
 
@@ -51,19 +60,6 @@ def parameters(function: Function | ast.Lambda) -> list[tuple[ast.arg, ast.expr 
     positional = signature.posonlyargs + signature.args
     defaults = [None] * (len(positional) - len(signature.defaults)) + signature.defaults + signature.kw_defaults
     return list(zip(positional + signature.kwonlyargs, defaults, strict=True))
-
-
-@cache
-def _block_fields(kind: Any) -> tuple[str, ...]:
-    has_blocks = issubclass(kind, ast.Module | ast.stmt | ast.ExceptHandler | ast.match_case)
-    return tuple(field for field in _BLOCKS if has_blocks and field in kind._fields)
-
-
-@cache
-def _expression_fields(kind: Any) -> tuple[str, ...]:
-    """Those that may hold a part of a statement. `ast.iter_child_nodes` takes several times as long."""
-    others = (*_block_fields(kind), "ctx", "op", "ops", "id", "attr", "kind", "arg", "type_comment")
-    return tuple(field for field in kind._fields if field not in others)
 
 
 class Module:
@@ -132,7 +128,7 @@ class Module:
         return chain.from_iterable(map(self.own_nodes, self.statements_with(words)))
 
     def _children(self, node: ast.AST) -> list[ast.AST]:
-        children = [child for block in _block_fields(node.__class__) for child in getattr(node, block)]
+        children = [child for block in _BLOCK_FIELDS[type(node)] for child in getattr(node, block)]
         if children and children[0] not in self._parents:
             self._parents.update(dict.fromkeys(children, node))
         return children
@@ -143,7 +139,7 @@ class Module:
             nodes = self._expressions[statement] = [statement]
             parents = self._parents
             for node in nodes:
-                for field in _expression_fields(node.__class__):
+                for field in _EXPRESSION_FIELDS[type(node)]:
                     value = getattr(node, field, None)
                     for child in value if type(value) is list else (value,):
                         if isinstance(child, ast.AST):
@@ -216,7 +212,7 @@ class Module:
                 if isinstance(statement, Function | ast.ClassDef):
                     found.setdefault(statement.name, []).append(statement)
                     continue
-                if _block_fields(statement.__class__):
+                if _BLOCK_FIELDS[type(statement)]:
                     pending += self._children(statement)
                 for name in _bound_by(statement):
                     found.setdefault(name, []).append(statement)

@@ -57,7 +57,8 @@ def _effect(module: Module, node: ast.expr) -> str:
     if _is_harmless(module, user):
         return ""
     if isinstance(user.op, ast.Sub):
-        return "is negative" if node is left and isinstance(right, ast.Constant) else ""
+        is_a_bound = last_name(getattr(module.parent(user), "func", None)) == "range"
+        return "is negative" if node is left and isinstance(right, ast.Constant) and not is_a_bound else ""
     return "product is 0" if isinstance(user.op, ast.Mult) else ""
 
 
