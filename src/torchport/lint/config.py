@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import re
 from functools import cache
@@ -125,9 +126,13 @@ def _release(version: Any, where: str) -> str:
 
 @cache
 def _installed_release() -> str:
-    from importlib import metadata
-
-    try:
-        return (_at_or_below(metadata.version("torch")) or RELEASES[:1])[-1]
-    except metadata.PackageNotFoundError:
+    """From torch's own version file, because `importlib.metadata` is slow to import."""
+    spec = importlib.util.find_spec("torch")
+    if spec is None or spec.origin is None:
         return RELEASES[-1]
+    try:
+        with open(os.path.join(os.path.dirname(spec.origin), "version.py"), encoding="utf-8") as file:
+            found = re.search(r"__version__ = ['\"]([0-9]+\.[0-9]+)", file.read())
+    except OSError:
+        found = None
+    return (_at_or_below(found[1]) or RELEASES[:1])[-1] if found else RELEASES[-1]

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from importlib import metadata
 
 import pytest
 
@@ -102,3 +103,8 @@ def test_every_format_says_what_run_handles(tmp_path):
     for rows in (json.loads(FORMATS["json"](outcome)), [result["properties"] for result in results]):
         assert [row["run"] for row in rows] == ["unhandled", "handled", "partly"]
         assert [row["run_note"] for row in rows] == notes
+
+
+def test_the_default_release_is_the_installed_torchs(tmp_path):
+    (tmp_path / "a.py").write_text("import torch\ntorch.mode(x)\n")
+    assert lint([str(tmp_path)]).findings == lint([str(tmp_path)], metadata.version("torch")).findings != []
