@@ -17,6 +17,7 @@ import tempfile
 from pathlib import Path
 
 TARGET = 1.10
+STEPS = {"gpt2": (120, 1500), "tiny": (15_000, 60_000)}  # on the simulator, and on a GPU
 PROGRAM = """
 import sys, time, torch
 steps, batch, length = map(int, sys.argv[1:4])
@@ -54,14 +55,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", default="sim")
     parser.add_argument("--model", choices=("gpt2", "tiny"), default="gpt2")
-    parser.add_argument("--steps", type=int, help="default: 100,000 of tiny; of gpt2, 1,500 on a GPU and otherwise 120")
+    parser.add_argument("--steps", type=int, help="default: about a minute's worth")
     parser.add_argument("--batch", type=int, default=4)
     parser.add_argument("--length", type=int, default=256)
     parser.add_argument("--pairs", type=int, default=1)
     parser.add_argument("--clock", choices=("wall", "cpu"), default="wall")
     options = parser.parse_args()
     if options.steps is None:
-        options.steps = 100_000 if options.model == "tiny" else 120 if options.device == "sim" else 1500
+        options.steps = STEPS[options.model][options.device != "sim"]
     if options.steps <= 10:
         parser.error("--steps must be above 10")
     ratios = []
