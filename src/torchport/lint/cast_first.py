@@ -24,9 +24,9 @@ def cast_first(module: Module, move: ast.Call) -> Fix | None:
         return None
     node: Any = move
     while True:
-        parent = module.parent(node)
-        call = module.parent(parent) if isinstance(parent, ast.Attribute) else None
-        if isinstance(parent, ast.Subscript) and parent.value is node:
+        parent: Any = module.parent(node)
+        call = module.parent(parent) if type(parent) is ast.Attribute else None
+        if type(parent) is ast.Subscript and parent.value is node:
             node = parent
         elif call is None or getattr(call, "func", None) is not parent:
             return None

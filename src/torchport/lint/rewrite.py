@@ -31,8 +31,7 @@ class Surroundings(NamedTuple):
     oldest: Release  # of torch, that the project admits
     helper: str  # the helper's name in this file
     is_imported: bool
-    may_start_cuda: bool = False  # early, since the program neither forks nor hides GPUs afterwards
-    names_a_device: bool = True  # else the program is written for the CPU
+    mentions: Callable[[re.Pattern[str]], bool] = lambda _: True  # in any file of the program
     held: str = ""  # why nothing may be sent to the machine's GPU
     use_elsewhere: Callable[[ast.expr], str] = lambda _: ""  # where another file may read a variable or attribute
 

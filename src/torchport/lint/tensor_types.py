@@ -85,6 +85,7 @@ def _uses(module: Module, statement: ast.Assign) -> list[Any]:
 def is_decided_alias(module: Module, statement: ast.stmt) -> bool:
     """Whether the fix removes the statement, and with it the check that it holds."""
     is_choice = isinstance(statement, ast.Assign) and isinstance(statement.value, ast.IfExp)
+    is_choice = is_choice and "Tensor" in module.code(statement)
     return is_choice and len(targets(statement)) == 1 and _decided_device(module, statement) is not None
 
 

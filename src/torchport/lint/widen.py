@@ -42,15 +42,11 @@ def widen(rewrite: Rewrite, check: Check) -> None:
 
 def _widen_availability(rewrite: Rewrite, node: Any) -> None:
     module = rewrite.module
-    truth: bool | None = True
-    if module.callee(node).endswith("device_count"):
-        if isinstance(comparison := module.parent(node), ast.Compare):
-            node, truth = (
-                comparison,
-                _COUNTS.get(module.code(comparison).removeprefix(module.code(node)).replace(" ", "")),
-            )
-        if truth is None or isinstance(module.parent(node), ast.Assign | ast.AnnAssign) and node is not comparison:
+    truth, user = True, module.parent(node)
+    if module.callee(node).endswith("device_count") and isinstance(user, ast.Compare | ast.Assign | ast.AnnAssign):
+        if (comparison := module.code(user).removeprefix(module.code(node)).replace(" ", "")) not in _COUNTS:
             raise CannotFix("it counts CUDA's GPUs")
+        node, truth = user, _COUNTS[comparison]
     parent = module.parent(node)
     if isinstance(parent, ast.UnaryOp) and isinstance(parent.op, ast.Not):
         node, truth = parent, not truth

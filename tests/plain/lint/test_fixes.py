@@ -48,8 +48,11 @@ FIXES = [
     ),
     (
         "device = torch.device(o.dev())\ns = torch.load(p)\nnet.load_state_dict(s)\nf(s)",
-        "device = torch.device(o.dev())\ns = torch.load(p, map_location=device)\nnet.load_state_dict(s)\nf(s)",
+        "device = torch.device(o.dev())\n"
+        's = torch.load(p, map_location=dict.fromkeys(["cuda:0", "mps"], str(device)))\n'
+        "net.load_state_dict(s)\nf(s)",
     ),
+    ("y = x.double().to(device)[i].float()", "y = x.double().float().to(device)[i]"),
     ("table = torch.load(p)", 'table = torch.load(p, map_location="cpu")'),
     ("net.load_state_dict(torch.load(p))", 'net.load_state_dict(torch.load(p, map_location="cpu"))'),
     (
@@ -105,6 +108,7 @@ LEFT = [
     ("T = torch.cuda.FloatTensor\nisinstance(x, T)", "in `isinstance(x, T)`"),
     ("torch.Tensor.cuda = lambda x: x\ntorch.ones(1).cuda()", "replaces `.cuda()`"),
     (CHOICE + "if device != 'cpu':\n    torch.cuda.Event()", "on mps would stop"),
+    ("x.double().to(device).sum().float()", "no float64"),
     ("x.cuda()  # noqa", ""),
     ("if torch.cuda.is_available():\n    x.cuda()", ""),
 ]

@@ -10,6 +10,9 @@ MAY_WORK = [
     "def f(x):\n    x.cuda()\nif torch.cuda.is_available():\n    net.cuda()",
     "device = 'cuda'\nprint(device)\nif 'cuda' in device and not torch.cuda.is_available():\n    device = 'cpu'",
     "def place(x):\n    return x.cuda()\ntry:\n    x = place(x)\nexcept Exception:\n    pass",
+    "with suppress(Exception):\n    x = x.cuda()",
+    "device = torch.device('cuda')\ntry:\n    x.to(device)\nexcept Exception:\n    device = torch.device('cpu')",
+    "device = 'cuda'\nif which('nvidia-smi') is None:\n    device = 'cpu'",
     "with torch.cuda.amp.autocast():\n    pass",
     "torch.cuda.manual_seed(0)",
 ]
@@ -23,7 +26,12 @@ def test_it_changes_only_with_unsafe(text):
 
 def test_a_script_that_is_sure_to_stop_has_nothing_to_lose():
     assert fixed(CHOICE + "x.cuda()").endswith("else 'cpu'\nx.to(device)") and "mps" in fixed(CHOICE + "x.cuda()")
-    assert "mps" not in fixed(CHOICE + "if done:\n    exit()\nx.cuda()")
+    for escape in (
+        "if done:\n    raise SystemExit\nx.cuda()",
+        "def end():\n    exit()\nend()\nx.cuda()",
+        "@skip\ndef f():\n    x.cuda()\nf()",
+    ):
+        assert "mps" not in fixed(CHOICE + escape)
 
 
 def test_meanwhile_placements_follow_the_choice_or_wait():

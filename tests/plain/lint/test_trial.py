@@ -20,6 +20,7 @@ from types import SimpleNamespace as N
 cuda, backends = N(is_available=lambda: False, device_count=lambda: 0), N(mps=N(is_available=lambda: True))
 device = str
 class Tensor:
+    is_mps = False
     def to(self, device):
         return device
 """
@@ -81,6 +82,19 @@ def test_a_failure_without_a_traceback_is_bisected(trial):
 def test_a_test_is_no_evidence_for_what_it_does_not_run(trial, files, unrun):
     changed, (message,) = trial(files)
     assert not changed and f"does not run {unrun}," in message
+
+
+def test_a_choice_that_the_fix_removes_can_still_be_shown_to_work(trial):
+    alias = "T = torch.cuda.FloatTensor if torch.cuda.is_available() else torch.FloatTensor"
+    code = f"import torch\ntorch.FloatTensor = torch.float32 = None\n{alias}\n\nlambda x: x.type(T)\n"
+    assert "x.to(device, torch.float32)" in trial({"a.py": code})[0]["a.py"]
+
+
+def test_a_test_that_stays_on_the_cpu_is_no_evidence(trial):
+    changed, (message,) = trial(
+        {"a.py": CHOICE + "import sys\nif sys.argv[1:]:\n    device = 'cpu'"}, f"{PYTHON} a.py -c"
+    )
+    assert not changed and "not seen to use mps" in message
 
 
 def test_a_program_that_needed_cuda_may_fail_before(trial):

@@ -62,9 +62,14 @@ def _module(sharers: list[Draft], needs: Needs) -> bytes:
     module = sharers[0].module
     spelling = Spelling(min(draft.oldest for draft in sharers), "torch", quote_mark(module), indent_unit(module))
     ending = LINE_END.search(module.text)
-    return f"import torch\n\n\n{spelling.helper(HELPER_NAME, needs)}\n".replace(
-        "\n", ending[0] if ending else "\n"
-    ).encode()
+    is_lazy = not all(_imports_torch_at_once(draft.module) for draft in sharers)
+    text = "import torch\n\n\n" * (not is_lazy) + spelling.helper(HELPER_NAME, needs, imports_torch=is_lazy) + "\n"
+    return text.replace("\n", ending[0] if ending else "\n").encode()
+
+
+def _imports_torch_at_once(module: Module) -> bool:
+    imports = (statement for statement in module.imports if module.parent(statement) is module.tree)
+    return any(target.partition(".")[0] == "torch" for statement in imports for _, target in imported_names(statement))
 
 
 def _import(draft: Draft, text: str, home: Home) -> Edit:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from torchport.lint.fixing.draft import Draft
 from torchport.lint.fixing.groups import is_script
-from torchport.lint.fixing.imports import is_package
+from torchport.lint.fixing.imports import UNKNOWN_ROOT, is_package
 from torchport.lint.module import imported_names
 from torchport.lint.source import Unreadable, is_notebook, read_bytes
 from torchport.lint.spelling import HELPER_MARK, HELPER_NAME
@@ -22,7 +22,7 @@ class Home(NamedTuple):
 
 def home_of(draft: Draft) -> Home | None:
     """None if the file must define the helper itself."""
-    if is_notebook(draft.source.path) or os.path.islink(draft.source.path):
+    if is_notebook(draft.source.path) or os.path.islink(draft.source.path) or UNKNOWN_ROOT in draft.import_roots:
         return None
     folder = top = os.path.dirname(os.path.abspath(draft.source.path))
     while is_package(top) and is_package(os.path.dirname(top)):

@@ -6,6 +6,7 @@ import ast
 import os
 import pathlib
 import re
+import sys
 from collections.abc import Callable, Iterator
 
 from torchport.lint.fixing.draft import Draft
@@ -14,6 +15,7 @@ from torchport.lint.values import string
 
 Name = tuple[str, ...]
 _PROJECT_MARKS = (".git", "pyproject.toml", "setup.py")
+UNKNOWN_ROOT = "?"  # a folder inside a package, that the importer may have put on sys.path
 _EVERYTHING = "*"  # as a name's last part: any module of that package
 
 
@@ -83,6 +85,11 @@ def link(names: dict[Draft, set[Name]], read: Callable[[Draft, str], Draft | Non
                     draft.imports.add(other)
                     other.importers.add(draft)
                     other.import_roots.add(os.path.join(*root) if root else "")
+            if not found and "sys.path" in draft.source.text and name[:1] and name[0] not in sys.stdlib_module_names:
+                for _, other in (pair for pair in candidates if pair[1] not in draft.imports | {draft}):
+                    draft.imports.add(other)
+                    other.importers.add(draft)
+                    other.import_roots.add(UNKNOWN_ROOT)
 
 
 class _Folders:

@@ -17,7 +17,7 @@ from torchport.lint.values import keyword, method, string, targets
 _CUDA_STATE = re.compile(r"torch\.cuda\.(random\.)?set_rng_state(_all)?")
 _HOST_STATE = re.compile(r"torch\.(random\.)?set_rng_state")
 _COLLECTIVE = re.compile(
-    r"torch\.(distributed\.(all_\w+|broadcast|reduce\w*|gather|scatter|i?send|i?recv|fsdp\.\w+)"
+    r"torch\.(distributed\.(all_\w+|barrier|broadcast|reduce\w*|gather|scatter|i?send|i?recv|fsdp\.\w+)"
     r"|nn\.parallel\.(distributed\.)?DistributedDataParallel)"
 )
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from torchport.lint.fixing.draft import Draft
 from torchport.lint.rewrite import CannotFix
+from torchport.lint.tensor_types import is_decided_alias
 
 MOVE = "move"  # in place of a rule's code: all the edits that take a program from the CPU to mps
 
@@ -39,6 +40,8 @@ def unit_at(draft: Draft, node: Any, code: str) -> Unit:
 
 
 def lines_at(draft: Draft, node: Any) -> Lines:
+    if is_decided_alias(draft.module, draft.module.statement(node)):  # no line of it will be left
+        return Lines(draft.source.path, draft.where(node), range(0))
     return Lines(
         draft.source.path, draft.where(node), range(draft.origin(node.lineno), draft.origin(node.end_lineno) + 1)
     )

@@ -13,11 +13,8 @@ from torchport.lint.fixing.draft import Change, Draft
 from torchport.lint.fixing.scripted import is_scriptable, scripted_functions
 from torchport.lint.module import Function, last_name
 from torchport.lint.rewrite import CannotFix, Rewrite, Surroundings
-from torchport.lint.spelling import BEFORE_CUDA
 from torchport.lint.uses import use_of
 from torchport.lint.values import cuda_name, is_tensor, method, receiver, string
-
-_A_DEVICE = re.compile(r"(?i)cuda|gpu|\bmps|device|accelerat|\.to\(")
 
 
 class Program:
@@ -114,8 +111,7 @@ class Program:
             draft.oldest,
             draft.helper,
             is_imported=bool(draft.importers),
-            may_start_cuda=not self._mentions(BEFORE_CUDA),
-            names_a_device=self._mentions(_A_DEVICE),
+            mentions=self._mentions,
             held=self.held,
             use_elsewhere=partial(self._use_elsewhere, draft),
         )

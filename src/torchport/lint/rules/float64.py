@@ -1,10 +1,11 @@
-"""mps has no float64, and raises as such a tensor is made. There is no fix: float32 would change results."""
+"""mps has no float64, and raises as such a tensor is made. float32 would change results, so most have no fix."""
 
 import ast
 import re
 from collections.abc import Iterator
 from typing import Any
 
+from torchport.lint.cast_first import cast_first
 from torchport.lint.doubles import Holds, asks_for_doubles, dtype_argument, holds, is_double_type
 from torchport.lint.guards import works_round_mps
 from torchport.lint.module import Module, last_name
@@ -31,7 +32,7 @@ def check(module: Module, call: ast.Call, _config: object) -> Iterator[Site]:
     """A float64 tensor is made on, or sent to, a device."""
     may_matter = last_name(call.func) in _SINKS or any(entry.arg == "dtype" for entry in call.keywords)
     if may_matter and (message := _problem(module, call)) and not works_round_mps(module, call):
-        yield Site(call, message)
+        yield Site(call, message, cast_first(module, call))
 
 
 def _problem(module: Module, call: ast.Call) -> str:

@@ -14,10 +14,13 @@ from torchport.lint.rewrite import CannotFix, Rewrite
 from torchport.lint.rule import Site, rule
 from torchport.lint.values import argument, keyword, method, string, targets, unpacks
 
+_A_DEVICE = re.compile(r"(?i)cuda|gpu|\bmps|device|accelerat|\.to\(")
+_OWN_LOADER = re.compile(r"def load_state_dict\(")  # it may keep the tensors that it is given
 _OTHER_GPUS = re.compile(r"accelerator|\bmps")
 _PLACES_ON_CUDA = re.compile(r"cuda|_pick_device")
-_NEEDS_THE_CPU = re.compile(r"rng|[gs]et_state\(|(?<!cpu\(\))\.numpy\(|float64|double")
-_COUNTERS = re.compile(r"(?i).*(epoch|step|iter(ation)?)s?(_num)?|.*(args|config|options?)")
+_NUMBERS = re.compile(
+    r"(?i).*(epoch|step|iter(ation)?)s?(_num)?|.*(args|config|options?)|(\w+_)?(acc|loss|score|prec)\w*"
+)
 
 
 @rule("TP011", "load-without-map-location", (".load(", ".load ("), ast.Call)
@@ -65,7 +68,9 @@ def _are_alternatives(module: Module, save: ast.Call, load: ast.Call) -> bool:
 
 def add_map_location(call: ast.Call, rewrite: Rewrite) -> None:
     module, uses = rewrite.module, _uses(rewrite.module, call)
-    if not rewrite.surroundings.names_a_device or (uses and all(_is_indifferent(module, use) for use in uses)):
+    mentions = rewrite.surroundings.mentions
+    is_indifferent = uses and all(_is_indifferent(module, use) for use in uses) and not mentions(_OWN_LOADER)
+    if is_indifferent or not mentions(_A_DEVICE):
         rewrite.append_argument(call, f"map_location={rewrite.quoted('cpu')}")
         return
     # The call may be working now, so a parameter that might be None or "auto" will not do.
@@ -74,10 +79,6 @@ def add_map_location(call: ast.Call, rewrite: Rewrite) -> None:
         if not module.mentions(_PLACES_ON_CUDA) and module.mentions(_OTHER_GPUS):
             raise CannotFix("it does not show where the tensors should go")
         nearby = Nearby(rewrite.machine(), True)
-    holds_weights = any(method(module.parent(use)) == "load_state_dict" for use in uses)
-    if holds_weights and not module.mentions(_NEEDS_THE_CPU):
-        rewrite.append_argument(call, f"map_location={nearby.code}")
-        return
     # A plain device would also move what was saved from the CPU, such as a generator's state.
     name = nearby.code if nearby.is_name else f"str({nearby.code})"
     tags = ", ".join(map(rewrite.quoted, ("cuda:0", "mps")))
@@ -106,6 +107,5 @@ def _is_indifferent(module: Module, use: ast.expr) -> bool:
         return user.args[:1] == [use] and keyword(user, "assign") is None and len(user.args) < 3
     if getattr(user, "attr", "") in ("keys", "cpu", "cuda") or isinstance(user, ast.Delete):
         return True
-    return use in getattr(user, "comparators", ()) or bool(
-        _COUNTERS.fullmatch(string(getattr(use, "slice", None)) or "")
-    )
+    is_searched = isinstance(user, ast.Compare) and isinstance(user.ops[0], ast.In | ast.NotIn) and use is not user.left
+    return is_searched or bool(_NUMBERS.fullmatch(string(getattr(use, "slice", None)) or ""))

@@ -12,6 +12,7 @@ from torchport.lint.module import Module, last_name, path_of
 from torchport.lint.nearby_device import Nearby, nearby_device
 from torchport.lint.rewrite import CannotFix, Rewrite
 from torchport.lint.rule import Site, rule
+from torchport.lint.spelling import BEFORE_CUDA
 from torchport.lint.uses import use_of
 from torchport.lint.values import argument, cuda_name, keyword, method, option_name, receiver, string, targets, unpacks
 
@@ -122,7 +123,7 @@ def _can_choose_in_place(node: ast.expr, device_call: Any, rewrite: Rewrite) -> 
     """`device = "cuda"` at the top of a script needs no helper."""
     module, surroundings = rewrite.module, rewrite.surroundings
     statement = module.statement(node)
-    if surroundings.held or surroundings.is_imported or not surroundings.may_start_cuda:
+    if surroundings.held or surroundings.is_imported or surroundings.mentions(BEFORE_CUDA):
         return False
     if module.parent(statement) is not module.tree or not targets(statement) or surroundings.oldest < (1, 12):
         return False

@@ -61,11 +61,13 @@ class Command:
         return Result(failure, time.monotonic() - started, self._read_record(request + watch.RECORD, origins))
 
     def _write_request(self, request: str, watched: list[Lines], origins: dict[str, list[int]]) -> None:
-        wanted: dict[str, list[int]] = {path: [] for path in (*self._originals, *origins)}
+        wanted: dict[str, list[int]] = {
+            path: [] for path in (*self._originals, *origins, *map(self._copy.path, origins))
+        }
         for lines in watched:
             own = origins.get(os.path.realpath(lines.path))
             numbers = [new for new, old in enumerate(own, 1) if old in lines.numbers] if own else lines.numbers
-            wanted[self._copy.path(lines.path)] += numbers
+            wanted[self._copy.path(lines.path)] += [*numbers, watch.ON_MPS]
         with open(request, "w", encoding="utf-8") as file, open(request + watch.RECORD, "w"):
             json.dump(wanted, file)
 
@@ -78,7 +80,7 @@ class Command:
                         f"the test runs {path} itself, and not the fixed copy in which it is started. Start `fix` in "
                         "the project's folder, and have the test find the code by relative paths."
                     )
-                original = self._originals[path]
+                original = self._originals.get(path, path)
                 ran.setdefault(original, set()).add(_origin(origins.get(original), line))
         return ran
 

@@ -14,7 +14,9 @@ from torchport.lint.fixing.plan import Plan
 from torchport.lint.fixing.policy import MOVE, Lines, Policy, Unit
 from torchport.lint.fixing.trial.command import Command, Result
 from torchport.lint.fixing.trial.project_copy import remove_tree
+from torchport.lint.fixing.trial.watch import ON_MPS
 from torchport.lint.formats import printable
+from torchport.lint.source import is_notebook
 
 MAX_RUNS = 30
 # A run with the fixes may take this many times as long as the one without, and this many seconds more.
@@ -90,6 +92,12 @@ class _Search:
             missed = (either for either in evidence if not any(self._command.has_run(result, part) for part in either))
             if either := next(missed, None):
                 refused[unit] = f"the test does not run {either[0].where}, so it shows nothing about {unit}"
+            elif (
+                unit.code == MOVE
+                and not is_notebook(unit.path)
+                and not any(ON_MPS in seen for seen in result.ran.values())
+            ):
+                refused[unit] = f"the test was not seen to use mps, so it shows nothing about {unit}"
         return refused
 
     def _risky(self, plan: Plan, result: Result) -> dict[Unit, str]:

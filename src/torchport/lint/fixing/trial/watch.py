@@ -6,12 +6,15 @@ import json
 import os
 import sys
 import threading
-from types import FrameType
+from itertools import islice
+from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 HOOK = "torchport.lint.fixing.trial.watch:start"
 VARIABLE = "_TORCHPORT_FIX_WATCH"  # names a JSON file: {path: [lines]}. The record is that file's name plus RECORD.
 RECORD = ".seen"
+ON_MPS = -1  # in place of a line: the file's code held something that is on mps, or names it
+_MAX_ITEMS = 200  # of one object, that are looked at
 
 
 def start() -> None:
@@ -22,6 +25,9 @@ def start() -> None:
 class _Watcher:
     def __init__(self, wanted: dict[str, set[int]], record: str) -> None:
         self._wanted, self._record = wanted, record
+        self._seeks_mps = any(ON_MPS in lines for lines in wanted.values())
+        for lines in wanted.values():
+            lines.discard(ON_MPS)
         self._files: dict[str, tuple[str, set[int]]] = {}  # by the name that the code has
 
     def start(self) -> None:
@@ -30,10 +36,10 @@ class _Watcher:
         sys.addaudithook(self._on_audit)
         frame: FrameType | None = sys._getframe()
         while frame is not None:
-            if self._file(frame.f_code.co_filename)[1]:
+            if self._file(frame.f_code.co_filename)[0] in self._wanted:
                 frame.f_trace = self._on_line
             frame = frame.f_back
-        if any(self._wanted.values()):
+        if self._seeks_mps:
             threading.settrace(self._on_call)
             sys.settrace(self._on_call)
 
@@ -55,11 +61,33 @@ class _Watcher:
 
     def _on_call(self, frame: FrameType, _event: str, _argument: object) -> Any:
         known = self._files.get(frame.f_code.co_filename)
-        return self._on_line if known and known[1] else None
+        return self._on_line if known and (known[1] or (self._seeks_mps and known[0] in self._wanted)) else None
 
-    def _on_line(self, frame: FrameType, event: str, _argument: object) -> Any:
+    def _on_line(self, frame: FrameType, event: str, argument: object) -> Any:
         path, lines = self._files[frame.f_code.co_filename]
         if event == "line" and frame.f_lineno in lines:
             lines.discard(frame.f_lineno)
             self._write(path, frame.f_lineno)
-        return self._on_line if lines else None
+        elif event == "return" and self._seeks_mps and any(map(_is_on_mps, [argument, *frame.f_locals.values()])):
+            self._seeks_mps = False
+            self._write(path, ON_MPS)
+        frame.f_trace_lines = bool(lines)
+        return self._on_line
+
+
+def _is_on_mps(value: Any, depth: int = 2) -> bool:
+    """Calls none of the program's own code."""
+    kind, torch = type(value), sys.modules["torch"]
+    if kind is str or kind is torch.device:
+        return str(value) in ("mps", "mps:0")
+    if issubclass(kind, torch.Tensor):
+        return kind.__module__.startswith("torch") and value.is_mps
+    if not depth or issubclass(kind, type | ModuleType | FunctionType):
+        return False
+    if kind in (list, tuple):
+        return any(_is_on_mps(item, depth - 1) for item in value[:_MAX_ITEMS])
+    try:
+        members = value if kind is dict else object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return False
+    return any(_is_on_mps(item, depth - 1) for item in list(islice(members.values(), _MAX_ITEMS)))
