@@ -259,4 +259,6 @@ def shared_memory(device):
         _both_ways(lambda each, kind=kind: kind(8, 8).to(device)(each)[0], x[0])
     for _ in range(4):
         kept = x.cos()
-        kept.data.zero_(), torch.cos(x, out=kept), x.cos().untyped_storage().resize_(0)
+        kept.data.zero_(), torch.cos(x, out=kept)
+        if x.is_cuda:
+            x.cos().untyped_storage().resize_(0)

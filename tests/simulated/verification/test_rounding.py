@@ -141,7 +141,16 @@ def scattered(count):
     return lambda: torch.zeros(2, dtype=B, device="mps").index_add(0, index, rand(count, dtype=B).abs())
 
 
+def norm_with_rounded_mean(result, x, *_):
+    centred = x.cpu().float() - result[1].to(B)
+    return (centred * result[2]).to(B), *result[1:]
+
+
 RIGHT = {
+    "a mean rounded to half": (
+        lambda: altered(aten.native_layer_norm.default, norm_with_rounded_mean),
+        lambda: F.layer_norm(rand(1, 999, dtype=B) + 40.1, [999]),
+    ),
     "split-K": (lambda: product(in_parts(16, B)), mm(4096)),
     "split-K in float16": (lambda: product(in_parts(16, H)), mm(4096, H)),
     "split-K of constants": (

@@ -67,6 +67,13 @@ SCATTERED_SUMS = _names("""
     _unsafe_masked_index_put_accumulate embedding_dense_backward cumsum unfold_backward col2im addbmm
 """)
 
+# Given half precision, their kernels compute in float32 and round once or twice. Of other ops that is not known.
+FLOAT32_INSIDE = (ARITHMETIC | BATCH_NORMS) | _names("""
+    exp exp2 expm1 log log2 log1p rsqrt sin cos tanh erf sigmoid silu gelu softplus leaky_relu silu_backward
+    gelu_backward native_dropout_backward sum nansum mean linalg_vector_norm var std var_mean dot _softmax _safe_softmax
+    _log_softmax native_layer_norm native_layer_norm_backward _fused_rms_norm avg_pool2d _adaptive_avg_pool2d
+""")
+
 # Each element is right to a few steps of its own size, however large the others are.
 RELATIVE = _names("mul div sqrt rsqrt reciprocal exp exp2 native_dropout_backward")
 # Each element is computed apart from the others, so its errors follow from its own inputs.

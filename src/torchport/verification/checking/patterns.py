@@ -27,6 +27,7 @@ GROSS = 1 / 8  # the relative error that is wrong in a small row of any op
 # Rounding steps allowed: (in float32 and float64, in half precision and TF32).
 LEAN_STEPS = {"product": (64, 0.6), "elementwise": (32, 1), "other": (128, 1), "fused": (256, 1.5)}
 NOISE_STEPS = {"product": 1.5, "elementwise": 2, "other": 2, "fused": 3}
+UNKNOWN_KERNEL = 2.5  # times as many, in half precision, for an op that may round at every step
 
 
 def _root_mean_square(values: Tensor, dims: tuple[int, ...] | None = None) -> Tensor:
@@ -42,12 +43,12 @@ class Measure:
     def __init__(
         self, name: str, of: Callable[[Tensor], Tensor], error: Tensor, allowance: Tensor, nudges: float
     ) -> None:
-        self.name, self.of, self.nudges = name, of, nudges
+        self.name, self.of, self.of_change, self.nudges = name, of, of, nudges
         self.value, self.allowance = of(error), allowance
         self.chance: Tensor | float = 0.0
 
     def learn(self, change: Tensor) -> None:
-        self.allowance = torch.maximum(self.allowance, self.nudges * self.of(change).abs())
+        self.allowance = torch.maximum(self.allowance, self.nudges * self.of_change(change).abs())
 
     @property
     def ratios(self) -> Tensor:
@@ -68,6 +69,8 @@ class Patterns:
         self.style = "elementwise" if op.is_elementwise else "other"
         if op.family in families.PRODUCTS:
             self.style = "product" if op.family in families.MATRIX_PRODUCTS else "fused"
+        is_known = op.family in families.PRODUCTS or op.family in families.FLOAT32_INSIDE
+        self.margin = 1 if is_known or not tolerance.is_coarse else UNKNOWN_KERNEL
         self.measures = [*self._leans(), *self._noise(), *self._small_rows()]
 
     def _cut(self, values: Tensor) -> Tensor:
@@ -86,7 +89,7 @@ class Patterns:
             return
         weights = 1 / (sizes + sizes.mean())  # a few large elements must not decide alone
         weights /= (weights * sizes).sum()
-        steps = LEAN_STEPS[self.style][tolerance.is_coarse]
+        steps = LEAN_STEPS[self.style][tolerance.is_coarse] * self.margin
         if self.style == "fused" or (self.style == "product" and tolerance.is_coarse):
             steps += _longest_sum(self.call) * 2.0**-26 / max(tolerance.step, 2.0**-23)  # tensor cores truncate sums
         is_plain = tolerance.step == tolerance.limits.eps and self.call.get("alpha") in (None, 1)
@@ -102,9 +105,12 @@ class Patterns:
                 return (self._sample(error) * along).sum().real
 
             allowance = base + (2 if tolerance.is_coarse else CPU_ERRORS) * lean(self.own).abs()
-            nudges = (1 if self.style == "elementwise" else 4) * (1 if tolerance.is_coarse else 16)
+            nudges = (1 if self.style == "elementwise" else 3) if tolerance.is_coarse else 16
             measure = Measure(name, lean, self.error, allowance, nudges)
             measure.chance = chance
+            # Rounding a mean, or any other value that many elements share, moves them all the same way.
+            if not tolerance.is_coarse or self.margin > 1 or "_norm" in self.call.op.family:
+                measure.of_change = lambda change: (self._sample(change).abs() * weights).sum()
             yield measure
 
     def _noise(self) -> Iterator[Measure]:
@@ -116,7 +122,7 @@ class Patterns:
             return _root_mean_square(error)
 
         is_few = self.error.numel() < 64  # then chance plays a part
-        steps = NOISE_STEPS[self.style] * (1.5 if is_few else 1)
+        steps = NOISE_STEPS[self.style] * self.margin * (1.5 if is_few else 1)
         own = (CPU_ERRORS if is_few else 4) * noise(self.own)
         allowance = torch.maximum(steps * self.tolerance.step * noise(self.sizes), own) + self.floor
         yield Measure("noise", noise, self.error, allowance, steps * (2 if is_few else 1))
