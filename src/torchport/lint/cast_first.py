@@ -9,7 +9,7 @@ from typing import Any
 from torchport.lint.module import Module
 from torchport.lint.rewrite import Rewrite
 from torchport.lint.rule import Fix
-from torchport.lint.values import destination, method, receiver
+from torchport.lint.values import destination, method
 
 _KEEP_THE_VALUES = {"view", "reshape", "unsqueeze", "squeeze", "flatten", "permute", "transpose", "contiguous"}
 
@@ -22,25 +22,22 @@ def cast_first(module: Module, move: ast.Call) -> Fix | None:
         return None
     if method(move) == "to" and destination(module, move) is None:
         return None
-    node: Any = move
-    while True:
-        parent: Any = module.parent(node)
-        call = module.parent(parent) if type(parent) is ast.Attribute else None
-        if type(parent) is ast.Subscript and parent.value is node:
-            node = parent
-        elif call is None or getattr(call, "func", None) is not parent:
+    value: Any = move
+    for child, parent in module.lineage(move):
+        if isinstance(parent, ast.Call) and child is parent.func:
+            rest = module.code(parent).removeprefix(module.code(value))
+            if rest == ".float()":
+                return partial(_swap, move, value, parent)
+            if method(parent) not in _KEEP_THE_VALUES or "torch." in rest:
+                return None
+            value = parent
+        elif not isinstance(parent, ast.Subscript | ast.Attribute) or parent.value is not value:
             return None
-        elif parent.attr in _KEEP_THE_VALUES and "torch." not in module.code(call).removeprefix(module.code(parent)):
-            node = call
-        elif (
-            module.code(call) == module.code(node) + ".float()"
-            and module.span(move)[0] == module.span(receiver(move))[0]
-        ):
-            return partial(_swap, move, node, call)
-        else:
-            return None
+        elif isinstance(parent, ast.Subscript):
+            value = parent
+    return None
 
 
 def _swap(move: ast.Call, before_cast: ast.expr, cast: ast.Call, rewrite: Rewrite) -> None:
-    rewrite.surround(receiver(move), "", ".float()")
+    rewrite.rename(move.func, f"float().{method(move)}")  # type: ignore[arg-type]
     rewrite.replace_span(rewrite.module.span(before_cast)[1], rewrite.module.span(cast)[1], "")

@@ -57,4 +57,6 @@ def linked_groups(drafts: list[Draft]) -> Iterator[list[Draft]]:
             linked = [group for group in groups if not own.isdisjoint(group)]
             groups = [group for group in groups if own.isdisjoint(group)]
             groups.append(members.union(*linked))
+    grouped = set().union(*groups)
+    groups += ({draft} for draft in drafts if draft not in grouped and any(hit.site.fix for hit in draft.hits))
     return (sorted(group, key=lambda member: member.source.path) for group in groups)

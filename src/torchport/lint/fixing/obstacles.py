@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from torchport.lint.checks import Kind, checks_in
+from torchport.lint.engine import Hit
 from torchport.lint.fixing.draft import MPS_GAPS, Draft
 from torchport.lint.fixing.program import Program
 from torchport.lint.guards import knows_mps, leaves, stops_the_program
 from torchport.lint.module import Module, last_name
-from torchport.lint.values import keyword, method, string, targets
+from torchport.lint.values import cuda_name, keyword, method, string, targets
 
 _CUDA_STATE = re.compile(r"torch\.cuda\.(random\.)?set_rng_state(_all)?")
 _HOST_STATE = re.compile(r"torch\.(random\.)?set_rng_state")
@@ -78,6 +79,16 @@ def collectives(program: Program, *, unconditional: bool = False) -> Iterator[st
         is_optional = unconditional and draft.module.enclosing(call, ast.If)
         if _COLLECTIVE.fullmatch(draft.module.callee(call)) and not is_optional and not knows_mps(draft.module, call):
             yield f"{draft.where(call)} needs collectives, which mps lacks; `torchport run` supplies them"
+
+
+def serves_the_group(program: Program, draft: Draft, hit: Hit) -> bool:
+    """Whether a finding matters only when the program runs as several processes."""
+    node = hit.site.node
+    if not isinstance(getattr(cuda_name(node), "ordinal", None), ast.expr):
+        return hit.code in ("TP012", "TP018")
+    branch = draft.module.enclosing(node, ast.If)
+    is_under_a_switch = branch is not None and re.search("ddp|dist", draft.module.code(branch.test))
+    return bool(is_under_a_switch) or any(collectives(program, unconditional=True))
 
 
 def work_for_cuda_only(program: Program) -> Iterator[str]:

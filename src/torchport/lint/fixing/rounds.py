@@ -19,11 +19,10 @@ from torchport.lint.fixing.groups import is_script, is_test_or_setup, with_impor
 from torchport.lint.fixing.policy import MOVE, Evidence, Lines, Policy, Unit, lines_at, unit_at
 from torchport.lint.fixing.program import Program
 from torchport.lint.rewrite import CannotFix
-from torchport.lint.values import cuda_name
 
 _ABOUT_CHECKS = ("TP002", "TP003", "TP017", "TP024")
 _REMOVE_AN_ERROR = ("TP001", "TP006", "TP008", "TP012", "TP018")
-_RUN_WITHOUT_CUDA = ("TP003", "TP007", "TP010", "TP017", "TP021", "TP024")
+_RUN_WITHOUT_CUDA = ("TP003", "TP007", "TP010", "TP011", "TP017", "TP021", "TP024")
 _CHANGE_RESULTS = {"TP007": "it changes the precision", "TP010": "it changes the random numbers"}
 
 
@@ -141,8 +140,7 @@ class Rounds:
             try:
                 if hit.code in _REMOVE_AN_ERROR and self._stuck:
                     raise CannotFix(self._stuck)
-                is_for_a_rank = isinstance(getattr(cuda_name(hit.site.node), "ordinal", None), ast.expr)
-                if is_distributed and (is_for_a_rank or hit.code in ("TP012", "TP018")):
+                if is_distributed and obstacles.serves_the_group(program, draft, hit):
                     raise CannotFix(is_distributed)
                 change = program.fix(draft, hit)
                 if is_distributed and hit.code == "TP011" and any(draft.helper in edit.text for edit in change[1]):
