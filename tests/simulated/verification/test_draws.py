@@ -11,6 +11,8 @@ from verified_programs import findings_of, rand, reproduced_finding
 
 import torchport
 from torchport.gpus.random import host_generator
+from torchport.verification.sampling.turns import Sampler
+from torchport.verification.watching import budget
 
 aten = torch.ops.aten
 MPS = torch.device("mps")
@@ -105,15 +107,17 @@ def test_a_faulty_generator_is_found(name):
     assert finding.kind == "random" and words in finding.message
 
 
-def test_default_sampling_sees_one_impossible_token_among_many():
+def test_a_small_draw_is_checked_also_when_sampling_passes_it_over(monkeypatch):
+    monkeypatch.setitem(budget.OPENING_SECONDS, "small", 1e9)
+    monkeypatch.setattr(Sampler, "choose", lambda *_: None)
     calls = itertools.count(1)
 
     def choose(weights, count, generator):
-        return weights.argmin(-1, True) if next(calls) == 220 else torch.multinomial(weights, 1, generator=generator)
+        return weights.argmin(-1, True) if next(calls) == 40 else torch.multinomial(weights, 1, generator=generator)
 
     weights = torch.arange(9.0, device="mps")
     with sampler(choose), torchport.verify(quiet=True) as verification:
-        for _ in range(230):
+        for _ in range(45):
             torch.multinomial(weights, 1)
     assert [finding.message for finding in verification.findings] == ["it chose a category whose probability is zero"]
 

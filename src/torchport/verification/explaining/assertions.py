@@ -39,6 +39,8 @@ def assertion(sample: Call, problem: Problem, needs_history: bool) -> str:
     if sample.is_random and problem.kind in ("random", "unwritten"):
         place = int(sample.op.family == "native_dropout" and problem.claim in ("rows", "neighbours"))
         steps = _DRAWS.get(problem.claim, _SAME_DISTRIBUTION).replace("CALLS", str(3 * problem.calls))
+        if sample.op.family == "multinomial" and not problem.claim:  # the weights that were chosen tell the most
+            return _observer(['return arguments("cpu")["self"].gather(-1, op(**arguments(device)).cpu())']) + steps
         moved = ".cpu().flatten().double().diff().abs()" if problem.claim == "neighbours" else ".cpu()"
         return _observer(_result(sample, place, None, moved)) + steps
     if problem.kind in ("stray-write", "changed-argument"):
@@ -141,7 +143,7 @@ given["self"][..., :count], given["self"][..., count:] = 1, 0
 for _ in range(min(1000, 1 + 2**26 // given["self"].numel())):  # the bug may be rare
     assert op(**given).max() < count, "it chose a category whose probability is zero\""""
 
-_SAME_DISTRIBUTION = """repeats = max(1 + 5000 // observe("cpu").numel(), 4 * CALLS)
+_SAME_DISTRIBUTION = """repeats = max(min(1 + 5000 // observe("cpu").numel(), 400), 4 * CALLS)
 drawn, expected = (torch.cat([observe(on).flatten().double() for _ in range(repeats)]) for on in (DEVICE, "cpu"))
 for level in torch.tensor([0.001, 0.01, *torch.linspace(0.05, 0.95, 19), 0.99, 0.999]):
     edge = expected[:1_000_000].quantile(level.item())
