@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -53,7 +54,7 @@ def _move(item: Any, path: str, transfer: Transfer, is_own_call: bool) -> Any:
         return transfer.tensor(item, path)
     if isinstance(item, torch.nn.Module):
         transfer.check_module(item, path)
-        return _move_module(item, torch.nn.Module.to if is_own_call else type(item).to, transfer)
+        return _move_module(item, partial(torch.nn.Module.to, item) if is_own_call else item.to, transfer)
     if isinstance(item, type):
         return NOT_A_LEAF
     if not is_own_call and callable(getattr(type(item), "to", None)):
@@ -71,13 +72,13 @@ def _move(item: Any, path: str, transfer: Transfer, is_own_call: bool) -> Any:
 
 def _move_module(module: Any, method: Callable[..., Any], transfer: Transfer) -> Any:
     tensors = [*module.parameters(), *module.buffers()]
-    waits = not (transfer.may_return_early(tensors) and _takes(method, "non_blocking"))
+    waits = not (transfer.may_return_early(tensors) and _takes(type(module).to, "non_blocking"))
     # As for a tensor, the cast is made on the side that has every dtype.
     casts_first = transfer.dtype is not None and not any(tensor.is_mps for tensor in tensors)
     if casts_first:
-        module = _moved(module, method(module, transfer.dtype))
-    module = _moved(module, method(module, transfer.target, **({} if waits else {"non_blocking": True})))
-    return module if casts_first or transfer.dtype is None else _moved(module, method(module, transfer.dtype))
+        module = _moved(module, method(transfer.dtype))
+    module = _moved(module, method(transfer.target, **({} if waits else {"non_blocking": True})))
+    return module if casts_first or transfer.dtype is None else _moved(module, method(transfer.dtype))
 
 
 def _moved(item: Any, result: Any) -> Any:
@@ -157,7 +158,7 @@ def move_pipeline_models(
     for name, model in present.items():
         transfer.check_module(model, f".{name}")
     for model in present.values():
-        _move_module(model, type(model).to, transfer)
+        _move_module(model, model.to, transfer)
 
 
 def _move_optimizer(optimizer: Any, path: str, transfer: Transfer) -> Any:

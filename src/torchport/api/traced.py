@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import UserDict, UserList, defaultdict, deque
+from collections import OrderedDict, UserDict, UserList, defaultdict, deque
 from collections.abc import Callable, Mapping
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 from typing import Any, TypeVar
 
 import torch
 
-from torchport.compat.containers import NOT_A_LEAF, Convert
+from torchport.compat.containers import NOT_A_LEAF, Convert, with_items
 from torchport.compat.private_attributes import RUN_WHILE_TRACING
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -58,28 +58,27 @@ def _attributes(item: Any) -> dict[str, Any]:
 
 def _rebuilt(item: Any, children: dict[Any, Any]) -> Any:
     kind = type(item)
-    if isinstance(item, defaultdict):
+    if kind is defaultdict:
         return kind(item.default_factory, children)
-    if isinstance(item, Mapping):
-        return kind(**children) if hasattr(kind, "__dataclass_fields__") else _with_extras(kind(children), item)
-    if isinstance(item, deque):
+    if kind in (dict, OrderedDict, UserDict, MappingProxyType):
+        return kind(children)
+    if isinstance(item, Mapping) and hasattr(kind, "__dataclass_fields__"):  # such as transformers' outputs
+        return kind(**children)
+    if kind is deque:
         return kind(children.values(), item.maxlen)
+    if isinstance(item, (Mapping, deque, list, UserList)) and kind is not list:
+        result = with_items(item, children)  # a subclass has a constructor of its own
+        for key in children if isinstance(item, dict) else ():
+            if key in getattr(item, "__dict__", ()):  # its keys are its attributes, which dynamo does not notice
+                object.__setattr__(result, key, children[key])
+        return result
     if isinstance(item, tuple) and hasattr(kind, "_fields"):
         return kind(*children.values())
-    if isinstance(item, (list, tuple, UserList, set, frozenset)):
+    if isinstance(item, (list, tuple, set, frozenset)):
         return kind(list(children.values()))
     if kind is SimpleNamespace:
         return kind(**children)
     result = object.__new__(kind)  # a constructor would run `__post_init__` again
     for name, child in children.items():
         object.__setattr__(result, name, child)
-    return result
-
-
-def _with_extras(result: Any, original: Any) -> Any:
-    """A mapping's other attributes, such as a tokenizer's encodings."""
-    if isinstance(original, UserDict):
-        for name, value in original.__dict__.items():
-            if name != "data":
-                setattr(result, name, value)
     return result

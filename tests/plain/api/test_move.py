@@ -97,8 +97,10 @@ def test_a_dict_whose_keys_are_its_attributes_moves_both():
             super().__init__(items)
             self.__dict__ = self
 
-    moved = torchport.to(options := Options(x=torch.ones(1)), "meta")
-    assert moved.x is moved["x"] and moved.x.is_meta and not options.x.is_meta
+    move = lambda options: torchport.to(options, "meta")  # noqa: E731
+    for function in (move, torch.compile(move, backend="eager")):
+        moved = function(options := Options(x=torch.ones(1)))
+        assert moved.x is moved["x"] and moved.x.is_meta and not options.x.is_meta
 
 
 def test_dtype_is_for_the_tensors_of_its_kind():
@@ -177,3 +179,9 @@ def test_one_graph_serves_every_batch():
         assert [type(each) for each in moved] == [type(wrapper(None)) for wrapper in wrappers]
         assert {(inside(each).dtype, inside(each).item()) for each in moved} == {(torch.float16, value)}
     assert len(graphs) == 1
+
+
+def test_a_to_that_was_put_on_the_module_is_used():
+    model, calls = torch.nn.Identity(), []
+    model.to = calls.append  # as accelerate does
+    assert torchport.to(model, "meta") is model and calls == [torch.device("meta")]
