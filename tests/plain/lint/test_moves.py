@@ -10,6 +10,8 @@ MAY_WORK = [
     "def f(x):\n    x.cuda()\nif torch.cuda.is_available():\n    net.cuda()",
     "device = 'cuda'\nprint(device)\nif 'cuda' in device and not torch.cuda.is_available():\n    device = 'cpu'",
     "def place(x):\n    return x.cuda()\ntry:\n    x = place(x)\nexcept Exception:\n    pass",
+    "class M:\n    def __init__(self):\n        self.w = w.cuda()\ntry:\n    M()\nexcept Exception:\n    pass",
+    "device = 'cuda'\ntry:\n    x = x.to(device)\nexcept Exception:\n    pass",
     "with suppress(Exception):\n    x = x.cuda()",
     "device = torch.device('cuda')\ntry:\n    x.to(device)\nexcept Exception:\n    device = torch.device('cpu')",
     "device = 'cuda'\nif which('nvidia-smi') is None:\n    device = 'cpu'",
@@ -32,6 +34,43 @@ def test_a_script_that_is_sure_to_stop_has_nothing_to_lose():
         "@skip\ndef f():\n    x.cuda()\nf()",
     ):
         assert "mps" not in fixed(CHOICE + escape)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "criterion = torch.nn.CrossEntropyLoss().cuda()",
+        "l1 = torch.nn.L1Loss()\nl1.cuda()",
+        "torch.nn.Upsample(scale_factor=2).to('cuda')",
+        "from losses import Dice\ncriterion = Dice()\ncriterion.cuda()",
+        "class Edge(torch.nn.Module):\n    def forward(self, x): pass\nEdge().cuda()",
+        "torch.cuda.set_device(args.gpu)",
+        "configure(torch.cuda.FloatTensor)",
+    ],
+)
+def test_a_use_of_cuda_that_may_not_raise_proves_nothing(line):
+    assert "mps" not in fix_program(CHOICE + line)
+    assert "mps" in fix_program(CHOICE + line + "\ntorch.nn.Linear(2, 2).cuda()")
+
+
+def test_an_import_that_may_fail_is_a_fallback():
+    files = {"gpu.py": PRELUDE + "w = w.cuda()", "a.py": "try:\n    from gpu import w\nexcept Exception:\n    w = None"}
+    assert fix_files(files)[0]["gpu.py"].decode() == files["gpu.py"]
+
+
+@pytest.mark.parametrize(
+    ("key", "other_file", "is_for_the_cpu"),
+    [
+        ("best_acc1", "", True),
+        ("timesteps", "", False),
+        ("loss_weights", "", False),
+        ("epoch", "from a import saved\nx = x + saved['table']", False),
+    ],
+)
+def test_a_load_goes_to_the_cpu_only_if_no_use_can_tell(key, other_file, is_for_the_cpu):
+    text = f"{PRELUDE}{CHOICE}saved = torch.load(p)\nnet.load_state_dict(saved['net'])\nf(saved['{key}'])"
+    after = fix_files({"a.py": text, "b.py": other_file})[0]["a.py"].decode()
+    assert ("map_location='cpu'" in after) == is_for_the_cpu
 
 
 def test_meanwhile_placements_follow_the_choice_or_wait():

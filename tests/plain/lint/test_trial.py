@@ -1,5 +1,6 @@
 """`fix --test`. A mock of torch stands for the Mac, since each real run takes seconds."""
 
+import json
 import os
 import pathlib
 import signal
@@ -90,10 +91,17 @@ def test_a_choice_that_the_fix_removes_can_still_be_shown_to_work(trial):
     assert "x.to(device, torch.float32)" in trial({"a.py": code})[0]["a.py"]
 
 
-def test_a_test_that_stays_on_the_cpu_is_no_evidence(trial):
-    changed, (message,) = trial(
-        {"a.py": CHOICE + "import sys\nif sys.argv[1:]:\n    device = 'cpu'"}, f"{PYTHON} a.py -c"
-    )
+def test_a_script_is_no_evidence_for_the_notebook_of_its_name(trial):
+    notebook = json.dumps({"cells": [{"cell_type": "code", "source": [CHOICE]}], "metadata": {}, "nbformat": 4})
+    changed, (message,) = trial({"a.py": CHOICE, "a.ipynb": notebook})
+    assert list(changed) == ["a.py"] and "does not run a.ipynb" in message
+
+
+@pytest.mark.parametrize(
+    "override", ["if sys.argv[1:]:\n    device = 'cpu'", "def main(chosen=device):\n    pass\nmain(*sys.argv[1:])"]
+)
+def test_a_test_that_stays_on_the_cpu_is_no_evidence(trial, override):
+    changed, (message,) = trial({"a.py": f"{CHOICE}import sys\n{override}"}, f"{PYTHON} a.py cpu")
     assert not changed and "not seen to use mps" in message
 
 

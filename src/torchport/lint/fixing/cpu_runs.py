@@ -11,12 +11,12 @@ from torchport.lint.checks import Kind, checks_in
 from torchport.lint.engine import Hit
 from torchport.lint.fixing.device_checks import cpu_choices
 from torchport.lint.fixing.draft import Draft
-from torchport.lint.fixing.groups import starts, with_imports
+from torchport.lint.fixing.groups import imported_by, starts, with_imports
 from torchport.lint.fixing.program import Program
 from torchport.lint.fixing.sure_to_stop import is_sure_to_stop, suppresses
 from torchport.lint.guards import knows_mps
 from torchport.lint.module import Function, Module, last_name
-from torchport.lint.values import is_constant, string, targets
+from torchport.lint.values import cuda_name, destination, is_constant, string, targets
 
 _MAX_CALLS = 3  # deep, from a `try`
 _ABOUT_A_VALUE = {"startswith", "endswith", "lower", "len", "str", "int", "isinstance"}
@@ -74,8 +74,11 @@ def _attempts(program: Program) -> Iterator[Where]:
     """A `try` or `suppress` that carries on when a use of CUDA has failed."""
     hits = program.all_findings("TP001", "TP006", "TP008", "TP018")
     inside = {parent for draft, hit in hits for _, parent in draft.module.lineage(hit.site.node)}
+    for draft, node in _placed_indirectly(program, hits):
+        inside.update(parent for _, parent in draft.module.lineage(node))
+        inside.add(node)
     for _ in range(_MAX_CALLS):
-        callers = {function.name for function in inside if isinstance(function, Function)} - {"__init__", "main"}
+        callers = {part.name for part in inside if isinstance(part, Function | ast.ClassDef)} - {"__init__", "main"}
         for draft, call in program.nodes_with(list(callers)):
             if isinstance(call, ast.Call) and last_name(call.func) in callers:
                 inside.update(parent for _, parent in draft.module.lineage(call))
@@ -83,6 +86,18 @@ def _attempts(program: Program) -> Iterator[Where]:
         carries_on = isinstance(node, ast.Try) and any(map(_carries_on, node.handlers))
         if (carries_on or suppresses(node)) and not inside.isdisjoint(node.body):
             yield draft, node
+
+
+def _placed_indirectly(program: Program, hits: list[tuple[Draft, Hit]]) -> Iterator[Where]:
+    """Moves to a variable that may name CUDA, and imports of a file that uses CUDA as it loads."""
+    has_names = any(cuda_name(hit.site.node) for _, hit in hits)
+    for draft, node in program.nodes_with([".to(", "device="] if has_names else []):
+        is_tried = isinstance(node, ast.Call) and draft.module.enclosing(node, ast.Try)
+        if is_tried and isinstance(destination(draft.module, node), ast.Name | ast.Attribute):
+            yield draft, node
+    for loaded in {draft for draft, hit in hits if draft.module.scope(hit.site.node) is draft.module.tree}:
+        for draft in loaded.importers:
+            yield from ((draft, line) for line in draft.module.imports if loaded in imported_by(draft, [line]))
 
 
 def _carries_on(handler: ast.ExceptHandler) -> bool:

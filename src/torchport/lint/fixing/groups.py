@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import PurePath
 
 from torchport.lint.fixing.draft import Draft
 
@@ -20,6 +21,12 @@ def with_imports(draft: Draft) -> list[Draft]:
         found += (new := [other for other in member.imports if other not in seen])
         seen.update(new)
     return found
+
+
+def imported_by(draft: Draft, statements: Iterable[ast.stmt]) -> list[Draft]:
+    """The files that these import statements of the file name."""
+    words = set(re.findall(r"\w+", " ".join(map(ast.unparse, statements))))
+    return [other for other in draft.imports if PurePath(other.source.path.removesuffix("__init__.py")).stem in words]
 
 
 def starts(drafts: list[Draft]) -> list[Draft]:

@@ -5,18 +5,19 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
-from pathlib import PurePath
 from typing import Any
 
 from torchport.lint.engine import Hit
 from torchport.lint.fixing.draft import Draft
-from torchport.lint.fixing.groups import with_imports
+from torchport.lint.fixing.groups import imported_by, with_imports
 from torchport.lint.module import Function, Module, last_name
-from torchport.lint.values import method
+from torchport.lint.values import is_tensor, latest_value, method, receiver
 
 _MAX_CALLS = 3  # deep, from the top level
 _EXITS = {"exit", "quit", "_exit", "SystemExit"}
 _OWN_CUDA = re.compile(r"def cuda\(|(Tensor|Module)\.cuda *=")
+_HAS_WEIGHTS = re.compile(r"Linear|Conv|Embedding|Batch|LSTM|GRU|RNN|Transformer|Attention|Sequential|Para")
+_NO_WEIGHTS = re.compile(r"(?i)loss|criteri|metric|transforms?$|augment|normali[sz]|pool|sampl")
 _MAY_BE_SKIPPED = ast.IfExp | ast.BoolOp | ast.Lambda | ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 
@@ -34,8 +35,7 @@ def _imported_at_once(draft: Draft) -> list[Draft]:
         return []
     module = draft.module
     imports = (s for s in _surely_run(module, module.tree.body, 0, False) if isinstance(s, ast.Import | ast.ImportFrom))
-    words = set(re.findall(r"\w+", " ".join(map(ast.unparse, imports))))
-    return [other for other in draft.imports if PurePath(other.source.path.removesuffix("__init__.py")).stem in words]
+    return imported_by(draft, imports)
 
 
 def _stops(draft: Draft, *, is_main: bool) -> bool:
@@ -52,16 +52,31 @@ def _raises(module: Module, hit: Hit) -> bool:
     if hit.code == "TP001":
         call = module.parent(user) if isinstance(user, ast.keyword) else user
         is_made_there = isinstance(user, ast.keyword) and module.callee(call).count(".") == 1 and user.arg == "device"
-        return (
-            method(node) == "cuda"
-            or method(call) == "to"
-            or (is_made_there and module.callee(call).startswith("torch."))
-        )
+        if method(node) == "cuda" or method(call) == "to":
+            return not _may_hold_no_tensor(module, receiver(node if method(node) == "cuda" else call))
+        return is_made_there and module.callee(call).startswith("torch.")
     if hit.code == "TP017":  # a quiet exit counts as working
         return isinstance(node, ast.Assert) or (
             isinstance(last := node.body[-1], ast.Raise) and "SystemExit" not in module.code(last)
         )
-    return hit.code in ("TP008", "TP009", "TP018") or (hit.code == "TP006" and isinstance(user, ast.Call))
+    if hit.code == "TP006":
+        return getattr(user, "func", None) is node or method(user) in ("type", "set_default_tensor_type")
+    if hit.code == "TP018" and method(node) in ("set_device", "device"):  # these do nothing with -1
+        return all(isinstance(index, ast.Constant) for index in [*node.args, *node.keywords])
+    return hit.code in ("TP008", "TP009", "TP018")
+
+
+def _may_hold_no_tensor(module: Module, moved: Any) -> bool:
+    """Moving a module without parameters, such as a loss, works on any machine."""
+    value: Any = (latest_value(module, moved) if isinstance(moved, ast.Name) else None) or moved
+    if is_tensor(module, value):
+        return False
+    if (name := module.callee(value)).startswith("torch.nn."):
+        return not _HAS_WEIGHTS.search(name) or name.endswith("Loss")
+    maker = value.func if isinstance(value, ast.Call) else value
+    classes = (own for own in module.definitions(maker) if isinstance(own, ast.ClassDef))
+    is_bare = any("__init__" not in module.code(own) and "Module" in map(last_name, own.bases) for own in classes)
+    return is_bare or any(_NO_WEIGHTS.search(last_name(part)) for part in (moved, maker))
 
 
 def _surely_run(module: Module, block: list[Any], calls: int, is_main: bool) -> Iterator[ast.stmt]:

@@ -19,7 +19,8 @@ _OWN_LOADER = re.compile(r"def load_state_dict\(")  # it may keep the tensors th
 _OTHER_GPUS = re.compile(r"accelerator|\bmps")
 _PLACES_ON_CUDA = re.compile(r"cuda|_pick_device")
 _NUMBERS = re.compile(
-    r"(?i).*(epoch|step|iter(ation)?)s?(_num)?|.*(args|config|options?)|(\w+_)?(acc|loss|score|prec)\w*"
+    r"(?i)(?!.*time).*(epoch|step|iter(ation)?)s?(_num)?|.*(args|config|options?)"
+    r"|(\w+_)?(acc(uracy)?|loss|score|prec(ision)?)\d*"
 )
 
 
@@ -70,6 +71,9 @@ def add_map_location(call: ast.Call, rewrite: Rewrite) -> None:
     module, uses = rewrite.module, _uses(rewrite.module, call)
     mentions = rewrite.surroundings.mentions
     is_indifferent = uses and all(_is_indifferent(module, use) for use in uses) and not mentions(_OWN_LOADER)
+    variable = getattr(module.parent(call), "targets", [None])[0]
+    if is_indifferent and isinstance(variable, ast.Name):
+        is_indifferent = not rewrite.surroundings.use_elsewhere(variable)
     if is_indifferent or not mentions(_A_DEVICE):
         rewrite.append_argument(call, f"map_location={rewrite.quoted('cpu')}")
         return

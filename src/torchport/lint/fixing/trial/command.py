@@ -41,7 +41,7 @@ class Command:
 
     def has_run(self, result: Result, lines: Lines) -> bool:
         if is_notebook(lines.path):  # its cells run under other names
-            return os.path.splitext(os.path.basename(lines.path))[0] in self.text
+            return bool(re.search(rf"(?<![\w.-]){re.escape(os.path.basename(lines.path))}", self.text))
         seen = result.ran.get(os.path.realpath(lines.path))
         return seen is not None and (not lines.numbers or not seen.isdisjoint(lines.numbers))
 

@@ -14,7 +14,7 @@ from torchport.lint.fixing.plan import Plan
 from torchport.lint.fixing.policy import MOVE, Lines, Policy, Unit
 from torchport.lint.fixing.trial.command import Command, Result
 from torchport.lint.fixing.trial.project_copy import remove_tree
-from torchport.lint.fixing.trial.watch import ON_MPS
+from torchport.lint.fixing.trial.watch import shows_mps
 from torchport.lint.formats import printable
 from torchport.lint.source import is_notebook
 
@@ -92,11 +92,7 @@ class _Search:
             missed = (either for either in evidence if not any(self._command.has_run(result, part) for part in either))
             if either := next(missed, None):
                 refused[unit] = f"the test does not run {either[0].where}, so it shows nothing about {unit}"
-            elif (
-                unit.code == MOVE
-                and not is_notebook(unit.path)
-                and not any(ON_MPS in seen for seen in result.ran.values())
-            ):
+            elif unit.code == MOVE and not is_notebook(unit.path) and not shows_mps(set().union(*result.ran.values())):
                 refused[unit] = f"the test was not seen to use mps, so it shows nothing about {unit}"
         return refused
 

@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import threading
+from collections.abc import Iterator
 from itertools import islice
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
@@ -13,7 +14,8 @@ from typing import Any
 HOOK = "torchport.lint.fixing.trial.watch:start"
 VARIABLE = "_TORCHPORT_FIX_WATCH"  # names a JSON file: {path: [lines]}. The record is that file's name plus RECORD.
 RECORD = ".seen"
-ON_MPS = -1  # in place of a line: the file's code held something that is on mps, or names it
+ON_MPS, NAMES_MPS, NAMES_CPU = -1, -2, -3  # in place of a line: the file's code held a tensor on mps, or a device
+_NAMES = {"mps": NAMES_MPS, "mps:0": NAMES_MPS, "cpu": NAMES_CPU}
 _MAX_ITEMS = 200  # of one object, that are looked at
 
 
@@ -26,6 +28,7 @@ class _Watcher:
     def __init__(self, wanted: dict[str, set[int]], record: str) -> None:
         self._wanted, self._record = wanted, record
         self._seeks_mps = any(ON_MPS in lines for lines in wanted.values())
+        self._signs: set[int] = set()
         for lines in wanted.values():
             lines.discard(ON_MPS)
         self._files: dict[str, tuple[str, set[int]]] = {}  # by the name that the code has
@@ -68,26 +71,39 @@ class _Watcher:
         if event == "line" and frame.f_lineno in lines:
             lines.discard(frame.f_lineno)
             self._write(path, frame.f_lineno)
-        elif event == "return" and self._seeks_mps and any(map(_is_on_mps, [argument, *frame.f_locals.values()])):
-            self._seeks_mps = False
-            self._write(path, ON_MPS)
+        elif event == "return" and self._seeks_mps:
+            for sign in {sign for held in (argument, *frame.f_locals.values()) for sign in _signs(held)} - self._signs:
+                self._signs.add(sign)
+                self._write(path, sign)
+            self._seeks_mps = ON_MPS not in self._signs
         frame.f_trace_lines = bool(lines)
         return self._on_line
 
 
-def _is_on_mps(value: Any, depth: int = 2) -> bool:
+def shows_mps(seen: set[int]) -> bool:
+    """A name alone counts only if it has no rival: mps may be a default that the test overrides."""
+    return ON_MPS in seen or (NAMES_MPS in seen and NAMES_CPU not in seen)
+
+
+def _signs(value: Any, depth: int = 2) -> Iterator[int]:
     """Calls none of the program's own code."""
     kind, torch = type(value), sys.modules["torch"]
     if kind is str or kind is torch.device:
-        return str(value) in ("mps", "mps:0")
-    if issubclass(kind, torch.Tensor):
-        return kind.__module__.startswith("torch") and value.is_mps
-    if not depth or issubclass(kind, type | ModuleType | FunctionType):
-        return False
-    if kind in (list, tuple):
-        return any(_is_on_mps(item, depth - 1) for item in value[:_MAX_ITEMS])
+        if sign := _NAMES.get(str(value)):
+            yield sign
+    elif issubclass(kind, torch.Tensor):
+        if kind.__module__.startswith("torch") and value.is_mps:
+            yield ON_MPS
+    elif depth and not issubclass(kind, type | ModuleType | FunctionType):
+        for member in _members(value):
+            yield from _signs(member, depth - 1)
+
+
+def _members(value: Any) -> list[Any]:
+    if type(value) in (list, tuple):
+        return list(value[:_MAX_ITEMS])
     try:
-        members = value if kind is dict else object.__getattribute__(value, "__dict__")
+        members = value if type(value) is dict else object.__getattribute__(value, "__dict__")
     except AttributeError:
-        return False
-    return any(_is_on_mps(item, depth - 1) for item in list(islice(members.values(), _MAX_ITEMS)))
+        return []
+    return list(islice(members.values(), _MAX_ITEMS))
