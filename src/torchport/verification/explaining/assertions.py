@@ -38,11 +38,11 @@ def assertion(sample: Call, problem: Problem, needs_history: bool) -> str:
         return _ONLY_POSSIBLE_CHOICES
     if sample.is_random and problem.kind in ("random", "unwritten"):
         place = int(sample.op.family == "native_dropout" and problem.claim in ("rows", "neighbours"))
-        steps = _DRAWS.get(problem.claim, _SAME_DISTRIBUTION).replace("CALLS", str(3 * problem.calls))
+        ending = _DRAWS.get(problem.claim, _SAME_DISTRIBUTION).replace("CALLS", str(3 * problem.calls))
         if sample.op.family == "multinomial" and not problem.claim:  # the weights that were chosen tell the most
-            return _observer(['return arguments("cpu")["self"].gather(-1, op(**arguments(device)).cpu())']) + steps
+            return _observer(['return arguments("cpu")["self"].gather(-1, op(**arguments(device)).cpu())']) + ending
         moved = ".cpu().flatten().double().diff().abs()" if problem.claim == "neighbours" else ".cpu()"
-        return _observer(_result(sample, place, None, moved)) + steps
+        return _observer(_result(sample, place, None, moved)) + ending
     if problem.kind in ("stray-write", "changed-argument"):
         name, index = _argument_at(sample, problem.place)
         steps = [f"given = arguments(DEVICE)\ntensor = given[{name!r}]{index}"]
