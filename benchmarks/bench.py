@@ -62,8 +62,10 @@ def memory(real, shown, environment):
 def verification(device):
     import verify_cost
 
-    sizes = {"steps": 700, "batch": 4, "length": 256} if device == "cuda" else {"steps": 80, "batch": 1, "length": 32}
-    options = argparse.Namespace(device=device, clock="wall", **sizes)
+    sizes = (
+        {"seconds": 30, "batch": 4, "length": 256} if device == "cuda" else {"seconds": 120, "batch": 1, "length": 32}
+    )
+    options = argparse.Namespace(device=device, clock="wall", model="gpt2", **sizes)
     with tempfile.TemporaryDirectory() as folder:
         sides = [lambda c=c: verify_cost.measure(c, options, Path(folder, "r.json"))[1] for c in ("run", "verify")]
         yield row("`verify`: GPT-2 step, after the first ten", "`run`", 1.10, compare(*sides, 2, warm_up=False))
