@@ -31,10 +31,15 @@ NAMES = {
         _set_conj _set_default_tensor_type _set_neg _set_sdp_use_math _should_allow_numbers_as_tensors
         _swap_tensor_impl
     """,
-    "torch._C._autograd": "_get_sequence_nr",
+    "torch._C._autograd": """
+        _get_sequence_nr _saved_tensors_hooks_enable _saved_tensors_hooks_is_enabled _top_saved_tensors_default_hooks
+    """,
     "torch._C._distributed_c10d": "_create_work_from_future",
     "torch._C._dynamo.eval_frame": "_FrameAction _FrameExecStrategy set_code_exec_strategy",
-    "torch._C._functorch": "get_unwrapped is_functorch_wrapped_tensor",
+    "torch._C._functorch": """
+        get_dynamic_layer_stack_depth get_unwrapped is_functorch_wrapped_tensor
+        pop_dynamic_layer_stack_and_undo_to_depth
+    """,
     "torch._C._nn": "_parse_to",
     "torch._VF": "_pack_padded_sequence _pad_packed_sequence norm",
     "torch._decomp": "decomposition_table",
@@ -73,6 +78,7 @@ NAMES = {
     "torch._utils": "_rebuild_tensor",
     "torch.amp.autocast_mode": "_cast",
     "torch.autograd": "_engine_run_backward",
+    "torch.autograd.forward_ad": "_current_level",
     "torch.backends.cudnn": "_cudnn",
     "torch.cuda": "_compile_kernel _exchange_device _maybe_exchange_device",
     "torch.cuda.graphs": "_cuda_isCurrentStreamCapturing",

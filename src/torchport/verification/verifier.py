@@ -32,6 +32,15 @@ from torchport.verification.watching.mode import Mode
 from torchport.verification.watching.own_kernels import disclose_own_kernels
 from torchport.verification.watching.sites import Sites
 
+_ABOUT_FORM = (
+    "dim",
+    "size",
+    "stride",
+    "numel",
+    "storage_offset",
+    "is_contiguous",
+)  # a subclass may answer these itself
+
 
 class Verifier:
     def __init__(
@@ -153,7 +162,8 @@ class Verifier:
 
     def _of_subclass(self, op: Op, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         seen, result = self._calls_seen, self._inside.of_subclass(op.overload, types, args, kwargs)
-        if op.has_values and seen == self._calls_seen:
+        is_about_form = op.family in _ABOUT_FORM or op.family.startswith(("sym_", "_nested_get_"))
+        if op.has_values and not is_about_form and seen == self._calls_seen:
             self._inspector.coverage.add_unchecked(op.name, "a tensor subclass computes it, and no op in it was seen")
             if self._sampled is not None:
                 self._sampled.windows.saw_call()

@@ -1,19 +1,28 @@
 """Compiled graphs against their eager results."""
 
+import threading
+from types import SimpleNamespace
+
 import pytest
 import torch
 from broken_kernels import altered
 from torch._dynamo.backends.common import aot_autograd
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 import torchport
+from torchport.verification.compiled import graph_check
+from torchport.verification.compiled.captured import may_use_cuda_graphs
+from torchport.verification.compiled.graph_check import MAX_ROUNDED_RUNS
 
 aten = torch.ops.aten
 
 
 @pytest.fixture(autouse=True)
-def fresh_compiler():
+def fresh_compiler(monkeypatch):
+    monkeypatch.setattr(graph_check, "MAX_ROUNDED_RUNS", 2)  # a wrong graph is given them all
+    monkeypatch.setattr("torchport.verification.compiled.captured.INDUCTOR_LOWERING", "whatever earlier tests imported")
     yield
     torch.compiler.reset()
 
@@ -86,7 +95,9 @@ def test_a_wrong_op_is_not_blamed_on_the_compiler():
     assert [finding.op for finding in verification.findings] == ["aten::tanh"]
 
 
-def test_fused_rounding_is_no_finding_but_a_bias_is():
+def test_fused_rounding_is_no_finding_but_a_bias_is(monkeypatch):
+    monkeypatch.setattr(graph_check, "MAX_ROUNDED_RUNS", MAX_ROUNDED_RUNS)
+
     def awkward(x):
         return (x + 100) - 100, (x * 3.3).floor(), (x * 0.1 + 1).argmax(1), x.softmax(1).log().sum()
 
@@ -122,6 +133,80 @@ def test_the_program_computes_what_it_did_without():
         watched = train()
     assert not verification.findings and "torch.compile" in [op for _, op, _ in verification.coverage["points"]]
     torch.testing.assert_close(watched, train(), rtol=0, atol=0)
+
+
+@pytest.fixture
+def log():
+    library, logged = torch.library.Library("watched", "DEF"), []
+    library.define("log(Tensor x) -> ()")
+    library.impl("log", lambda x: logged.append(x.device.type), "MPS")
+    library.impl("log", lambda x: None, "Meta")
+    yield logged
+    library._destroy()
+
+
+def test_a_graph_that_is_refused_halfway_leaves_no_block_open(log):
+    def inner(row):
+        torch.ops.watched.log(weight)
+        return row.sin().sum()
+
+    def function(x):
+        with torch.autocast("mps", torch.float16), torch.autocast("cpu"), sdpa_kernel(SDPBackend.MATH):
+            return torch.func.vmap(torch.func.grad(inner))(x)
+
+    weight = torch.ones(2, 2, device="mps", requires_grad=True)
+    verification, _ = checked(function, FAITHFUL, values(2, 2))
+    assert log == ["mps"] and verification.coverage["unchecked"][0]["reason"] == "it has side effects"
+    assert torch.backends.cuda.flash_sdp_enabled() and not torch.is_autocast_enabled("cpu")
+    with torch.autograd.graph.save_on_cpu():
+        for expected in (2, 4):  # autocast has dropped its copy of the weight
+            with torch.autocast("mps", torch.float16):
+                assert (torch.ones(1, 2, device="mps") @ weight).tolist() == [[expected] * 2]
+            weight.data += 1
+
+
+def test_the_programs_own_call_is_never_refused(log):
+    backend = lambda graph, _: lambda x: (torch.ops.watched.log(x), graph(x))[1]  # noqa: E731
+    verification, _ = checked(lambda x: functional.dropout(x), backend, values(9))
+    assert log and "torch.compile" in [op for _, op, _ in verification.coverage["points"]]
+
+
+def test_a_graph_with_a_transform_inside_is_judged():
+    function = torch.func.grad(lambda x: x.sin().sum())
+    assert checked(function, swapping("sin", "cos"), values(3))[0].findings
+
+
+def test_another_thread_does_not_repeat_its_draws():
+    def drawing(graph, inputs):
+        def run(x):
+            thread = threading.Thread(target=lambda: drawn.append(torch.rand(1).item()))
+            thread.start(), thread.join()
+            return graph(x)
+
+        return run
+
+    drawn = []
+    checked(lambda x: x.sin(), drawing, values(3).requires_grad_())
+    assert len(set(drawn)) == len(drawn) == 2
+
+
+def test_nothing_is_compiled_again_once_calls_go_unseen():
+    function, x = torch.compile(lambda x: torch.isnan(x) | x.isinf(), backend=FAITHFUL, fullgraph=True), values(3)
+    with torchport.verify(quiet=True) as verification:
+        function(x)
+        verification._verifier._sampled._non_finite.lose_sight()
+        with torch.compiler.set_stance("fail_on_recompile"):
+            assert not function(x).any()
+
+
+@pytest.mark.parametrize("replays", [False, True])
+def test_a_compiler_that_says_whether_it_replays_is_believed(replays, monkeypatch):
+    monkeypatch.setattr("torchport.verification.compiled.captured.CUDA_GRAPH_TREES", "sys")  # it has been imported
+    compiler, graph = (
+        SimpleNamespace(get_compiler_config=lambda: {"triton.cudagraphs": replays}),
+        SimpleNamespace(meta={}),
+    )
+    assert may_use_cuda_graphs(compiler, graph) == replays and may_use_cuda_graphs(FAITHFUL, graph)
 
 
 def test_a_graph_from_before_is_named(monkeypatch):

@@ -54,7 +54,7 @@ def test_the_inner_op_is_blamed_and_healed(program):
     x = torch.linspace(0, 1, 8, device="mps").view(4, 2)
     with torchport.verify(quiet=True) as healthy:
         right = program(x)
-    assert not healthy.findings
+    assert not healthy.findings and (program is not jagged or not healthy.coverage["unchecked"])
     with wrong_tanh():
         with torchport.verify(quiet=True) as verification:
             program(x)

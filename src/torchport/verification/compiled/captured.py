@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
-from torchport.compat.private_modules import INDUCTOR_LOWERING
+from torchport.compat.private_attributes import backend_name
+from torchport.compat.private_modules import CUDA_GRAPH_TREES, INDUCTOR_LOWERING
 from torchport.compat.private_names import _DisableTorchDispatch, tree_leaves
 
 
@@ -41,11 +42,22 @@ def copy_of(module: GraphModule) -> GraphModule:
     return copied
 
 
+def may_use_cuda_graphs(compiler: Any, module: GraphModule) -> bool:
+    """Inductor says so. Of another backend, only the import is a sign, and `torch.compiler.reset` makes that too."""
+    if CUDA_GRAPH_TREES not in sys.modules:
+        return False
+    settings = getattr(compiler, "get_compiler_config", dict)() or {}
+    return bool(settings.get("triton.cudagraphs", True) or module.meta.get("cudagraph_annotation"))
+
+
 class Graph:
-    def __init__(self, module: GraphModule, compiled: Callable[..., Any], backend: str, device: torch.device) -> None:
+    def __init__(self, module: GraphModule, compiled: Callable[..., Any], compiler: Any, device: torch.device) -> None:
+        backend = backend_name(compiler)
         self.module, self.compiled, self.backend, self.device = module, compiled, backend, device
         self.eager: Callable[..., Any] = module.forward
         self.may_reorder = INDUCTOR_LOWERING in sys.modules and backend != "aot_eager"  # any backend may call Inductor
+        self.may_replay = device.type == "cuda" and may_use_cuda_graphs(compiler, module)
+        self.may_draw = False  # until an eager run meets an op that is random, or that cannot be seen into
         self.calls = 0
         self.is_wrong = False  # once it is, healing runs it op by op
 

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 import time
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from torchport.compat.private_modules import CUDA_GRAPH_TREES
 from torchport.compat.private_names import _DisableTorchDispatch
 from torchport.verification.checking.reference import UncheckableError
 from torchport.verification.checking.verdicts import Verdict, unravel
 from torchport.verification.compiled.agreement import Expectation
 from torchport.verification.compiled.captured import Graph
-from torchport.verification.compiled.observing import RANDOM, Observer
+from torchport.verification.compiled.observing import RANDOM, Draws, Observer
 from torchport.verification.compiled.rounding import Rounder
 from torchport.verification.compiled.side_runs import Items, SideRuns
 from torchport.verification.watching.mode import without_modes
@@ -28,14 +26,14 @@ MAX_ROUNDED_SECONDS = 20.0
 
 class GraphCheck:
     def __init__(self, graph: Graph, args: tuple[Any, ...]) -> None:
-        self._graph, self._runs = graph, SideRuns(args, graph.device)
+        self._graph, self._runs = graph, SideRuns(args, graph.device, lambda: graph.may_draw)
         self.left_out: dict[str, None] = {}  # why some results were not judged
         self.has_backward = self._runs.has_backward
         # A replay overwrites the results of the one before, which the program may still need.
-        self.can_repeat = not (graph.device.type == "cuda" and CUDA_GRAPH_TREES in sys.modules)
+        self.can_repeat = not graph.may_replay
         if self.has_backward and not self.can_repeat:
             self._without_backward("its backward pass may be a CUDA graph")
-        self._eager, self._compiled = Observer(), Observer()
+        self._eager, self._compiled = Observer(graph), Draws()
         self._expected: list[Expectation] = []
         self._rounded_runs, self._overflows = 0, False
         self._agreed: set[str] = set()
@@ -45,7 +43,7 @@ class GraphCheck:
 
     def run_eagerly(self) -> None:
         """The ops of this run are seen, and so checked, like the program's own."""
-        self._eager = Observer()
+        self._eager = Observer(self._graph)
         with self._graph.keeping_attributes(), self._eager.mode.seeing():
             try:
                 items = self._runs.run(self._graph.eager, self.has_backward, doubt_of=self._eager.doubt_of)
@@ -60,8 +58,9 @@ class GraphCheck:
 
     @contextlib.contextmanager
     def noting_draws(self) -> Iterator[None]:
-        self._compiled = Observer()
-        with self._compiled.mode.seeing() if self._eager.draws else contextlib.nullcontext():
+        """Inductor may reorder draws. Any other backend that calls the same random ops gets the same numbers."""
+        self._compiled, is_comparable = Draws(), self._eager.draws and not self._graph.may_reorder
+        with self._compiled.mode.seeing() if is_comparable else contextlib.nullcontext():
             yield
 
     def judge_beside(self) -> Verdict:
@@ -107,8 +106,7 @@ class GraphCheck:
     def _excuse(self, expected: Expectation) -> bool:
         doubt = expected.item.doubt or ("eager code overflows float16 in it" if self._overflows else None)
         draws = self._compiled.draws
-        # Inductor may reorder draws. Any other backend that calls the same random ops gets the same numbers.
-        if doubt == RANDOM and draws and draws == self._eager.draws and not self._graph.may_reorder:
+        if doubt == RANDOM and draws and draws == self._eager.draws:
             doubt = None
         if doubt:
             self.left_out[doubt] = None

@@ -12,7 +12,6 @@ import torch
 from torch.fx import GraphModule
 
 from torchport.compat.patching import Function, wrap
-from torchport.compat.private_attributes import backend_name
 from torchport.compat.private_modules import DYNAMO_GRAPHS, DYNAMO_UTILS
 from torchport.compat.private_names import _current_graph_task_id, _get_current_dispatch_mode_stack, current, place
 from torchport.compat.schemas import tensors_in
@@ -71,7 +70,7 @@ class Graphs:
             compiled = compile_graph(output, module, *args, **kwargs)
             if getattr(compiled, "__self__", compiled) is module and captured.source_of(module) == source:
                 return compiled  # the backend left it to run op by op
-            graph = Graph(original, compiled, backend_name(output.compiler_fn), device)
+            graph = Graph(original, compiled, output.compiler_fn, device)
             return lambda *inputs: _WATCHING[0].call(graph, inputs) if _WATCHING else compiled(*inputs)
 
         return compile_and_cover

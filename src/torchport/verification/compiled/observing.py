@@ -14,6 +14,7 @@ from torchport.compat.schemas import tensors_in
 from torchport.verification.checking import families
 from torchport.verification.checking.calls import Call, accelerator_of, op_of
 from torchport.verification.checking.reference import UncheckableError
+from torchport.verification.compiled.captured import Graph
 from torchport.verification.watching.inside import Inside
 from torchport.verification.watching.mode import Mode
 
@@ -22,13 +23,36 @@ _WITH_EFFECTS = ("print", "with_effects", "call_torchbind", "invoke_leaf_functio
 _LAST_WRITER_WINS = ("index_put", "_index_put_impl", "scatter", "index_copy", "put")
 
 
-class Observer:
-    """A doubt about a tensor passes to all that is computed from it."""
+class Draws:
+    """Lists the random ops. It watches the program's own call too, so it refuses nothing and reads no value."""
 
     def __init__(self) -> None:
         self.mode = Mode(self._dispatch)
         self._inside = Inside(self.mode)
         self.draws: list[tuple[Any, ...]] = []  # each random op, with the layout that it filled
+
+    def _dispatch(self, overload: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not isinstance(overload, OpOverload):
+            return self._inside.of_higher_order(overload, accelerator_of(args, kwargs), args, kwargs)
+        result = overload(*args, **kwargs)
+        self._note_if_random(Call.bind(op_of(overload), args, kwargs), result)
+        return result
+
+    def _note_if_random(self, call: Call, result: Any) -> bool:
+        op = call.op
+        if not (call.is_random or call.dropout or (op.is_composite and op.is_seeded and call.get("p"))):
+            return False
+        written = tensors_in([result, *map(call.get, op.writes)])
+        self.draws.append((op.full_name, *((each.shape, each.stride()) for each in written)))
+        return True
+
+
+class Observer(Draws):
+    """A doubt about a tensor passes to all that is computed from it."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__()
+        self._graph = graph
         self._doubts: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         self._doubt_of_all: str | None = None
 
@@ -41,6 +65,7 @@ class Observer:
         if not isinstance(overload, OpOverload):
             if overload.name() in _WITH_EFFECTS:
                 raise UncheckableError("it has side effects")
+            self._graph.may_draw = True
             result = self._inside.of_higher_order(overload, accelerator_of(args, kwargs), args, kwargs)
             return self._mark(result, doubt)
         call = Call.bind(op := op_of(overload), args, kwargs)
@@ -48,10 +73,10 @@ class Observer:
             raise UncheckableError("it involves other processes")
         if op.namespace not in ("aten", *families.SILENT_NAMESPACES) and not (schema_of(overload).returns or op.writes):
             raise UncheckableError("it has side effects")
+        self._graph.may_draw |= op.is_seeded or op.is_composite or op.namespace != "aten"
         result = overload(*args, **kwargs)
         written = [result, *(call.get(name) for name in op.writes)]
-        if call.is_random or call.dropout or (op.is_composite and op.is_seeded and call.get("p")):
-            self.draws.append((op.full_name, *((each.shape, each.stride()) for each in tensors_in(written))))
+        if self._note_if_random(call, result):
             doubt = RANDOM
         elif op.family in _LAST_WRITER_WINS and not doubt and _repeats_an_index(call):
             doubt = "it writes one element several times, in no fixed order"

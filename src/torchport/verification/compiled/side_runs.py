@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchport.compat.private_names import _DisableTorchDispatch, tree_leaves
+from torchport.compat.private_names import _DisableTorchDispatch, _top_saved_tensors_default_hooks, tree_leaves
 from torchport.host import HOST
 from torchport.verification.checking import memory
 from torchport.verification.checking.check import require_dense
 from torchport.verification.checking.reference import UncheckableError
+from torchport.verification.compiled.open_blocks import closing_on_failure
 
 MAX_INPUT_BYTES = 2**32  # they are copied twice on the device
 MAX_COMPARED = 2**22  # elements, for all of a graph's tensors together
@@ -67,12 +68,12 @@ class _Intermediate(torch.autograd.Function):
 
 
 class SideRuns:
-    def __init__(self, args: tuple[Any, ...], device: torch.device) -> None:
-        """Make this before the program's own call."""
+    def __init__(self, args: tuple[Any, ...], device: torch.device, may_draw: Callable[[], bool]) -> None:
+        """Make this before the program's own call. `may_draw` says what the runs so far have shown."""
         if not all(isinstance(each, Tensor | int | float | None) for each in args):
             raise UncheckableError("it takes an object that cannot be copied")
         require_dense(args)
-        self._args, self._device, self.noise = args, device, Noise()
+        self._args, self._device, self._may_draw, self.noise = args, device, may_draw, Noise()
         tensors = {number: each for number, each in enumerate(args) if isinstance(each, Tensor)}
         if any(each.is_conj() or each.is_neg() for each in tensors.values()):
             raise UncheckableError("it takes a lazily conjugated or negated tensor")
@@ -176,7 +177,8 @@ class SideRuns:
 
     def _set(self, streams: tuple[Tensor, Tensor], settings: tuple[bool, bool, torch.dtype]) -> None:
         with _DisableTorchDispatch():
-            torch.set_rng_state(streams[0])
+            if self._may_draw():  # otherwise another thread, such as one that loads data, would repeat its draws
+                torch.set_rng_state(streams[0])
             torch.get_device_module(self._device.type).set_rng_state(streams[1], self._device)
         torch.set_grad_enabled(settings[0])
         torch.set_autocast_enabled(self._device.type, settings[1])
@@ -186,11 +188,16 @@ class SideRuns:
     def _leaving_no_trace(self) -> Iterator[None]:
         """Each run starts as the program's call does. Activation checkpointing must not count what it saves."""
         now = self._random_state(), _settings(self._device)
+        caches = torch.is_autocast_cache_enabled()
+        hooks = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda tensor: tensor)
+        has_hooks = _top_saved_tensors_default_hooks(False) is not None  # torch.func refuses to run under any
         self._set(self._streams, self._settings)
+        torch.set_autocast_cache_enabled(False)  # it would keep each run's copies of the weights
         try:
-            with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda tensor: tensor):
+            with hooks if has_hooks else contextlib.nullcontext(), closing_on_failure(self._device):
                 yield
         finally:
+            torch.set_autocast_cache_enabled(caches)
             self._set(*now)
 
 

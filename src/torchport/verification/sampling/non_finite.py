@@ -44,6 +44,8 @@ class NonFinite:
     def install(self, ledger: Ledger) -> None:
         self._patches = Ledger()
         ledger.defer(self._stop)
+        for name in _QUESTIONS:  # torch.compile guards on these, and would compile again if they changed later
+            wrap(ledger, torch, name, self._looking_first)
 
     def _stop(self) -> None:
         if (patches := self._patches) is not None:
@@ -57,8 +59,8 @@ class NonFinite:
             return
         for name in ("item", "__float__"):
             wrap(self._patches, Tensor, name, self._reading)
-        for owner, name in [(Tensor, "backward"), *((owner, name) for owner in (Tensor, torch) for name in _QUESTIONS)]:
-            wrap(self._patches, owner, name, self._looking_first)
+        for name in ("backward", *_QUESTIONS):
+            wrap(self._patches, Tensor, name, self._looking_first)
 
     def saw_made(self, flaw: str | None) -> None:
         """A checked call has made one, rightly or wrongly."""
@@ -95,7 +97,7 @@ class NonFinite:
 
     def _looking_first(self, function: Function) -> Callable[..., Any]:
         def look_and_call(*args: Any, **kwargs: Any) -> Any:
-            if args and not torch.compiler.is_compiling():
+            if not torch.compiler.is_compiling() and args and self._patches:
                 self._look_at(args[0])
             return function(*args, **kwargs)
 
