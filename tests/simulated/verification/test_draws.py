@@ -1,16 +1,20 @@
 """Faults of random ops that no single small draw shows."""
 
 import itertools
+import threading
 
 import pytest
 import torch
 import torch.nn.functional as F
-from broken_kernels import kernel
+from broken_kernels import altered, kernel
 from torch.utils.checkpoint import checkpoint
 from verified_programs import findings_of, rand, reproduced_finding
 
 import torchport
 from torchport.gpus.random import host_generator
+from torchport.verification.checking import random_ops, reference
+from torchport.verification.checking.calls import Call, op_of
+from torchport.verification.checking.history import History
 from torchport.verification.sampling.turns import Sampler
 from torchport.verification.watching import budget
 
@@ -166,8 +170,60 @@ def every_distribution():
         torch.randn(99, dtype=torch.cfloat, device="mps"), torch.bernoulli(rates / 9)
 
 
-@pytest.mark.parametrize("program", [reseeded, checkpointed, twins, degenerate, every_distribution])
+def chances_from_the_same_seed():
+    torch.manual_seed(0)
+    chances = torch.rand(2000, device="mps")
+    torch.manual_seed(0)
+    torch.bernoulli(chances)
+
+
+def overflowing_weights():
+    torch.multinomial(torch.full((300, 300), 500.0, dtype=torch.float16, device="mps"), 1)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [reseeded, checkpointed, twins, degenerate, every_distribution, chances_from_the_same_seed, overflowing_weights],
+)
 def test_right_draws_that_look_wrong(program):
+    assert findings_of(program) == []
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_fallback_to_the_cpu_does_not_draw_the_checks_own_numbers(seed):
+    def coins(x, p=0.5, *, generator=None):
+        return x.copy_(torch.rand(x.shape, dtype=torch.float64) < p)
+
+    def program():
+        torch.manual_seed(seed), torch.poisson(torch.full((30000,), 300.0, device="mps"))
+        torch.manual_seed(seed), torch.empty(3000, device="mps").bernoulli_(0.5)
+
+    with altered(aten.poisson.default, lambda result, *_: result), kernel(aten.bernoulli_.float, coins):
+        assert findings_of(program) == []
+
+
+@pytest.mark.parametrize("device, misses, is_wrong", [("cuda", 1, False), ("cuda", 9, True), ("mps", 1, True)])
+def test_cuda_may_miss_a_certain_outcome_now_and_then(device, misses, is_wrong):
+    call, drawn = Call.bind(op_of(aten.bernoulli_.float), (torch.ones(99), 1.0), {}), torch.ones(99)
+    drawn[:misses] = 0
+    assert bool(random_ops.impossibility(call, torch.device(device), [drawn], [torch.ones(99)])) == is_wrong
+
+
+def test_a_state_says_nothing_about_the_draw_once_two_threads_draw():
+    history, source = History(), random_ops.Source(b"", has_moved=True, is_given=False, is_repeatable=True)
+    assert history.note_source(source).is_repeatable
+    other = threading.Thread(target=history.note_source, args=[source])
+    other.start(), other.join()
+    assert not history.note_source(source).is_repeatable
+
+
+def test_a_check_does_not_borrow_the_generator_that_other_threads_draw_from(monkeypatch):
+    def program():
+        torch.rand(9, device="mps"), torch.randn(9, device="mps"), torch.randperm(9, device="mps")
+        torch.randint(9, (9,), device="mps"), torch.randint(3, 9, (9,), device="mps")
+        torch.native_dropout(rand(99), 0.3, True), F.scaled_dot_product_attention(*[rand(1, 2, 8, 8)] * 3)
+
+    monkeypatch.delattr(reference, "drawing_from")
     assert findings_of(program) == []
 
 

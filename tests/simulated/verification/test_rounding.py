@@ -1,5 +1,7 @@
 """Errors that are small but are not rounding, and large ones that are."""
 
+import contextlib
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -146,7 +148,61 @@ def norm_with_rounded_mean(result, x, *_):
     return (centred * result[2]).to(B), *result[1:]
 
 
+def by_fourier(result, x, weight, *_):
+    x, weight = x.cpu()[0], weight.cpu()[0]
+    whole = torch.fft.irfft2(torch.fft.rfft2(x) * torch.fft.rfft2(weight, x.shape[1:]).conj())
+    return whole[None, :, :-2, :-2].clone()
+
+
+def blurred_spot():
+    bell = (-((torch.arange(64.0, device="mps") - 32) ** 2) / 30).exp()
+    return F.conv2d((bell[:, None] * bell)[None, None], rand(1, 1, 3, 3).abs())
+
+
+def adam_with_float32_betas(*lists, beta2, **options):
+    copies = [[each.cpu() for each in tensors] for tensors in lists]
+    aten._fused_adam_(*copies, beta2=torch.tensor(beta2).item(), **options)
+    for place in (0, 2, 3):
+        lists[place][0].copy_(copies[place][0])
+
+
+def adam_step():
+    state = [[rand(999)], [rand(999)], [rand(999) * 0], [rand(999) * 0], [], [torch.ones((), device="mps")]]
+    torch._fused_adam_(
+        *state, lr=1e-3, beta1=0.9, beta2=0.9999, weight_decay=0, eps=1e-8, amsgrad=False, maximize=False
+    )
+
+
+def nans_reversed(result, *_):
+    return result[0], torch.cat([result[1][:-2], result[1][-2:].flip(0)])
+
+
+def nearly_constant(level):
+    return (rand(32, 2048) / 35 + level).to(B) @ (rand(2048, 24) / 35 + 1.05).to(B)
+
+
+def small_last_part():
+    return (rand(256, 256) * torch.tensor([1] * 192 + [0.002] * 64, device="mps")).to(B) @ rand(256, 320, dtype=B)
+
+
 RIGHT = {
+    "convolution by Fourier's method": (lambda: altered(aten.convolution.default, by_fourier), blurred_spot),
+    "Adam's betas in float32": (lambda: kernel(aten._fused_adam_.default, adam_with_float32_betas), adam_step),
+    "NaNs sorted by their bits": (
+        lambda: altered(aten.sort.stable, nans_reversed),
+        lambda: torch.tensor([torch.nan, 2, torch.nan, 1], device="mps").sort(stable=True),
+    ),
+    "split-K of nearly equal sums": (
+        lambda: product(in_parts(16, B)),
+        lambda: [nearly_constant(level) for level in (1.18, 1.75)],
+    ),
+    "split-K with a small part": (lambda: product(in_parts(4, B)), small_last_part),
+    "a bilinear layer's gradient": (
+        contextlib.nullcontext,
+        lambda: torch._trilinear(
+            rand(8, 300, dtype=B), rand(300, 4, 4, dtype=B), rand(8, 4, dtype=B), [2, 3], [0], [1, 2], [1, 3]
+        ),
+    ),
     "a mean rounded to half": (
         lambda: altered(aten.native_layer_norm.default, norm_with_rounded_mean),
         lambda: F.layer_norm(rand(1, 999, dtype=B) + 40.1, [999]),

@@ -17,6 +17,7 @@ from torchport.verification.checking.calls import HALVES, Call, flatten
 
 # The arguments whose elements are added up.
 _TERMS = ("self", "source", "src", "values", "grad_output", "grad_in", "grad", "batch1", "batch2")
+_SHORTEST_SPLIT = 256  # terms
 _MOST_TAPS = 16  # of an interpolation: how many more terms it adds up than its weights sum to
 
 
@@ -57,6 +58,14 @@ def error_bound(call: Call, result: Tensor, precise: Tensor) -> Tensor | None:
     reached = torch.minimum(total, total / count.clamp(min=1) / step) / 2
     bound = torch.where(precise.abs() > 0.99 * total, torch.minimum(bound, total - reached), bound)
     return bound.masked_fill(total > torch.finfo(result.dtype).max, math.inf)  # a running sum may overflow
+
+
+def is_nearly_constant_product(call: Call, result: Tensor) -> bool:
+    """If so, a split-K kernel's running sums are nearly the same in every element, and so are their roundings."""
+    if result.dtype not in HALVES or call.op.family not in families.MATRIX_PRODUCTS:
+        return False
+    is_long = any(max(each.shape, default=1) >= _SHORTEST_SPLIT for _, each in call.leaves())
+    return is_long and len(result.reshape(-1)[:: (result.numel() // 4096) | 1].unique()) <= min(16, result.numel() // 4)
 
 
 def _sum_of(call: Call, change: Callable[[Tensor], Tensor]) -> Tensor:

@@ -31,7 +31,8 @@ def ordering(given: dict[str, Any], results: list[Any]) -> list[Any]:
         chosen = chosen.gather(dim, order)
     used = torch.zeros(torch.atleast_1d(given["self"]).shape, dtype=torch.bool, device="cpu")
     distinct = used.scatter_(dim, indices * inside, True).count_nonzero(dim)
-    return [values, chosen, inside, distinct, *[indices] * bool(given.get("stable"))]
+    stable = [indices.masked_fill(chosen != chosen, 0)] if given.get("stable") else []  # CUDA orders NaNs by their bits
+    return [values, chosen, inside, distinct, *stable]
 
 
 def selection(given: dict[str, Any], results: list[Any]) -> list[Any]:

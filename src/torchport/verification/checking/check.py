@@ -101,7 +101,7 @@ class Check:
         """Only the first judgement of a call goes into the history: another is of its cure."""
         require_dense(result)
         history, self._history = self._history, None
-        source = self._states.source() if history and self._states else None
+        source = history.note_source(self._states.source()) if history and self._states else None
         for name, _, _ in self._moved():
             text = f"it moved `{name}` to other memory, so its views miss the write"
             return wrong("aliasing", text, "the same memory", "new memory", claim=name)
@@ -124,7 +124,7 @@ class Check:
         unreturned = set(self.op.writes) - set(self.op.returned)
         written = [(name, now(each.tensor)) for name, each in self.snapshots if name in unreturned]
         actual = Outcome([now(each) for each in results], written)
-        verdict = Comparison(call, self.device, actual).verdict()
+        verdict = Comparison(call, self.device, actual, bool(source and source.is_reused)).verdict()
         if verdict.problem or (self.is_piece and self.op.writes):  # the rest of the call writes around a piece
             return verdict
         if found := self._side_effect(after) or aliasing.judge(on_device, results, call) or overwritten:

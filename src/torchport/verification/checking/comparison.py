@@ -71,10 +71,10 @@ class Outcome:
 
 
 class Comparison:
-    def __init__(self, call: Call, device: torch.device, actual: Outcome) -> None:
+    def __init__(self, call: Call, device: torch.device, actual: Outcome, is_state_reused: bool = False) -> None:
         """`call` holds host copies of the arguments as they were before the device ran it."""
         self.call, self.device, self.actual = call, device, actual
-        self.has_own_precision = True
+        self.has_own_precision, self.is_state_reused = True, is_state_reused
 
     def verdict(self) -> Verdict:
         try:
@@ -214,9 +214,8 @@ class Comparison:
         before = self._earlier_values(len(pairs))[0]
         if before is not None and random_ops.is_unwritten(self.call, before, drawn[0], samples[0]):
             return wrong("unwritten", "the draw was not written: the tensor holds what it held before", *excerpts)
-        if text := random_ops.impossibility(self.call, drawn, samples):
+        if text := random_ops.impossibility(self.call, self.device, drawn, samples):
             return wrong("random", text, *excerpts)
         ratio = max(random_ops.implausibility(self.call, got, want) for _, got, want in pairs)
-        return (
-            Verdict(ratio) if ratio <= 1 else wrong("random", "the draw is not distributed as the CPU's is", *excerpts)
-        )
+        text = "the draw is not distributed as the CPU's is"
+        return Verdict(ratio) if ratio <= 1 else wrong("random", text, *excerpts, needs_repeat=self.is_state_reused)

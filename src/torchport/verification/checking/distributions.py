@@ -22,6 +22,7 @@ MAX_WEIGHTS = 2**20  # of a multinomial draw, in the rows that are looked at
 MAX_RANKED = 2**16
 NEIGHBOURS = 16  # elements, from which on each is also compared with the next
 RIVALS = 7  # draws on the CPU, among which one of an op with no formula here is ranked
+MAX_PARAMETER = 2**20  # past which a rejection sampler cannot decide in float32 whether to accept a candidate
 
 Cells = Callable[[Tensor], tuple[Tensor, Tensor]]
 
@@ -95,7 +96,9 @@ def _choices(call: Call, drawn: Tensor) -> Draw:
     rows = max(MAX_WEIGHTS // weights.shape[1], 1)
     slack = _slack(weights) + weights.shape[1] * 2.0**-26  # a long running sum in float32 loses small weights
     weights, noise = weights[-rows:].double(), drawn[-rows:, : None if call.get("replacement") else 1]
-    weights = weights / weights.sum(1, keepdim=True)
+    totals = weights.sum(1, keepdim=True)
+    slack += float(totals.max()) / torch.finfo(call.get("self").dtype).max  # weight over noise overflows in float16
+    weights = weights / totals
     own = weights.gather(1, noise)
     if noise.shape[1] == 1:  # one token of a large vocabulary is not worth a sort
         is_earlier = torch.arange(weights.shape[1], device=HOST) < noise
@@ -126,15 +129,18 @@ def is_left_to_backend(call: Call) -> bool:
     family = call.op.family
     if family == "multinomial":  # CUDA searches a running sum of the weights, in their dtype
         return call.get("self").dtype in HALVES and call.get("num_samples") > 1 and bool(call.get("replacement"))
-    if family == "_sample_dirichlet":  # CUDA's gamma draws underflow before they are normalised
-        return bool((call.get("self") < 0.1).any())
+    if family == "_sample_dirichlet" and (call.get("self") < 0.1).any():  # CUDA's gamma draws underflow
+        return True
+    if family in ("binomial", "_standard_gamma", "_sample_dirichlet"):
+        return any(each.dtype != torch.float64 and (each > MAX_PARAMETER).any() for _, each in call.leaves())
     return family == "random" and call.get("to") is None  # each has its own default range
 
 
 def draw_of(call: Call, results: list[Tensor], seed: int) -> Draw | None:
     """None if the call leaves the distribution to the backend. `seed` must differ from one call to the next."""
     family, noise = call.op.family.removesuffix("_like").removesuffix("_functional"), results[0]
-    if not noise.numel() or is_left_to_backend(call):
+    # The elements that a third party's op draws need not be independent.
+    if call.op.namespace != "aten" or not noise.numel() or is_left_to_backend(call):
         return None
     if family in ("native_dropout", "_fused_dropout"):
         kept = 1 - call.get("p") if family == "native_dropout" else call.get("p")

@@ -20,6 +20,8 @@ from torchport.verification.checking.verdicts import Verdict, excerpt, worst_of,
 
 MAX_CALLS = 1000  # that are pooled or remembered; then it starts again, so that a fault that comes late is not diluted
 COMPARED = 1024  # leading elements, by which two draws are told apart
+# Not one that a program would choose: a kernel that falls back to the CPU would then draw our own numbers.
+SEED = 0x9E3779B9
 
 
 class Earlier(NamedTuple):
@@ -29,8 +31,8 @@ class Earlier(NamedTuple):
 
 class Evidence:
     def __init__(self) -> None:
-        self._generator = torch.Generator(HOST).manual_seed(0)
-        self._calls, self._has_doubted_seed, self._was_rewound = 0, False, False
+        self._generator = torch.Generator(HOST).manual_seed(SEED)
+        self._calls, self._has_doubted_seed = 0, False
         self._start_again()
 
     def _start_again(self) -> None:
@@ -43,7 +45,7 @@ class Evidence:
     def judge(self, call: Call, results: list[Tensor], source: Source) -> Verdict:
         """`call` and `results` are on the host."""
         self._calls += 1
-        if (draw := draw_of(call, results, self._calls)) is None:
+        if (draw := draw_of(call, results, SEED + self._calls)) is None:
             return Verdict(0.0)
         if self._tally.calls >= MAX_CALLS or len(self._by_noise) >= MAX_CALLS:
             self._start_again()
@@ -51,16 +53,16 @@ class Evidence:
         noise, arguments = _digest(draw.noise.take(leading)), _digest_of_arguments(call)
         before = self._by_state.get(source.state)
         self._by_state[source.state] = arguments, noise
-        if before and before[0] == arguments and before[1] != noise and not self._has_doubted_seed:
+        is_different = before is not None and before[0] == arguments and before[1] != noise
+        if is_different and source.is_repeatable and not self._has_doubted_seed:
             self._has_doubted_seed = True
             text = "the same random state gave another draw, so a seed does not repeat it"
             verdict = wrong("random", text, calls=2, needs_repeat=source.has_moved or not source.is_given, claim="seed")
         elif before and source.has_moved:  # seeded again, or restored as checkpointing does: this is no new draw
-            self._was_rewound = True
             return Verdict(0.0)
         else:
             now = Earlier(self._calls, None)
-            verdict = self._same_noise(draw, leading, noise, now) or self._distribution(draw)
+            verdict = self._same_noise(draw, leading, noise, now) or self._distribution(draw, source)
         if verdict.problem is None:
             return verdict
         self._start_again()
@@ -92,14 +94,14 @@ class Evidence:
         text = "it drew the same noise as an earlier call, although the random state was not set back"
         return wrong("random", text, calls=now.number - self._streak_start + 1, needs_repeat=True, claim="calls")
 
-    def _distribution(self, draw: Draw) -> Verdict:
+    def _distribution(self, draw: Draw, source: Source) -> Verdict:
         points = points_of(draw, self._generator)
-        verdict = self._pool(self._tally, points, "values")
+        verdict = self._pool(self._tally, points, "values", source)
         if verdict.problem or len(points.low) < NEIGHBOURS:
             return verdict
-        return worst_of([verdict, self._pool(self._steps, steps_between(points), "steps between neighbours")])
+        return worst_of([verdict, self._pool(self._steps, steps_between(points), "steps between neighbours", source)])
 
-    def _pool(self, pooled: Tally, points: Points, what: str) -> Verdict:
+    def _pool(self, pooled: Tally, points: Points, what: str, source: Source) -> Verdict:
         tallies = [pooled] if pooled.add(points) else []
         if len(points.low) >= 256 and pooled.calls > 1:  # enough to be judged apart from the other calls
             tallies.insert(0, alone := Tally())
@@ -111,7 +113,7 @@ class Evidence:
                 is_pooled, claim = tally.calls > 1, "neighbours" * (pooled is self._steps)
                 text = f"over {tally.calls:,} calls, {text}" if is_pooled else text
                 # After a rewind, draws of other lengths may share numbers, which were then counted as independent.
-                is_doubtful = is_pooled and self._was_rewound
+                is_doubtful = source.follows_rewind if is_pooled else source.is_reused
                 return wrong(
                     "random", text, calls=tally.calls, needs_repeat=is_doubtful, is_late=is_pooled, claim=claim
                 )

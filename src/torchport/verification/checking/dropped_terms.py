@@ -65,10 +65,14 @@ def dropped_term(call: Call, label: str, got: Tensor, want: Tensor, precise: Ten
     left, right, weights = product
     agreement = for_each_term(left, right, weights)
     significance = (agreement / for_each_term(left**2, right**2, weights**2).sqrt()).nan_to_num(0.0).abs()
-    share = agreement / for_each_term(left**2, right**2, torch.ones_like(weights))
+    energy = for_each_term(left**2, right**2, torch.ones_like(weights))
+    share = agreement / energy
     # Where the terms resemble each other, any error that follows one follows them all.
     usual = float(significance[significance > 0].median()) if significance.any() else 0.0
     is_miscounted = (significance > max(SIGNIFICANT, 4 * usual)) & ((share.abs() - 1).abs() < 0.35)
+    # A split-K kernel's running sum rightly swallows a part whose terms are all far smaller than the others.
+    last_digit = torch.finfo(got.dtype).eps * precise.nan_to_num(0.0, 0.0, 0.0).square().mean().sqrt()
+    is_miscounted &= (energy > energy.mean() / 16) | (energy > weights.numel() * last_digit**2 / 4)
     if not is_miscounted.any():
         return None
     term = int((significance * is_miscounted).argmax())

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import collections
+import threading
 import weakref
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from torchport.compat.private_names import _current_graph_task_id
 from torchport.verification.checking.aliasing import byte_range
 from torchport.verification.checking.calls import Call, Op
 from torchport.verification.checking.draws import Evidence
 from torchport.verification.checking.memory import Snapshot, same_bits, span
+from torchport.verification.checking.random_ops import Source
 from torchport.verification.checking.verdicts import Verdict, wrong
 
-MAX_RESULTS = 4096
+MAX_RESULTS = MAX_STATES = 4096
 OWN_BYTES, OTHER_BYTES = 2**20, 2**14  # watched, of the same op's last result and of another op's
 
 
@@ -59,6 +62,22 @@ class History:
         self._by_address: dict[int, Result] = {}
         self._last_of: dict[str, Result] = {}
         self._recent: collections.deque[Result] = collections.deque(maxlen=4)
+        self._states: set[bytes] = set()
+        self._was_rewound = False
+        self._drawing_threads: set[int] = set()
+
+    def note_source(self, source: Source) -> Source:
+        """Remember a draw's state, and add what the draws of all ops tell about it."""
+        is_reused = source.has_moved and source.state in self._states
+        self._was_rewound |= is_reused
+        if len(self._states) >= MAX_STATES:
+            self._states.clear()
+        self._states.add(source.state)
+        if _current_graph_task_id() == -1 and len(self._drawing_threads) < 2:
+            self._drawing_threads.add(threading.get_ident())
+        # Another thread may draw between the reading of a state and the call.
+        is_repeatable = source.is_repeatable and len(self._drawing_threads) < 2
+        return source._replace(is_repeatable=is_repeatable, is_reused=is_reused, follows_rewind=self._was_rewound)
 
     def evidence(self, op: Op, dtype: torch.dtype) -> Evidence:
         return self._evidence[op.full_name, dtype]

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torchport.verification.checking import families
+from torchport.verification.checking.accumulation import is_nearly_constant_product
 from torchport.verification.checking.calls import HALVES, Call
 from torchport.verification.checking.tolerance import Tolerance, wide
 from torchport.verification.checking.verdicts import Verdict, unravel, wrong_at
@@ -22,11 +23,16 @@ class Zeros:
         self.is_certain = call.op.family in families.NO_CANCELLATION
         self.margin = 2 if call.op.is_elementwise else 16
         least = max(SMALLEST[self.is_certain], tolerance.limits.tiny * (16 if tolerance.rule.underflows else 1))
+        if call.op.family in families.CONVOLUTIONS:  # Winograd's and Fourier's methods lose small values among large
+            largest = float(tolerance.precise.abs().nan_to_num(0.0, 0.0).max())
+            least = max(least, tolerance.rule.steps[tolerance.is_coarse] * tolerance.step * largest)
         places = ((actual.reshape(-1) == 0) & (tolerance.expected != 0)).nonzero()[:, 0]
         expected, precise = wide(tolerance.expected[places]), wide(tolerance.precise[places])
         is_lost = (precise.abs() >= least) & ((expected - precise).abs() <= 4 * tolerance.step * precise.abs())
-        is_lost &= call.op.family not in families.ABSOLUTE_ERRORS
+        # A recurrent kernel may take its gates from a fast tanh, which saturates.
+        is_lost &= call.op.family not in families.ABSOLUTE_ERRORS | families.RECURRENT
         self.places, self.values = places[is_lost], precise[is_lost]
+        self.enough = min(4 + len(self.places) // 10**5, 64)  # among many differences, a few look stable by chance
 
     def learn(self, moved: Tensor) -> None:
         """A difference of nearly equal numbers may rightly come out as zero."""
@@ -36,7 +42,7 @@ class Zeros:
 
     @property
     def ratio(self) -> float:
-        is_enough = len(self.places) and (self.is_certain or len(self.values.abs().unique()) >= 4)
+        is_enough = len(self.places) and (self.is_certain or len(self.values.abs().unique()) >= self.enough)
         return float("inf") if is_enough else 0.0
 
     def verdict(self, label: str, got: Tensor, want: Tensor, place: int) -> Verdict:
@@ -50,6 +56,8 @@ class Zeros:
 def truncation(call: Call, label: str, got: Tensor, want: Tensor, precise: Tensor, place: int) -> Verdict | None:
     """Rounding to half precision that always goes one way. Each error is under one step, but they add up."""
     if got.dtype not in HALVES or got.numel() < ENOUGH or _has_finer_scalar(call, got.dtype):
+        return None
+    if is_nearly_constant_product(call, want):
         return None
     every = (got.numel() // MAX_SAMPLES) | 1
     actual, expected, exact = (each.reshape(-1)[::every].double() for each in (got, want, precise))

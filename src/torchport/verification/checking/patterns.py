@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from torchport.verification.checking import families
+from torchport.verification.checking.accumulation import is_nearly_constant_product
 from torchport.verification.checking.calls import Call
 from torchport.verification.checking.tolerance import CPU_ERRORS, Tolerance, wide
 from torchport.verification.checking.verdicts import Verdict, unravel, worst_of, wrong_at
@@ -71,6 +72,7 @@ class Patterns:
             self.style = "product" if op.family in families.MATRIX_PRODUCTS else "fused"
         is_known = op.family in families.PRODUCTS or op.family in families.FLOAT32_INSIDE
         self.margin = 1 if is_known or not tolerance.is_coarse else UNKNOWN_KERNEL
+        self.is_one_number = is_nearly_constant_product(call, tolerance.expected)
         self.measures = [*self._leans(), *self._noise(), *self._small_rows()]
 
     def _cut(self, values: Tensor) -> Tensor:
@@ -85,7 +87,7 @@ class Patterns:
     def _leans(self) -> Iterator[Measure]:
         """Rounding errors average out. A wrong factor, or a wrong constant added, does not."""
         tolerance, sizes = self.tolerance, self._sample(self.sizes)
-        if self.call.op.family in families.RECURRENT or len(sizes) < 16 or not sizes.any():
+        if self.call.op.family in families.RECURRENT or self.is_one_number or len(sizes) < 16 or not sizes.any():
             return
         weights = 1 / (sizes + sizes.mean())  # a few large elements must not decide alone
         weights /= (weights * sizes).sum()
@@ -121,7 +123,7 @@ class Patterns:
         def noise(error: Tensor) -> Tensor:
             return _root_mean_square(error)
 
-        is_few = self.error.numel() < 64  # then chance plays a part
+        is_few = self.error.numel() < 64 or self.is_one_number  # then chance plays a part
         steps = NOISE_STEPS[self.style] * self.margin * (1.5 if is_few else 1)
         own = (CPU_ERRORS if is_few else 4) * noise(self.own)
         allowance = torch.maximum(steps * self.tolerance.step * noise(self.sizes), own) + self.floor

@@ -46,7 +46,7 @@ def is_unwritten(call: Call, before: Tensor, actual: Tensor, sample: Tensor) -> 
     return same_bits(before, actual) and int((sample != before).sum()) >= enough
 
 
-def impossibility(call: Call, results: list[Tensor], samples: list[Tensor]) -> str | None:
+def impossibility(call: Call, device: torch.device, results: list[Tensor], samples: list[Tensor]) -> str | None:
     """What is certainly wrong with a draw."""
     family, drawn = call.op.family, results[0]
     if drawn.is_complex() or not drawn.numel():
@@ -68,7 +68,10 @@ def impossibility(call: Call, results: list[Tensor], samples: list[Tensor]) -> s
         return _impossible_choice(call, drawn, samples[0])
     if family == "bernoulli":
         chance = call.get("self") if call.get("p") is None else torch.as_tensor(call.get("p"), device=HOST)
-        if (((drawn != 0) & (drawn != 1)) | ((chance == 0) & (drawn != 0)) | ((chance == 1) & (drawn != 1))).any():
+        # CUDA tests whether a number in (0, 1] is below a scalar `p`, so a certain outcome fails once in 2**25.
+        misses = 4 + drawn.numel() // 2**20 if device.type == "cuda" and not isinstance(call.get("p"), Tensor) else 0
+        is_impossible = ((drawn != 0) & (drawn != 1)) | ((chance == 0) & (drawn != 0))
+        if is_impossible.any() or ((chance == 1) & (drawn != 1)).sum() > misses:
             return "it drew a value whose probability is zero"
     if family == "native_dropout" and call.get("p") < 1:
         kept = (call.get("input").double() * results[1] / (1 - call.get("p"))).to(drawn.dtype)
@@ -120,6 +123,10 @@ class Source(NamedTuple):
     state: bytes
     has_moved: bool
     is_given: bool  # the call named a generator
+    is_repeatable: bool  # the same state must give the same draw
+    # Some op drew from this state before, so the arguments may have been made of the very numbers that it draws.
+    is_reused: bool = False
+    follows_rewind: bool = False  # that has happened at some time
 
 
 class States:
@@ -135,7 +142,11 @@ class States:
 
     def source(self) -> Source:
         moved = [before for before, now in zip(self._before, self._read(self._call), strict=True) if before != now]
-        return Source((moved or self._before)[0], bool(moved), self._call.get("generator") is not None)
+        call = self._call
+        # CUDA adds the weights up in an order that varies: https://github.com/pytorch/pytorch/issues/152854
+        is_searched = call.op.family == "multinomial" and call.get("replacement") and call.get("num_samples") > 1
+        is_repeatable = not (is_searched and call.device.type == "cuda")
+        return Source((moved or self._before)[0], bool(moved), call.get("generator") is not None, is_repeatable)
 
 
 @contextlib.contextmanager

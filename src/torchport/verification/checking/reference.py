@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -17,6 +18,7 @@ from torchport.host import HOST
 from torchport.verification.checking import families
 from torchport.verification.checking.calls import HALVES, Call
 from torchport.verification.checking.cpu_versions import cpu_version_of
+from torchport.verification.checking.own_generator import taking_generator
 
 # The CPU lacks this case, as opposed to the arguments being wrong.
 _LACKING = re.compile(
@@ -66,12 +68,15 @@ def run_on_host(call: Call, generator: torch.Generator | None = None) -> tuple[C
     call = call.map(lambda name, tensor: _writable(tensor) if name in op.writes else tensor)
     function = cpu_version_of(op)
     stream: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
-    if op.is_seeded:
+    if op.is_seeded and (call.is_random or call.dropout or op.namespace != "aten"):
         generator = generator or torch.Generator(HOST).manual_seed(0)
+        is_cudas = isinstance(generator, CudaGenerator)
         takes_generator = call.is_random and "generator" in op.defaults
         if takes_generator:
             call = call.replace(generator=generator)
-        if not takes_generator or isinstance(generator, CudaGenerator):
+        elif function is None and not is_cudas and (other_form := taking_generator(op)):
+            function, takes_generator = functools.partial(other_form, generator=generator), True
+        if not takes_generator or is_cudas:
             stream = drawing_from(generator)
     elif op.namespace != "aten":
         stream = _refusing_draws()

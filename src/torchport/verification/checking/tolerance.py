@@ -9,8 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchport.host import HOST
 from torchport.verification.checking import families
-from torchport.verification.checking.calls import Call
+from torchport.verification.checking.calls import HALVES, Call
 from torchport.verification.checking.reference import is_inexact
 
 CHUNK = 2**20
@@ -51,6 +52,10 @@ def rule_for(call: Call, device: torch.device) -> Rule:
     floor = TF32_STEP if may_use_tf32(op.family, device) else 0.0
     if op.family in families.FLOAT32_CONSTANTS:
         floor = torch.finfo(torch.float32).eps
+    if op.family in ("_fused_adam", "_fused_adamw") and call.get("self")[0].dtype == torch.float32:
+        # The kernels round beta2 to float32 before they take it from 1. That may use 64 of the steps allowed.
+        beta = call.get("beta2")
+        floor = abs(torch.tensor(beta, dtype=torch.float32, device=HOST).item() - beta) / (1 - beta) / 64
     steps: dict[str, float] = {}
     for name, tensor in call.leaves():
         if is_inexact(tensor.dtype) and name not in op.outs:
@@ -58,6 +63,8 @@ def rule_for(call: Call, device: torch.device) -> Rule:
             step = max(torch.finfo(tensor.dtype).eps, 0 if is_exempt else floor)
             if tensor.dtype == torch.float16 and _may_accumulate_in_float16(op.family, device):
                 step *= max(math.sqrt(max(tensor.shape, default=1)) / 8, 1)
+            if tensor.dtype in HALVES and op.family == "_trilinear":  # it adds up slices in its own dtype
+                step *= max(math.sqrt(max(tensor.shape, default=1)) / 4, 1)
             steps[name] = max(step, steps.get(name, 0.0))
     allowed = ELEMENTWISE_STEPS if op.is_elementwise else FUSED_STEPS.get(op.family, OTHER_STEPS)
     is_complex = any(tensor.is_complex() for _, tensor in call.leaves())
