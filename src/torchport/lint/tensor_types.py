@@ -82,6 +82,14 @@ def _uses(module: Module, statement: ast.Assign) -> list[Any]:
     return [node for node in mentions if isinstance(node.ctx, ast.Load) and statement in module.definitions(node)]
 
 
+def alias_uses(module: Module, node: ast.expr) -> list[Any]:
+    """The reads of the variable that holds the type at `node`, if one does."""
+    value = module.parent(node) if isinstance(module.parent(node), ast.IfExp) else node
+    statement = module.parent(value)
+    is_alias = isinstance(statement, ast.Assign) and len(names := targets(statement)) == 1 and names[0]
+    return _uses(module, statement) if is_alias else []
+
+
 def is_decided_alias(module: Module, statement: ast.stmt) -> bool:
     """Whether the fix removes the statement, and with it the check that it holds."""
     is_choice = isinstance(statement, ast.Assign) and isinstance(statement.value, ast.IfExp)

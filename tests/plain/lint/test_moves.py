@@ -112,6 +112,13 @@ def test_guarded_placements_follow_the_choice_in_linked_files_only():
     assert after["other.py"].decode() == GUARDED
 
 
+@pytest.mark.parametrize("use", ["x.type(T)", "T([1.0])"])
+def test_a_guarded_use_of_a_tensor_type_follows_the_move(use):
+    alias = "cuda = torch.cuda.is_available()\nT = torch.cuda.FloatTensor if cuda else torch.FloatTensor\n"
+    text = fixed(f"{alias}if cuda:\n    net.cuda()\nif cuda:\n    x = {use}\nnet(x)", unsafe=True)
+    assert 'cuda = device.type != "cpu"' in text and "FloatTensor" not in text
+
+
 def test_scripts_that_share_no_device_code_are_fixed_apart():
     start = "import torch, nets\n"
     after, _ = fix_files({"nets.py": "", "a.py": start + CHOICE, "b.py": start + "def f(x):\n    x.cuda()\n"})

@@ -23,6 +23,7 @@ from torchport.lint.nearby_tensor import tensor_of
 from torchport.lint.rewrite import CannotFix, Rewrite, binds_tightly
 from torchport.lint.rule import Fix
 from torchport.lint.rules.cuda_flag import WORDS
+from torchport.lint.tensor_types import alias_uses
 from torchport.lint.values import destination, is_constant, method, option_name, targets
 from torchport.lint.widen import widen
 
@@ -53,9 +54,16 @@ def device_check_changes(program: Program) -> list[Change]:
         for check in checks[draft]:
             if check.kind in _ASKS_THE_MACHINE:
                 changes.append(_rewrite(program, draft, check.node, partial(widen, check=check)))
-        kept = {check.node for check in checks[draft]}
+        kept = {check.node for check in checks[draft]} | _removed_names(draft, changes, widened_names)
         changes += _other_uses(program, draft, kept, widened_names, flags_were_fed=bool(fed))
     return changes
+
+
+def _removed_names(draft: Draft, changes: list[Change], names: set[str]) -> set[Any]:
+    """The uses of these variables that go with a deleted line."""
+    gone = [edit for own, edits in changes if own is draft for edit in edits if not edit.text]
+    uses = (node for node in draft.module.nodes_with(names) if last_name(node) in names)
+    return {use for use in uses if any(edit.start <= draft.module.span(use)[0] < edit.end for edit in gone)}
 
 
 def _mentions_a_gpu(draft: Draft) -> bool:
@@ -125,6 +133,8 @@ def _waits_for_mps(module: Module, statement: ast.stmt) -> bool:
 
 def _moves(draft: Draft) -> Iterator[tuple[Any, bool]]:
     yield from ((hit.site.node, True) for hit in draft.hits if hit.code in _PLACEMENTS)
+    for hit in (hit for hit in draft.hits if hit.code == "TP006"):
+        yield from ((use, False) for use in alias_uses(draft.module, hit.site.node))
     for node in draft.module.nodes_with([".to(", ".cpu(", "_pick_device"]):
         is_move = method(node) == "cpu" or (method(node) == "to" and destination(draft.module, node))
         if is_move or (isinstance(node, ast.Call) and last_name(node.func).startswith("_pick_device")):
