@@ -64,7 +64,7 @@ def test_a_header_is_rewritten_with_the_file_that_includes_it(unit, tmp_path):
     header = '#define UNROLL _Pragma("unroll 4")\nint f();'
     unit({"a.cu": '#include "b.h"\n__constant__ int x;\nstatic int f() {}', "b.h": header}).write(tmp_path)
     (source,), (header,) = tmp_path.glob("*a.cu"), tmp_path.glob("*b.h")
-    assert "static __constant__ int x;\n int f()" in source.read_text() and "_Pragma" not in header.read_text()
+    assert "__constant__ static int x;\n int f()" in source.read_text() and "_Pragma" not in header.read_text()
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import ctypes
 import pytest
 
 from torchport.kernels.cuda_cpp import engine
+from torchport.kernels.cuda_cpp.building.sources import mend_copies
 
 HEADER = """
 #define DEVICE __device__ inline
@@ -24,8 +25,29 @@ struct Reader {
   __device__ int operator()() const { return get(); }
   __device__ int get() const { return on_both_sides(); }
 };
+#define BOTH [[nodiscard]] __host__ __device__
+template <class T> class Member {
+  int made;
+ public:
+  const int* __device__ address() const { return &made; }
+  __device__ explicit Member(int) : made{VALUE} {}
+  BOTH operator int() const { return VALUE; }
+  __device__ static int recursive(int n) { return n ? recursive(n - 1) : FIRST; }
+  __device__ int apart();
+};
+template <class T> __device__ int Member<T>::apart() { return VALUE; }
+BOTH inline int own_body() { return VALUE; }
+#define ON_DEVICE [[nodiscard]] __device__
+ON_DEVICE int after_attribute() { return 0; }
+__device__ alignas(16) int aligned;
+template <class T> C10_HOST_DEVICE T by_torch(T) { return VALUE; }
+template <class Body> void launch(Body body) { body(); }
+template <class T> __global__ void kernel(T* out) { launch([=] { *out += VALUE; }); }
 extern "C" __attribute__((visibility("default"))) int ENTRY() {
-  return variable<int> + chosen() + same_name(0) + by_macro() + Reader()();
+  Member<int> member(0);
+  int sum = *member.address() + int(member) + member.recursive(2) + member.apart() + own_body() + by_torch(0);
+  kernel(&sum);
+  return sum + variable<int> + chosen() + same_name(0) + by_macro() + Reader()();
 }
 """
 
@@ -38,10 +60,10 @@ def edited(*texts, is_relocatable=False):
 def test_each_file_has_its_own_device_variables_and_functions(builder):
     for entry, value in ("one", "1"), ("ten", "10"):
         (text,) = edited(HEADER.replace("VALUE", value).replace("ENTRY", entry))
-        (builder.folder / f"{entry}.cpp").write_text(text)
-    words = ["-D__device__=", "-D__constant__=", "-D__host__="]
+        (builder.folder / f"{entry}.cpp").write_text(engine.definition_of_file_tag(entry) + text)
+    words = ["-D__device__=", "-D__constant__=", "-D__host__=", "-D__global__=", "-DC10_HOST_DEVICE="]
     library = ctypes.CDLL(builder.compile("linkage", "-O0", *words, "one.cpp", "ten.cpp"))  # so nothing is inlined
-    assert (library.one(), library.ten()) == (5, 50)
+    assert (library.one(), library.ten()) == (12, 120)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +78,11 @@ def test_each_file_has_its_own_device_variables_and_functions(builder):
         "int f(); __device__ int f() { return 1; }",
         "__host__ __device__ int f() { return 1; }",
         "__global__ void kernel() { __shared__ int x; auto f = [] __device__(int) {}; }",
-        "struct A { __device__ A(); __device__ int f(); }; __device__ A::A() {} __device__ int A::f() { return 1; }",
+        "struct A { __device__ A(); __host__ __device__ int f(); }; __host__ __device__ int A::f() { return 1; }",
+        "template <class T> __global__ void k(T); template <class T> __global__ void k(T) {}",
+        "template <class T> __global__ void k(T) {} template __global__ void k<int>(int);",
+        "template <class T> __global__ void k(T) {}\n#define MAKE(T) template __global__ void k<T>(T);",
+        "template <class T> struct A { __host__ __device__ A() {} }; extern template struct A<int>;",
         "struct A { friend __device__ int f(A); }; __device__ int f(A) { return 1; }",
         "__device__ struct A { int x; };",
     ],
@@ -75,3 +101,10 @@ def test_static_after_a_declaration_without_it_is_dropped():
         "template <bool> static int f(int n) {}\nstatic int f(char n) {}",
     )
     assert edited(header, source) == [header, source.replace("static", "", 1)]
+
+
+def test_tags_go_if_the_compiler_refuses_one(tmp_path):
+    (text,) = edited(source := "struct A { __device__ int f() { return 1; } };")
+    (tmp_path / "a.cu").write_text(engine.definition_of_file_tag("a") + text)
+    assert mend_copies(tmp_path, "a.cu:1:1: error: cannot add 'abi_tag' attribute in a redeclaration")
+    assert (tmp_path / "a.cu").read_text() == engine.definition_of_file_tag("a") + source

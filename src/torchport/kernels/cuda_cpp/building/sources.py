@@ -32,6 +32,7 @@ _SHIMS = {
 _DEVICE_CODE_OF_TORCH = re.compile(r"(ATen|ATen/native|c10)/cuda/.*")  # rewritten as a project's own is
 _LOOP = re.compile(r"\b(for|while)\s*\(|__global__")
 _LATE_STATIC = re.compile(r"error: static declaration of '(\w+)' follows non-static")
+_LATE_TAG = re.compile(r"error: .*abi.tag", re.I)
 _OWN_LERP = re.compile(r"error: .*conflicts with.*\n.*\blerp\s*\(")
 _INSTALLED_HEADERS = ("/usr/include", "/usr/local/include", "/opt/homebrew/include", f"{sys.prefix}/include")
 
@@ -136,7 +137,7 @@ class Unit:
             copy.write_bytes(f'#line 1 "{name}"\n{text}\n'.encode(errors="surrogateescape"))
         main = folder / "main.cpp"
         text = f'{self._files.rewrite(self._first, False)}#include "{self._files.copy_name(self.source)}"\n'
-        main.write_text(text, "utf-8")
+        main.write_text(engine.definition_of_file_tag(self.name) + text, "utf-8")
         return main
 
     def _with_linkage(self) -> dict[Path, str]:
@@ -159,6 +160,8 @@ def mend_copies(copies: Path, compiler_output: str) -> bool:
     edits = [(rf"\bstatic\b(?=[^;{{}}(#\n]*\s[*&]*{name}\s*\()", "") for name in names]
     if _OWN_LERP.search(compiler_output):  # CUDA's sample helper_math.h has one, and so has C++20's <math.h>
         edits.append((r"(?<!std::)(?<!at::)(?<!torch::)(?<![.>\"])\blerp\b", "lerp_of_the_project"))
+    if _LATE_TAG.search(compiler_output):  # after a declaration that a macro hides
+        edits.append((rf"(?<!#define ){engine.FILE_TAG} ", ""))
     changed = False
     for copy in copies.iterdir():
         for pattern, replacement in edits:

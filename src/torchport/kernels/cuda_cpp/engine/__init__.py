@@ -15,7 +15,7 @@ from torchport.kernels.cuda_cpp.engine.compiling import (
     fingerprint,
 )
 from torchport.kernels.cuda_cpp.engine.declarations import Outline
-from torchport.kernels.cuda_cpp.engine.linkage import with_nvccs_linkage
+from torchport.kernels.cuda_cpp.engine.linkage import FILE_TAG, definition_of_file_tag, with_nvccs_linkage
 from torchport.kernels.cuda_cpp.engine.rewriting import rewrite
 from torchport.kernels.cuda_cpp.engine.running import Engine, Failure, Kernel, KernelError, KernelStatistics, Parameter
 from torchport.kernels.cuda_cpp.engine.tokens import Token, join, tokenize
@@ -23,6 +23,7 @@ from torchport.kernels.cuda_cpp.engine.tokens import Token, join, tokenize
 __all__ = [
     "ABI_VERSION",
     "CUDA_FLAGS",
+    "FILE_TAG",
     "PRELUDE",
     "RUNTIME_SOURCES",
     "Engine",
@@ -34,6 +35,7 @@ __all__ = [
     "Parameter",
     "Token",
     "compile_flags",
+    "definition_of_file_tag",
     "explain",
     "exports",
     "fingerprint",

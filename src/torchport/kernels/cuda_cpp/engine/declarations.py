@@ -20,6 +20,7 @@ class Declaration(NamedTuple):
     signature: tuple[str, ...] | None  # a function's namespaces, name and parameters; None for a variable
     body: frozenset[str] | None  # the words of a function's definition
     is_member: bool  # or at least qualified
+    is_in_class: bool
     is_template: bool
     is_instance: bool  # a specialization or an explicit instantiation
 
@@ -29,6 +30,7 @@ class Outline:
         self.tokens = tokenize(text)
         (self._code, *macros), _ = split(self.tokens)
         self.macros = [(macro.text(0), frozenset(macro.texts(1, len(macro.tokens)))) for macro in macros]
+        self.has_extern_template = any(self._code.text(at + 1) == "template" for at in self._code.find("extern"))
         self.declarations = list(self._in_scope(0, len(self._code.tokens), (), False))
 
     def _in_scope(self, start: int, end: int, spaces: tuple[str, ...], is_class: bool) -> Iterator[Declaration]:
@@ -65,13 +67,15 @@ class Outline:
             return None
         if signature is not None and code.text(stop) == "{":
             body = frozenset(code.texts(name + 1, code.partner(stop) or stop))
+        first = max((at + 1 for at in range(end) if words[at] == ":"), default=0)  # after `public:`
         templates = [index for index in head if code.text(index) == "template"]
         return Declaration(
             name=code.text(name),
-            specifiers=[code.tokens[index] for index in head[:end] if index < name and index not in templates],
+            specifiers=[code.tokens[index] for index in head[first:end] if index < name and index not in templates],
             signature=signature,
             body=body,
             is_member=is_class or code.text(name - 1) in ("::", "~"),
+            is_in_class=is_class,
             is_template=bool(templates),
             is_instance=any(code.text(index + 1) != "<" or code.text(index + 2) == ">" for index in templates)
             or code.text(name + 1) == "<",

@@ -142,7 +142,19 @@ __device__ int spread_in_step(int t) {
   return parts[t];
 }
 
+#define LEAVE_IF(condition) \
+  if (condition) break
+__device__ int rounds_before_a_hidden_break(int t) {
+  int rounds = 0;
+  for (int i = 0; i < 8; i++) {
+    LEAVE_IF(i == 3);
+    if (t < 16) rounds += __activemask() >> t & 1;
+  }
+  return rounds;
+}
+
 CASE(lanes_in_step_through_a_volatile_pointer) {
+  EXPECT_IN_BLOCK(32, rounds_before_a_hidden_break(t), t < 16 ? 3 : 0);
   EXPECT_IN_BLOCK(64, sum_in_step(t), 2016);
   EXPECT_IN_BLOCK(32, spread_in_step(t), 1 + __builtin_popcount(t));
 }

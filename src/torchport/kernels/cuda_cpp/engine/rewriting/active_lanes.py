@@ -12,6 +12,9 @@ _ASKING = frozenset({"__activemask", "coalesced_threads", *_WITHOUT_A_MASK})
 _BRANCHES = frozenset({"if", "?", "switch", "for", "while"})
 _FIXING = frozenset({"operator", "virtual", "constexpr", ".", "##"})
 _PARAMETER = "::torchport_cuda::CalledFrom torchport_caller = ::torchport_cuda::CalledFrom::here()"
+# An inner loop of one round catches `continue`, and passes `break` on. A macro may hide either.
+_ROUND_START = " { bool torchport_in_round = true; for (; torchport_in_round; torchport_in_round = false)"
+_ROUND_END = " if (torchport_in_round) break; ::torchport_cuda::end_round(); }"
 
 
 class _Function(NamedTuple):
@@ -34,9 +37,8 @@ def _end_rounds_together(code: Code, closer: int, meetings: set[int]) -> None:
     words = set(code.texts(closer, end or 0))
     if end is None or words.isdisjoint(_BRANCHES) or meetings.isdisjoint(range(closer, end)):
         return
-    opening, closing = ("", "") if "break" in words else (" do", " while (false);")  # which catches a `continue`
-    code.tokens[closer].after += f" {{{opening}"
-    code.tokens[end].after = f"{closing} ::torchport_cuda::end_round(); }}{code.tokens[end].after}"
+    code.tokens[closer].after += _ROUND_START
+    code.tokens[end].after = _ROUND_END + code.tokens[end].after
 
 
 def _end_of_statement(code: Code, start: int) -> int | None:
