@@ -13,7 +13,7 @@ endif
 DEVICE ?= sim
 export OMP_NUM_THREADS ?= 1
 
-.PHONY: demo test test-slow test-short test-newest releases lint idioms semantics hazards faults sharding like-a-mac fix-cases cases triton cuda-cases cuda-for-mac sweeps bench test-install invisibility clean
+.PHONY: demo test test-slow test-short test-newest releases lint idioms semantics hazards faults more-faults sharding like-a-mac fix-cases cases triton cuda-cases cuda-for-mac sweeps bench test-install invisibility clean
 
 $(VENV)/.demo: pyproject.toml src/torchport/core/releases.py
 	tools/make_venv.sh '$(PYTHON)' $(VENV)
@@ -69,6 +69,10 @@ hazards: $(VENV)/.dev
 
 faults: $(VENV)/.dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python tests/cases/run_faults.py tests/cases/hard_faults/planted.py
+
+# Not all of these are found: docs/measurements.md has the score.
+more-faults: $(VENV)/.dev
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python tests/cases/run_faults.py tests/cases/hard_faults/later.py
 
 sharding: export GLOO_SOCKET_IFNAME ?= $(if $(filter Darwin,$(shell uname)),lo0,lo)
 sharding: $(VENV)/.dev
