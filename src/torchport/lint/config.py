@@ -8,8 +8,6 @@ import re
 from functools import cache
 from typing import Any, NamedTuple
 
-from packaging.version import Version
-
 from torchport.core.errors import UsageError
 from torchport.core.settings import project_table
 from torchport.lint.mps_table import RELEASES
@@ -111,6 +109,10 @@ def _strings(value: Any, where: str) -> list[str]:
 
 
 def _at_or_below(version: str) -> list[str]:
+    if version in RELEASES:
+        return list(RELEASES[: RELEASES.index(version) + 1])
+    from packaging.version import Version
+
     try:
         wanted = Version(version).release[:2]
     except ValueError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +12,30 @@ from torchport.lint.config import Configs, patterns
 
 _SUFFIXES = (".py", ".pyw", ".ipynb")
 _OTHER_PEOPLES_FOLDERS = {"__pycache__", "node_modules", "site-packages"}
-_Ignores = list[tuple[str, Any]]  # a folder and its .gitignore, outermost first
+
+
+class _GitIgnore:
+    """Compiles only the patterns that could match a path. Most of a usual file's hundreds never can."""
+
+    def __init__(self, lines: list[str]) -> None:
+        self._lines = [(_literal_part(line), line) for line in lines if line.strip() and not line.startswith("#")]
+        self._specs: dict[tuple[str, ...], Any] = {}
+
+    def verdict(self, path: str) -> bool | None:
+        if not (lines := tuple(line for literal, line in self._lines if literal in path)):
+            return None
+        if lines not in self._specs:
+            self._specs[lines] = patterns(list(lines))
+        return self._specs[lines].check_file(path).include
+
+
+def _literal_part(pattern: str) -> str:
+    """Text that is in every path that the pattern matches."""
+    plain = re.split(r"[\[\\]", pattern.strip().removeprefix("!"))[0]
+    return max(re.split(r"[*?/]", plain), key=len)
+
+
+_Ignores = list[tuple[str, _GitIgnore]]  # a folder and its .gitignore, outermost first
 
 
 def find_files(paths: list[str], configs: Configs, skipped: list[tuple[str, str]]) -> list[str]:
@@ -58,7 +82,7 @@ def _is_foreign(folder: os.DirEntry[str]) -> bool:
 def _is_ignored(path: str, suffix: str, ignores: _Ignores) -> bool:
     absolute = os.path.abspath(path) if ignores else ""
     for folder, spec in reversed(ignores):
-        verdict = spec.check_file(absolute[len(folder) :].lstrip(os.sep) + suffix).include
+        verdict = spec.verdict(absolute[len(folder) :].lstrip(os.sep) + suffix)
         if verdict is not None:
             return verdict
     return False
@@ -69,7 +93,7 @@ def _read_ignores(folder: str, name: str) -> _Ignores:
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return []
     with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-        return [(folder, patterns(file.read().splitlines()))]
+        return [(folder, _GitIgnore(file.read().splitlines()))]
 
 
 def _ignores_above(top: str) -> _Ignores:

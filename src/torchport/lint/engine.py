@@ -6,7 +6,6 @@ import ast
 import contextlib
 import gc
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
@@ -45,11 +44,11 @@ class Hit(NamedTuple):
         return self.is_wanted and not self.guards
 
 
-@dataclass
-class Outcome:
-    files: int = 0
-    findings: list[Finding] = field(default_factory=list)
-    skipped: list[tuple[str, str]] = field(default_factory=list)  # a path and the reason
+class Outcome:  # not a dataclass, whose module is slow to import
+    def __init__(self) -> None:
+        self.files = 0
+        self.findings: list[Finding] = []
+        self.skipped: list[tuple[str, str]] = []  # a path and the reason
 
 
 def lint(paths: list[str], torch: str | None = None) -> Outcome:
@@ -96,7 +95,7 @@ def examine(module: Module, config: Config) -> list[Hit]:
     """Every site in the file, guarded and silenced ones too, in the order of the text."""
     hits, short_names = [], _short_names(module)
     for rule in RULES:
-        if rule.in_files_with and not any(word in module.text for word in rule.in_files_with):
+        if rule.in_files_with and not any(map(module.text.__contains__, rule.in_files_with)):
             continue
         for node in module.nodes_with([*rule.words, *short_names.get(rule.code, ())]):
             if isinstance(node, rule.node_types):

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import pathlib
-import urllib.parse
 from collections.abc import Callable
 from typing import Any
 
@@ -69,6 +67,9 @@ def _github_text(text: str) -> str:
 
 
 def _sarif_location(file: str, **more: Any) -> list[dict[str, Any]]:
+    import pathlib
+    import urllib.parse
+
     path = pathlib.Path(file)
     uri = path.as_uri() if path.is_absolute() else urllib.parse.quote(os.fsencode(path.as_posix()))
     return [{"physicalLocation": {"artifactLocation": {"uri": uri}, **more}}]

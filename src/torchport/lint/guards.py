@@ -20,7 +20,7 @@ _NEW_TORCH = re.compile(
     re.I,
 )
 _OLD_TORCH = re.compile(r"torch_less|is_torch_version\(.<|torch\S{0,3}version\S* *<", re.I)
-_CATCHES_A_MISSING_NAME = re.compile(r"\b(Attribute|Import|ModuleNotFound|Type)Error")
+_CATCHES_A_MISSING_NAME = re.compile(r"\b(Attribute|Import|ModuleNotFound|Type)Error|\bException")
 _CATCHES_DEVICE_ERRORS = re.compile(r"\b(Base)?Exception|(Runtime|Assertion|NotImplemented|Type)Error")
 _MPS_IS_THERE = r"""(?:hasattr\(\w+\.backends, ["']mps["']\) and )?\w+(?:\.backends)?\.mps\.is_available\(\)"""
 # These put mps beside CUDA in one step, and say nothing about the other lines.
@@ -98,7 +98,10 @@ def _special(owner: Any, applies: object) -> Iterator[Guard]:
 
 def _is_for_old_torch(module: Module, branch: Any, is_else: bool) -> bool:
     """This side is what torch offered before the portable spelling."""
-    test = module.code(branch.test)
+    tested = branch.test.operand if isinstance(branch.test, ast.UnaryOp) else branch.test
+    if isinstance(tested, ast.Name) and tested.id.isupper() and len(values := module.values(tested)) == 1:
+        tested = values[0] if isinstance(values[0], ast.Call | ast.Compare) else tested  # a constant holds the answer
+    test = module.code(tested)
     if "torch" not in test.lower() or isinstance(branch.test, ast.BoolOp):
         return False
     if isinstance(branch.test, ast.UnaryOp):

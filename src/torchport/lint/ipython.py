@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from typing import NamedTuple
@@ -14,10 +15,11 @@ _FIRST_PROMPT = re.compile(r"[ \t]*(?:>>> |In \[\d*\]: )")
 _CELL_MAGIC = re.compile(r"[ \t]*%%(\w*)(.*)")
 # Magics whose argument is a statement, and their options that take a value.
 _RUNS_A_STATEMENT = {"time": "", "timeit": "nrpv", "prun": "lsTD", "memit": "rtic", "lprun": "fmuTD", "mprun": "fT"}
-_RUNS_THE_CELL = {*_RUNS_A_STATEMENT, "capture", "debug", "python", "python3"}
-_ASSIGNMENT = r"(?:[\w(\[*][\w.,*()\[\]'\" \t]*=[ \t]*(?=[%!]))?"
+_RUNS_A_STATEMENT |= {"debug": "b"}
+_RUNS_THE_CELL = {*_RUNS_A_STATEMENT, "capture", "python", "python3"}
+_ASSIGNMENT = r"(?:[\w(\[*][\w.,:*+/()\[\]'\" \t-]*=[ \t]*(?=[%!]))?"
 _ESCAPED = re.compile(rf"([ \t]*{_ASSIGNMENT})(?:%+[ \t]*(\w*)|[!?,;/])")
-_HELP = re.compile(r"([ \t]*)()[\w.*\[\]-]+\?\??\s*$")
+_HELP = re.compile(r"([ \t]*)()[\w.*()\[\]-]+\?\??\s*$")
 # IPython runs these without their `%` in a cell of one line.
 _AUTOMAGIC = re.compile(
     r"([ \t]*)(pip|conda|mamba|micromamba|uv|cd|ls|ll|cat|cp|mv|rm|rmdir|mkdir|man|less|more|env|set_env|run|load"
@@ -106,12 +108,13 @@ def _statement_of(line: str, start: int, end: int, magic: str) -> str:
         valued = f"-[{_RUNS_A_STATEMENT[magic] or '-'}][ \\t]*\\S+"
         end += re.match(rf"(?:[ \t]+(?:{valued}|--?[A-Za-z-]+))*[ \t]*", line[end:]).end()  # type: ignore[union-attr]
         filler = "" if line[:start].strip() else "0;"
-        kept = line[:start] + filler.ljust(end - start) + line[end:]
-        try:
-            parse(kept.lstrip(" \t"))
-            return kept
-        except Unreadable:
-            pass
+        # A loop cannot follow the filler, but its body can.
+        colons = re.finditer(":", line[end:]) if re.match(r"(for|while|with)\b", line[end:]) else ()
+        for cut in (end, *(end + colon.end() for colon in colons)):
+            kept = line[:start] + filler.ljust(cut - start) + line[cut:]
+            with contextlib.suppress(Unreadable):
+                parse(kept.lstrip(" \t"))
+                return kept
     return line[:start] + "0" + _blank(line[start + 1 :])
 
 

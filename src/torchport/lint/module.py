@@ -6,8 +6,8 @@ import ast
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from functools import cache, cached_property
-from itertools import chain
+from functools import cached_property
+from itertools import chain, compress
 from typing import Any
 
 from torchport.lint.source import Source, parse
@@ -25,6 +25,7 @@ _EXPRESSION_FIELDS = {
     kind: [field for field in kind._fields if field not in (*_BLOCK_FIELDS[kind], *_NOT_PARTS)] for kind in _KINDS
 }
 _RENAMED = re.compile(r"torch\.(?:cuda|amp|load|distributed)\b[\w.]*(?![\w.(])")  # not called, so perhaps assigned
+_AFTER_A_TARGET = re.compile(r"[\s\\]*(?:[,)=:#\]]|in\b)")
 _AMP_NAMES = ("autocast", "GradScaler", "custom_fwd", "custom_bwd")
 
 
@@ -102,6 +103,8 @@ class Module:
         lines: list[int] = []
         for word in words:
             lines += self.lines_with(word)
+        if not lines:
+            return iter(())
         found: list[Any] = []
         for line in sorted(set(lines)):
             if line not in self._statements:
@@ -294,7 +297,7 @@ class Module:
     def _may_be_bound(self, name: str) -> bool:
         """Most imported names never are, and the text shows that faster than the scopes do."""
         if ("bound", name) not in self.memo:
-            self.memo["bound", name] = self.mentions(_as_a_target(name))
+            self.memo["bound", name] = _looks_like_a_target(self.text, name)
         return self.memo["bound", name]
 
     def callee(self, node: ast.AST | None) -> str:
@@ -328,9 +331,13 @@ def _bound_by(statement: Any) -> list[str]:
     return [path for target in targets if (path := path_of(target))]
 
 
-@cache
-def _as_a_target(name: str) -> re.Pattern[str]:
-    return re.compile(rf"{name}(?<![\w.]{name})(?:[\s\\]*(?:[,)=:#\]]|in\b)|(?<=def {name})|(?<=class {name}))")
+def _looks_like_a_target(text: str, name: str) -> bool:
+    """Without a pattern for each name, which takes longer to compile than a small file takes to search."""
+    pieces = text.split(name)
+    for before in compress(pieces, map(_AFTER_A_TARGET.match, pieces[1:])):
+        if not (before[-1:].isalnum() or before.endswith((".", "_"))):
+            return True
+    return f"def {name}" in text or f"class {name}" in text
 
 
 def _offsets(text: str, word: Word) -> Iterator[int]:

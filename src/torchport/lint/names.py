@@ -73,6 +73,9 @@ def _direct_names(module: Module, node: Any, parent: Any) -> list[str]:
         return [string(key) or "" for key, value in zip(parent.keys, parent.values, strict=True) if value is node]
     if isinstance(parent, ast.Call) and node in parent.args:
         return [parameter.arg] if (parameter := parameter_for(module, parent, node)) else []
+    if isinstance(parent, ast.Tuple) and isinstance(statement := module.parent(parent), ast.Assign):
+        stores = getattr(statement.targets[0], "elts", [])
+        return [path_of(stores[parent.elts.index(node)])] if len(stores) == len(parent.elts) else []
     if isinstance(parent, ast.Assign | ast.AnnAssign) and node is parent.value:
         stores = parent.targets if isinstance(parent, ast.Assign) else [parent.target]
         return [path_of(store) or string(getattr(store, "slice", None)) or "" for store in stores]
@@ -94,7 +97,7 @@ def parameter_for(module: Module, call: ast.Call, given: ast.expr) -> ast.arg | 
 def reads_of(module: Module, binding: Any, name: str) -> list[ast.Name]:
     """Where the variable that a parameter or a statement binds is read."""
     if ("reads", name) not in module.memo:
-        nodes = module.nodes_with([re.compile(rf"{name}\b")])
+        nodes = module.nodes_with([name if len(name) > 3 else re.compile(rf"{name}\b")])  # a short one is in many words
         module.memo["reads", name] = [
             node for node in nodes if isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Load)
         ]

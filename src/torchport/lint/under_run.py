@@ -81,6 +81,11 @@ def _cuda_call(module: Module, call: ast.Call) -> UnderRun:
     return _on_gpu(argument(call, 0, "device") if takes_a_gpu else None)
 
 
+def _library_option(module: Module, node: Any) -> UnderRun:
+    index = module.callee(node).partition("faiss.GpuIndex")[2]
+    return _handled() if index in ("", "Flat", "FlatL2", "FlatIP", "IVFFlat", "IVFPQ") else _UNHANDLED
+
+
 def _workers(module: Module, _call: ast.Call) -> UnderRun:
     """A script that names mps and never CUDA is taken to be written for a Mac, and its workers are spawned."""
     is_for_mps = module.mentions(MPS_WORD) and "cuda" not in module.text
@@ -98,7 +103,7 @@ _ANSWERS: dict[str, UnderRun | Callable[[Module, Any], UnderRun]] = {
     "TP008": _handled(),
     "TP009": _handled(),
     "TP010": _handled(),
-    "TP011": _handled(),
+    "TP011": _handled("if the first GPU saved it, else with --gpus"),
     "TP012": _handled("with gloo"),
     "TP013": _handled("on the CPU, more slowly"),
     "TP014": _handled("with other ops, or on the CPU"),
@@ -110,6 +115,6 @@ _ANSWERS: dict[str, UnderRun | Callable[[Module, Any], UnderRun]] = {
     "TP020": _handled("with ordinary memory"),
     "TP021": _workers,
     "TP022": _partly("on the CPU, unless the code needs cuBLAS, CUTLASS or the like"),
-    "TP023": _handled(),
+    "TP023": _library_option,
     "TP024": _handled(),
 }

@@ -6,9 +6,9 @@ import ast
 import re
 from typing import Any
 
-from torchport.lint.module import Function, Module, last_name, parameters
+from torchport.lint.module import Function, Module, last_name, parameters, path_of
 from torchport.lint.names import names_of, passed_on, reads_of
-from torchport.lint.values import cuda_name, method, string, targets
+from torchport.lint.values import cuda_name, is_dtype, method, string, targets
 
 _TAKES_A_DEVICE = {"torch.device", "torch.set_default_device", "torch.Generator"}
 _DEVICE_VARIABLE = re.compile(r"(?:^|[._])(?:device|dev|map_location|device_map)[0-9]*(?:_name|_str)?$", re.IGNORECASE)
@@ -31,7 +31,16 @@ def use_of(module: Module, node: Any) -> str:
     # "cuda" may name a backend or an implementation, but "cuda:0" is a device under any name.
     is_indexed = (name := cuda_name(node)) is not None and name.ordinal is not None and any(names)
     is_device = is_indexed or any(map(_DEVICE_VARIABLE.search, names)) or _is_among_devices(module, value)
+    is_device = is_device or ("device_type" in names and _is_for_the_user_to_set(module, value))
     return "string" if is_device or (name and any(_argument_use(module, read) for read in reads)) else ""
+
+
+def _is_for_the_user_to_set(module: Module, value: ast.AST) -> bool:
+    """The default of an option or a dataclass's field. A `device_type` elsewhere tends to describe a backend."""
+    parent = module.parent(value)
+    if isinstance(parent, ast.AnnAssign):
+        return any("dataclass" in module.code(mark) for mark in getattr(module.parent(parent), "decorator_list", ()))
+    return isinstance(parent, ast.keyword) and parent.arg == "default"
 
 
 def _argument_use(module: Module, node: Any) -> str | None:
@@ -43,7 +52,7 @@ def _argument_use(module: Module, node: Any) -> str | None:
         return None
     name = module.callee(parent)
     if parent.args[:1] != [node]:
-        return "device" if name == "torch.load" else None
+        return "device" if name == "torch.load" else "string" if name == "safetensors.torch.load_file" else None
     if name == "torch.device" and _is_compared(module, parent):
         return ""
     if last_name(parent.func) == "init_device_mesh":
@@ -58,7 +67,7 @@ def _keyword_use(module: Module, entry: ast.keyword, call: Any) -> str | None:
     if name.startswith(("torch.cuda.", "torch.amp.")) or _QUERY.fullmatch(name):
         return ""
     if not _DEVICE_VARIABLE.search(entry.arg or ""):
-        return None
+        return "string" if path_of(getattr(call, "func", None)) == "dict" and _is_a_device_map(module, call) else None
     in_a_test = getattr(module.scope(call), "name", "").startswith("test")
     if in_a_test and last_name(getattr(call, "func", None)) in ("SimpleNamespace", "Mock", "MagicMock"):
         return ""  # it stands for something on a GPU, so that the test needs none
@@ -79,8 +88,10 @@ def _is_among_devices(module: Module, node: ast.AST) -> bool:
         return is_all_cuda and any(re.search(r"(?i)^(\w+\.)?(gpu_|cuda_)?devices$", name) for name in names)
     if node not in getattr(table, "values", [getattr(table, "value", None)]):
         return False
-    if not isinstance(table, ast.Dict | ast.DictComp):
-        return False
+    return isinstance(table, ast.Dict | ast.DictComp) and _is_a_device_map(module, table)
+
+
+def _is_a_device_map(module: Module, table: ast.AST) -> bool:
     return any(map(_DEVICE_MAP.search, [getattr(module.parent(table), "arg", "") or "", *names_of(module, table)]))
 
 
@@ -101,10 +112,25 @@ def _is_never_a_device(module: Module, value: ast.AST, reads: list[ast.Name]) ->
 
 
 def _harmless_use(module: Module, read: ast.Name) -> str:
-    if isinstance(comparison := module.parent(read), ast.Compare):
-        others = [side for side in (comparison.left, *comparison.comparators) if side is not read]
-        return "comparison" if all(string(side) not in (None, "cuda", "cpu") for side in others) else ""
+    user = module.parent(read)
+    if isinstance(user, ast.Compare):
+        others = [string(side) for side in (user.left, *user.comparators) if side is not read]
+        is_about_another = all(other not in (None, "cuda", "cpu") for other in others)
+        return "comparison" if is_about_another or (all(others) and _only_picks_a_value(module, user)) else ""
+    if isinstance(user, ast.Attribute) and user.attr == "startswith":
+        return "comparison" if _only_picks_a_value(module, module.parent(user)) else ""
+    if isinstance(user, ast.FormattedValue) and " " in module.code(module.parent(user)):  # "{device}:0" is no prose
+        return "message"
     call = module.enclosing(read, ast.Call)
     if _QUERY.fullmatch(module.callee(call)):
         return "query"
     return "message" if call and re.fullmatch("print|info|debug|warn(ing)?", last_name(call.func)) else ""
+
+
+def _only_picks_a_value(module: Module, test: ast.AST) -> bool:
+    """The answer is returned, or chooses between numbers or dtypes."""
+    user = module.parent(test)
+    if isinstance(user, ast.IfExp):
+        sides = user.body, user.orelse
+        return all(isinstance(getattr(side, "value", None), int | float) or is_dtype(module, side) for side in sides)
+    return isinstance(user, ast.Return)

@@ -6,6 +6,8 @@ from importlib import metadata
 
 import pytest
 
+from torchport.lint.config import patterns
+from torchport.lint.discovery import _GitIgnore
 from torchport.lint.engine import lint
 from torchport.lint.formats import FORMATS
 from torchport.lint.notebook import load_source
@@ -24,6 +26,9 @@ READ = [
     "%timeit -n 10 -r3 -q x.cuda()",
     "t = %timeit -o x.cuda()",
     "%time y = x.cuda()",
+    "%time for i in r[1:]: x.cuda()",
+    "%debug x.cuda()",
+    "d['a-b/c'] = !ls\nx.cuda()",
     "time x.cuda()",
     "%%timeit -n 1 y = x.cuda()\ny + 1",
     "%%capture out\n%%time\n  !ls\n  x.cuda()",
@@ -91,6 +96,19 @@ def test_newer_syntax_is_named(text, release):
 def test_a_mistake_is_not_blamed_on_the_interpreter(text):
     with pytest.raises(Unreadable, match="does not parse"):
         parse(text)
+
+
+@pytest.mark.parametrize(
+    "path", ["a/gen.py", "a/keep_gen.py", "build/", "a/build/", "x1.py", "#a.py", "d/e/f.py", "b.py"]
+)
+def test_leaving_out_patterns_changes_no_verdict_of_gitignore(path):
+    lines = ["# b.py", "*gen.py  ", "!keep_*", "/build/", "x[0-9].py", "\\#a.py", "d/**/f.p?", "", "*.egg"]
+    assert _GitIgnore(lines).verdict(path) == patterns(lines).check_file(path).include
+
+
+def test_run_has_only_some_of_the_indices_of_faiss(tmp_path):
+    (tmp_path / "a.py").write_text("import faiss\nfaiss.GpuIndexFlatL2(r, 2)\nfaiss.GpuIndexCagra(r, 2)\n")
+    assert [finding.under_run.verdict for finding in lint([str(tmp_path)]).findings] == ["handled", "unhandled"]
 
 
 def test_every_format_says_what_run_handles(tmp_path):

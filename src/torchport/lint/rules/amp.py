@@ -32,6 +32,8 @@ def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
     is_partial = isinstance(user, ast.Call) and last_name(user.func) == "partial"
     message = f"This `{kind}` is for CUDA and does nothing on other devices. Give it the real device's type."
     enabled = argument(call, None, "enabled") if call else None
+    if kind == "GradScaler" and is_constant(enabled, False):
+        return  # it does nothing on CUDA either
     if name.startswith("torch.cuda.amp."):
         if call or is_partial or node in getattr(user, "decorator_list", ()):
             fix = None if is_partial else partial(_fix_old_spelling, node, kind, call)

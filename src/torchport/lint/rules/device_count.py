@@ -20,9 +20,13 @@ _ONLY_SHOWS = re.compile(r"print|log|info|debug|warn|format")
 @rule("TP019", "cuda-device-count", ("device_count",), ast.Call)
 def check(module: Module, call: ast.Call, _config: object) -> Iterator[Site]:
     """The number of CUDA devices is used as if it could not be 0."""
-    if module.callee(call) != "torch.cuda.device_count" or guards_of(module, call) or works_round_mps(module, call):
+    if module.callee(call) != "torch.cuda.device_count" or works_round_mps(module, call):
         return
-    carriers = [call]
+    choice = module.parent(call)
+    is_zero_otherwise = isinstance(choice, ast.IfExp) and choice.body is call and module.code(choice.orelse) == "0"
+    carriers = [choice if is_zero_otherwise else call]
+    if guards_of(module, carriers[0]):
+        return
     for node in carriers:
         if _is_tested(module, node):
             continue
@@ -80,6 +84,15 @@ def _is_tested(module: Module, node: ast.expr) -> bool:
     return any(spelling.search(module.code(branch.test)) for branch in branches)
 
 
+def _lengths(module: Module, indices: ast.expr) -> list[Any]:
+    """`len(ids)`, after `ids = list(range(count))`."""
+    if path_of(getattr(module.parent(indices), "func", None)) in ("list", "tuple"):
+        indices = module.parent(indices)
+    reads = _carriers(module, indices) if targets(module.parent(indices)) else []
+    users = (module.parent(read) for read in reads if not _is_tested(module, read))
+    return [user for user in users if path_of(getattr(user, "func", None)) == "len"]
+
+
 def _carriers(module: Module, node: ast.expr) -> list[Any]:
     """The expressions that are 0 because `node` is."""
     user = module.parent(node)
@@ -87,6 +100,8 @@ def _carriers(module: Module, node: ast.expr) -> list[Any]:
         if node in user.args and (parameter := parameter_for(module, user, node)):
             reads = reads_of(module, parameter, parameter.arg)
             return [read for read in reads if latest_binding(module, read) is parameter]
+        if path_of(user.func) == "range" and user.args == [node]:
+            return _lengths(module, user)
         return [user] if path_of(user.func) in ("int", "float", "min") else []
     if isinstance(user, ast.Return):
         function = module.scope(user)

@@ -8,15 +8,15 @@ from typing import Any
 from torchport.lint.cast_first import cast_first
 from torchport.lint.doubles import Holds, asks_for_doubles, dtype_argument, holds, is_double_type
 from torchport.lint.guards import works_round_mps
-from torchport.lint.module import Module, last_name
+from torchport.lint.module import Module, last_name, path_of
 from torchport.lint.names import reads_of
 from torchport.lint.rule import Site, rule
 from torchport.lint.values import argument, destination, is_cpu, is_on_host, latest_value, method, receiver, targets
 
 _SOURCES = ("float64", "double", "Double", "complex128", "dtype=float,", "dtype=float)")
-_WORDS = (*_SOURCES, ".to(", ".cuda(", "tensor(", "asarray(", "register_buffer(", "Parameter(")
+_WORDS = (*_SOURCES, ".to(", ".cuda(", "tensor(", "asarray(", "register_buffer(", "Parameter(", "Buffer(")
 _SINKS = {"to", "cuda", "type", "double", "tensor", "as_tensor", "asarray", "register_buffer", "Parameter"}
-_SINKS |= {"set_default_dtype"}
+_SINKS |= {"Buffer", "set_default_dtype"}
 _TAKES_AN_ARRAY = ("torch.tensor", "torch.as_tensor", "torch.asarray")
 _FLOAT32 = ("torch.float32", "torch.float")
 _LAYER = re.compile(r"torch\.nn\.(parameter\.)?[A-Z]\w+")
@@ -39,7 +39,7 @@ def _problem(module: Module, call: ast.Call) -> str:
     if _is_made_there(module, call):
         return f"mps has no float64. {_NEXT_STEP}"
     if (sent := _what_is_sent(module, call)) is not None:
-        held = holds(module, sent)
+        held = Holds.DOUBLES if _was_cast_in_place(module, call, sent) else holds(module, sent)
         if held > Holds.UNKNOWN:
             return f"mps has no float64, which this sends to the device. {_NEXT_STEP}"
         if held is Holds.UNKNOWN and _is_array_cast_too_late(module, call, sent):
@@ -60,7 +60,8 @@ def _goes_to_device(module: Module, call: ast.Call) -> bool:
     device = destination(module, call)
     if device is None or is_cpu(module, device):
         return method(call) == "cuda"
-    return bool(_DEVICE.search(module.code(device))) and not all(is_cpu(module, v) for v in module.values(device))
+    is_a_device = _DEVICE.search(module.code(device)) or (len(call.args) > 1 and call.args[0] is device)
+    return bool(is_a_device) and not all(is_cpu(module, v) for v in module.values(device))
 
 
 def _what_is_sent(module: Module, call: ast.Call) -> ast.expr | None:
@@ -74,12 +75,21 @@ def _what_is_sent(module: Module, call: ast.Call) -> ast.expr | None:
     return sent if _goes_to_device(module, call) and dtype_argument(module, call) is None else None
 
 
+def _was_cast_in_place(module: Module, call: ast.Call, sent: ast.expr) -> bool:
+    """`model.double()` on a line of its own is the last thing done to what is sent."""
+    if not (name := path_of(sent)) or f"{name}.double()" not in module.text:
+        return False
+    block, index = module.position(module.statement(call))
+    earlier = (code for code in map(module.code, reversed(block[:index])) if name in code)
+    return next(earlier, "") == f"{name}.double()"
+
+
 def _what_a_module_keeps(module: Module, call: ast.Call) -> ast.expr | None:
     if method(call) == "register_buffer":
         return argument(call, 1, "tensor")
     if not _LAYER.fullmatch(module.callee(call)) or not module.enclosing(call, ast.ClassDef):
         return None
-    return argument(call, 0, "data") if last_name(call.func) == "Parameter" else call  # a layer with a `dtype`
+    return argument(call, 0, "data") if last_name(call.func) in ("Parameter", "Buffer") else call  # or a layer
 
 
 def _is_array_cast_too_late(module: Module, call: ast.Call, sent: Any) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 from torchport.lint.config import Config
 from torchport.lint.guards import works_round_mps
-from torchport.lint.module import Module
+from torchport.lint.module import Module, path_of
 from torchport.lint.mps_table import RELEASES
 from torchport.lint.rule import Site, rule
 from torchport.lint.values import argument, is_constant, method
@@ -39,6 +39,7 @@ def _pins(module: Module, node: Any) -> bool:
     if isinstance(node, ast.Attribute):  # the method, as a function to be called later
         is_called = getattr(module.parent(node), "func", None) is node
         return node.attr == "pin_memory" and not is_called and module.dotted(node.value) == "torch.Tensor"
-    if is_constant(argument(node, None, "pin_memory"), True):
+    asked = argument(node, None, "pin_memory")
+    if asked and all(is_constant(value, True) for value in (module.values(asked) if path_of(asked) else [asked])):
         return bool(_FACTORY.fullmatch(module.callee(node))) or method(node).startswith("new_")
     return method(node) == "pin_memory"

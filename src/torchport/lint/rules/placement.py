@@ -9,6 +9,7 @@ from typing import Any
 from torchport.lint.checks import MPS_WORD
 from torchport.lint.device_default import move_into_body
 from torchport.lint.module import Module, last_name, path_of
+from torchport.lint.names import reads_of
 from torchport.lint.nearby_device import Nearby, nearby_device
 from torchport.lint.rewrite import CannotFix, Rewrite
 from torchport.lint.rule import Site, rule
@@ -39,14 +40,23 @@ def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
 
 
 def _is_unbound_cuda(module: Module, node: Any) -> bool:
-    """`torch.Tensor.cuda` or `methodcaller("cuda")`, as a function to be called later."""
+    """`torch.Tensor.cuda`, `methodcaller("cuda")` or `f = x.cuda`, as a function to be called later."""
     if isinstance(node, ast.Call):
+        if path_of(node.func) == "getattr":
+            return len(node.args) == 2 and string(node.args[1]) == "cuda" and _is_called(module, node)
         return last_name(node.func) == "methodcaller" and string(argument(node, 0, "name")) == "cuda"
     if not (isinstance(node, ast.Attribute) and node.attr == "cuda" and isinstance(node.ctx, ast.Load)):
         return False
     parent = module.parent(node)
-    is_called_or_compared = isinstance(parent, ast.Compare) or getattr(parent, "func", None) is node
-    return module.dotted(node.value) in ("torch.Tensor", "torch.nn.Module") and not is_called_or_compared
+    if isinstance(parent, ast.Compare | ast.Attribute) or _is_called(module, node):
+        return False
+    reads = (read for name in targets(parent) if name.isidentifier() for read in reads_of(module, parent, name))
+    is_unbound = module.dotted(node.value) in ("torch.Tensor", "torch.nn.Module")
+    return is_unbound or any(_is_called(module, read) for read in reads)
+
+
+def _is_called(module: Module, node: ast.AST) -> bool:
+    return getattr(module.parent(node), "func", None) is node
 
 
 def _is_last_resort(module: Module, node: ast.AST) -> bool:
