@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from torchport.core.errors import UsageError
@@ -44,10 +45,13 @@ def find_files(paths: list[str], configs: Configs, skipped: list[tuple[str, str]
         if not os.path.lexists(path):
             raise UsageError(f"no such file or folder: {path!r}. Check the path.")
     files: dict[str, str] = {}
+    real_folder = cache(os.path.realpath)
     for path in map(os.path.normpath, paths):
         for file in _walk(path, configs, skipped) if os.path.isdir(path) else [path]:
             if not configs.is_excluded(file):
-                files.setdefault(os.path.realpath(file), file)
+                folder, name = os.path.split(file)
+                real = os.path.realpath(file) if os.path.islink(file) else os.path.join(real_folder(folder), name)
+                files.setdefault(real, file)
     return list(files.values())
 
 

@@ -95,7 +95,7 @@ def examine(module: Module, config: Config) -> list[Hit]:
     """Every site in the file, guarded and silenced ones too, in the order of the text."""
     hits, short_names = [], _short_names(module)
     for rule in RULES:
-        if rule.in_files_with and not any(map(module.text.__contains__, rule.in_files_with)):
+        if rule.may_apply and not rule.may_apply(module.text):
             continue
         for node in module.nodes_with([*rule.words, *short_names.get(rule.code, ())]):
             if isinstance(node, rule.node_types):

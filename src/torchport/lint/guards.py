@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from torchport.lint.checks import CUDA_WORD, MPS_WORD, Check, Kind, checks_in
 from torchport.lint.module import Function, Module, last_name
+from torchport.lint.names import all_uses
 from torchport.lint.values import is_cpu, targets
 
 _EXITS = {"exit", "quit", "_exit", "skip", "skipTest", "error"}
@@ -72,6 +73,8 @@ def _guards_at(module: Module, child: Any, parent: Any) -> Iterator[Guard]:
             yield from _loop_over_gpus(module, parent, loop.iter)
     elif isinstance(parent, ast.match_case):
         yield from _special(parent, child in parent.body and CUDA_WORD.search(module.code(parent.pattern)))
+    elif isinstance(child, ast.arguments) and isinstance(parent, Function):
+        yield from _special(parent, _is_marked_for_cuda(module, parent))
     elif isinstance(parent, Function) and child in parent.decorator_list:
         yield from _special(parent, parent.name == "cuda")
     if not isinstance(child, ast.stmt):
@@ -135,18 +138,26 @@ def _is_for_cuda(module: Module, definition: Any) -> bool:
 
 
 def _shows_it_is_for_cuda(module: Module, definition: Any) -> bool:
-    """Its name or a decorator says so, or it is private and every call is guarded."""
+    """Its name or a decorator says so, or every use of it is guarded."""
     is_class = isinstance(definition, ast.ClassDef)
     if CUDA_WORD.search(definition.name) and (is_class or _ABOUT_CUDA.match(definition.name)):
         return True
-    if any(_NAMES_CUDA.search(module.code(decorator)) for decorator in definition.decorator_list):
+    if _is_marked_for_cuda(module, definition):
         return True
     if is_class:
         return any(_refuses_other_machines(module, member) for member in definition.body)
-    if not re.match(r"_[^_]", definition.name):
-        return False
-    uses = [node for node in module.nodes_with([definition.name]) if last_name(node) == definition.name]
-    return bool(uses) and all(guards_of(module, use) for use in uses)
+    uses, is_guarded = all_uses(module, definition), guards_of if definition.name[0] == "_" else _is_set_aside
+    return bool(uses) and all(is_guarded(module, use) for use in uses)
+
+
+def _is_set_aside(module: Module, node: ast.AST) -> bool:
+    """By a check that `fix` never opens to mps. An early exit does not count, or a whole script would go unreported."""
+    around = {parent for _, parent in module.lineage(node)}
+    return any(guard.owner in around and guard.has(Kind.SPECIAL, Kind.OPAQUE) for guard in guards_of(module, node))
+
+
+def _is_marked_for_cuda(module: Module, definition: Any) -> bool:
+    return any(_NAMES_CUDA.search(module.code(decorator)) for decorator in definition.decorator_list)
 
 
 def _refuses_other_machines(module: Module, member: Any) -> bool:

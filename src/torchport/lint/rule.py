@@ -31,11 +31,11 @@ class Rule(NamedTuple):
     words: tuple[Word, ...]  # one of these is in every statement that `check` should see
     node_types: Any
     check: Callable[[Module, Any, Config], Iterable[Site]]
-    in_files_with: tuple[str, ...] = ()  # if given, a file that has none of these is passed over
+    may_apply: Callable[[str], object] | None = None  # a quick look at the text, to pass a file over
 
 
 def rule(
-    code: str, name: str, words: tuple[Word, ...], node_types: Any, *, in_files_with: tuple[str, ...] = ()
+    code: str, name: str, words: tuple[Word, ...], node_types: Any, *, may_apply: Callable[[str], object] | None = None
 ) -> Callable[[Any], Rule]:
     """The function's docstring is the rule's summary."""
-    return lambda check: Rule(code, name, check.__doc__ or name, words, node_types, check, in_files_with)
+    return lambda check: Rule(code, name, check.__doc__ or name, words, node_types, check, may_apply)

@@ -7,8 +7,8 @@ import re
 from typing import Any
 
 from torchport.lint.module import Function, Module, last_name, parameters, path_of
-from torchport.lint.names import names_of, passed_on, reads_of
-from torchport.lint.values import cuda_name, is_dtype, method, string, targets
+from torchport.lint.names import all_uses, names_of, passed_on, reads_of
+from torchport.lint.values import argument, cuda_name, is_dtype, method, string, targets, unpacks
 
 _TAKES_A_DEVICE = {"torch.device", "torch.set_default_device", "torch.Generator"}
 _DEVICE_VARIABLE = re.compile(r"(?:^|[._])(?:device|dev|map_location|device_map)[0-9]*(?:_name|_str)?$", re.IGNORECASE)
@@ -41,6 +41,20 @@ def _is_for_the_user_to_set(module: Module, value: ast.AST) -> bool:
     if isinstance(parent, ast.AnnAssign):
         return any("dataclass" in module.code(mark) for mark in getattr(module.parent(parent), "decorator_list", ()))
     return isinstance(parent, ast.keyword) and parent.arg == "default"
+
+
+def is_unused_default(module: Module, node: Any) -> bool:
+    """Of a parameter that every call passes."""
+    if module.callee(module.parent(node)) == "torch.device":
+        node = module.parent(node)
+    if not isinstance(signature := module.parent(node), ast.arguments):
+        return False
+    if not isinstance(function := module.parent(signature), Function) or function.decorator_list:
+        return False
+    ((position, name),) = ((at, each.arg) for at, (each, default) in enumerate(parameters(function)) if default is node)
+    uses = all_uses(module, function)
+    calls = [call for use in uses if getattr(call := module.parent(use), "func", None) is use and not unpacks(call)]
+    return 0 < len(calls) == len(uses) and all(argument(call, position, name) for call in calls)
 
 
 def _argument_use(module: Module, node: Any) -> str | None:
@@ -108,7 +122,15 @@ def _reads(module: Module, node: ast.AST) -> list[ast.Name]:
 def _is_never_a_device(module: Module, value: ast.AST, reads: list[ast.Name]) -> bool:
     """It is only shown, asked about, or compared with another name. Other files may read a variable."""
     harmless = [_harmless_use(module, read) for read in reads]
+    if "query" in harmless:  # an older torch is asked in another way
+        harmless = [
+            use for use, read in zip(harmless, reads, strict=True) if not _is_compared_in_a_handler(module, read)
+        ]
     return bool(reads) and all(harmless) and (isinstance(module.parent(value), ast.arguments) or "query" in harmless)
+
+
+def _is_compared_in_a_handler(module: Module, read: ast.Name) -> bool:
+    return isinstance(module.parent(read), ast.Compare) and module.enclosing(read, ast.ExceptHandler) is not None
 
 
 def _harmless_use(module: Module, read: ast.Name) -> str:

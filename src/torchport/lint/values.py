@@ -138,7 +138,17 @@ def latest_binding(module: Module, node: ast.Name) -> Any:
     if not isinstance(bindings[0], ast.arg) and module.scope(bindings[0]) is not module.scope(node):
         return bindings[-1]
     above = bisect_left(bindings, module.statement(node).lineno, key=lambda binding: binding.lineno)
+    while above and _is_in_the_other_branch(module, bindings[above - 1], node):
+        above -= 1
     return bindings[above - 1] if above else None
+
+
+def _is_in_the_other_branch(module: Module, binding: Any, use: ast.Name) -> bool:
+    """Outside a loop, what an `if` binds never reaches its `else`."""
+    branch = module.parent(binding)
+    if not (isinstance(branch, ast.If) and branch.orelse) or module.enclosing(branch, ast.For | ast.While):
+        return False
+    return binding.lineno < branch.orelse[0].lineno <= use.lineno <= (branch.end_lineno or 0)
 
 
 def latest_value(module: Module, node: ast.Name) -> ast.expr | None:

@@ -42,6 +42,10 @@ FOUND = {
         "devices = [f'cuda:{i}' for i in range(2)]",
         "map(torch.Tensor.cuda, xs)",
         "move = x.cuda\nmove()",
+        "def work():\n    x.cuda()\nif __name__ == '__main__':\n    assert torch.cuda.device_count() > 1\n    work()",
+        "def f(x, device='cuda'):\n    x.to(device)\nif __name__ == '__main__':\n    f(x, where)\n    f(x)",
+        "def f(x, device='cuda'):\n    x.to(device)\ndef g():\n    f(x, where)",
+        "def work():\n    x.cuda()\nif __name__ == '__main__' and torch.cuda.is_available():\n    work()",
         "getattr(x, 'cuda')()",
         "size, device = 1, 'cuda'",
         "load(name, device_map=dict(encoder='cuda'))",
@@ -216,6 +220,15 @@ FOUND = {
     ],
 }
 CLEAN = [
+    "def f(x, device='cuda'):\n    x.to(device)\nif __name__ == '__main__':\n    f(x, where)\n    f(x, device=where)",
+    "@pytest.mark.skipif(not torch.cuda.is_available())\ndef test(device='cuda:0'):\n    x.to(device)",
+    "def work():\n    x.cuda()\nclass T(unittest.TestCase):\n"
+    "    @skipIf(no_gpu)\n    def test(self):\n        spawn(work)",
+    "def f(device='cuda'):\n    try:\n        return torch.is_autocast_enabled(device)\n"
+    "    except TypeError:\n        assert device == 'cuda'",
+    "a = [0.5]\nif as_array:\n    a = np.array(a)\nelse:\n    a = torch.tensor(a, device=device)",
+    "def f(x):\n    if x.is_cuda:\n        return x.cpu().cumsum(0).to(x.device)\n    return x.cumsum(0)",
+    "def seed(using_cuda=False):\n    if using_cuda:\n        torch.backends.cudnn.benchmark = False",
     "def f(device='cuda'):\n    return torch.float16 if device == 'cuda' else torch.float32",
     "def f(device='cuda'):\n    return f'on {device}'\ndef g(device='cuda'):\n    return device.startswith('cuda')",
     "class Backend:\n    device_type: str = 'cuda'\nwanted = args.cuda\ngetattr(torch, 'cuda').is_available()",

@@ -11,7 +11,7 @@ from torchport.lint.values import argument, is_constant
 _CUDA_FILE = re.compile(r"""\.cu["']""")
 
 
-@rule("TP022", "cuda-extension", ("load", "CUDAExtension"), ast.Call, in_files_with=("cpp_extension",))
+@rule("TP022", "cuda-extension", ("load", "CUDAExtension"), ast.Call, may_apply=lambda text: "cpp_extension" in text)
 def check(module: Module, call: ast.Call, _config: object) -> Iterator[Site]:
     """An extension is built from CUDA sources."""
     home, _, name = module.callee(call).rpartition(".")

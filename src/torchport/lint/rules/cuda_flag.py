@@ -31,7 +31,7 @@ def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
 
 def _declared_flag(module: Module, node: Any) -> str:
     if isinstance(node, ast.arg):
-        return node.arg if is_flag_parameter(module, node) else ""
+        return node.arg if is_flag_parameter(module, node) and not _only_tunes_cudnn(module, node) else ""
     if isinstance(node, ast.Call):
         if is_flag_option(module, node):
             return "" if _is_never_read(module, option_name(node)) else option_name(node)
@@ -41,6 +41,13 @@ def _declared_flag(module: Module, node: Any) -> str:
     is_field = last_name(getattr(node.value, "func", None)).lower() == "field"
     value = argument(node.value, 0, "default") if is_field else node.value
     return names[0] if is_constant(value, True, False) and re.fullmatch("(?i)(use|with)_cuda", names[0]) else ""
+
+
+def _only_tunes_cudnn(module: Module, flag: ast.arg) -> bool:
+    branches = [module.parent(read) for read in reads_of(module, flag, flag.arg)]
+    if not branches or not all(isinstance(branch, ast.If) and not branch.orelse for branch in branches):
+        return False
+    return all("cudnn." in "".join(targets(statement)) for branch in branches for statement in branch.body)
 
 
 def _is_never_read(module: Module, option: str) -> bool:

@@ -27,7 +27,12 @@ _INTEGERS = re.compile(r"im(?:g|age|s?\b)|frame|video|pixel|rgb|mask|label|seg|t
 _NEXT_STEP = "Use float32 there, or do this step on the CPU."
 
 
-@rule("TP013", "float64-on-device", _WORDS, ast.Call, in_files_with=(*_SOURCES, "numpy"))
+def _may_have_doubles(text: str) -> bool:
+    takes_arrays = "from_numpy" in text or ("numpy" in text and ("tensor(" in text or "asarray(" in text))
+    return takes_arrays or any(word in text for word in _SOURCES)
+
+
+@rule("TP013", "float64-on-device", _WORDS, ast.Call, may_apply=_may_have_doubles)
 def check(module: Module, call: ast.Call, _config: object) -> Iterator[Site]:
     """A float64 tensor is made on, or sent to, a device."""
     may_matter = last_name(call.func) in _SINKS or any(entry.arg == "dtype" for entry in call.keywords)

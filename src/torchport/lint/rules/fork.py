@@ -25,7 +25,7 @@ _CHOOSES_A_METHOD = re.compile(r"set_start_method\(|multiprocessing_context *=")
 _WORDS = ("DataLoader(", "Process(", "Pool(", "ProcessPoolExecutor(")
 
 
-@rule("TP021", "needs-fork", _WORDS, ast.Call, in_files_with=("torch",))
+@rule("TP021", "needs-fork", _WORDS, ast.Call, may_apply=lambda text: "torch" in text)
 def check(module: Module, call: ast.Call, _config: object) -> Iterator[Site]:
     """Worker processes work only if they are forked."""
     if not (match := _WORKERS.fullmatch(module.callee(call))) or module.mentions(_CHOOSES_A_METHOD):

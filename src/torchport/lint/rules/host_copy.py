@@ -53,6 +53,9 @@ def _is_of(module: Module, call: ast.Call, tensor: ast.expr) -> bool:
 
 
 def _is_copy(module: Module, call: ast.Call) -> bool:
+    """One that is sent straight back is a detour round a gap of CUDA's."""
+    if re.search(r"\.cpu\(\)\..*\.to\([\w.]+\.device\)$", module.code(module.statement(call))):
+        return False
     return method(call) == "cpu" or (method(call) == "to" and is_cpu(module, destination(module, call)))
 
 

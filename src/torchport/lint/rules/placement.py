@@ -14,7 +14,7 @@ from torchport.lint.nearby_device import Nearby, nearby_device
 from torchport.lint.rewrite import CannotFix, Rewrite
 from torchport.lint.rule import Site, rule
 from torchport.lint.spelling import BEFORE_CUDA
-from torchport.lint.uses import use_of
+from torchport.lint.uses import is_unused_default, use_of
 from torchport.lint.values import argument, cuda_name, keyword, method, option_name, receiver, string, targets, unpacks
 
 _CUDA_KEYWORDS = {None, "device", "device_id", "non_blocking", "memory_format"}
@@ -31,6 +31,8 @@ def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
     elif _is_unbound_cuda(module, node):
         yield Site(node, f"`.cuda()` fails without CUDA. {_NEXT_STEP}")
     elif cuda_name(node) and (use := use_of(module, node)) and not _is_last_resort(module, node):
+        if is_unused_default(module, node):
+            return
         # A setting may be overridden or fall back to the CPU, even in another file.
         problem = "This device is always CUDA" if use == "device" else "This setting asks for CUDA, which a Mac lacks"
         yield Site(node, f"{problem}. {_NEXT_STEP}", partial(_fix_name, node, use))
