@@ -1,6 +1,6 @@
 """CPU time of `torchport lint` over a package, against `ast.parse` alone on the same files.
 
-    python benchmarks/lint_speed.py [--rounds N] [PACKAGE]
+    python benchmarks/lint_speed.py [--rounds N] [PACKAGE_OR_FOLDER]
 
 Both run as fresh processes, in turns. The target is a ratio of at most 2; the exit status is 1 above it.
 """
@@ -35,7 +35,9 @@ def main():
     parser.add_argument("package", nargs="?", default="transformers")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    (folder,) = importlib.util.find_spec(options.package).submodule_search_locations
+    folder = options.package
+    if not pathlib.Path(folder).is_dir():
+        (folder,) = importlib.util.find_spec(options.package).submodule_search_locations
     lines = sum(path.read_bytes().count(b"\n") for path in pathlib.Path(folder).rglob("*.py"))
     commands = {
         "ast.parse": ("-c", PARSE, folder, "on"),

@@ -75,10 +75,21 @@ def _move_module(module: Any, method: Callable[..., Any], transfer: Transfer) ->
     waits = not (transfer.may_return_early(tensors) and _takes(type(module).to, "non_blocking"))
     # As for a tensor, the cast is made on the side that has every dtype.
     casts_first = transfer.dtype is not None and not any(tensor.is_mps for tensor in tensors)
+    # A module's own `to(self, device)` would take the dtype for a device.
+    is_like_torchs = transfer.dtype is None or _takes_any_positionals(type(module).to)
+    cast = method if is_like_torchs else partial(torch.nn.Module.to, module)
     if casts_first:
-        module = _moved(module, method(transfer.dtype))
+        module = _moved(module, cast(transfer.dtype))
     module = _moved(module, method(transfer.target, **({} if waits else {"non_blocking": True})))
-    return module if casts_first or transfer.dtype is None else _moved(module, method(transfer.dtype))
+    if transfer.dtype is not None and not casts_first:
+        module = _moved(module, cast(transfer.dtype))
+    if not is_like_torchs and _takes(type(module).to, "dtype"):  # it may hold tensors that torch does not know of
+        module = _moved(module, method(transfer.target, dtype=transfer.dtype))
+    return module
+
+
+def _takes_any_positionals(method: Callable[..., Any]) -> bool:
+    return any(each.kind is each.VAR_POSITIONAL for each in inspect.signature(method).parameters.values())
 
 
 def _moved(item: Any, result: Any) -> Any:

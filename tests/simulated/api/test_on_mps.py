@@ -101,3 +101,23 @@ def test_under_run_an_indexed_device_equals_a_tensors(real, written_for):
 def test_an_indexed_device_is_the_current_gpu():
     with torchport.enable(device="mps", written_for="cuda", gpus=2), torch.cuda.device(1):
         assert torchport.device(indexed=True) == torch.device("cuda:1") == torch.ones(1, device="cuda").device
+
+
+def test_a_modules_own_to_never_gets_a_dtype_for_its_device():
+    class Remembers(torch.nn.Linear):
+        def to(self, device):
+            self.place = torch.device(device)
+            return super().to(device)
+
+    class Holds(torch.nn.Linear):
+        table = torch.ones(2)
+
+        def to(self, device, dtype=None):
+            self.table = self.table.to(device=device, dtype=dtype)
+            return super().to(device, dtype)
+
+    remembers, holds = Remembers(1, 1), Holds(1, 1)
+    for device, dtype in (("mps", torch.float16), ("cpu", torch.float64)):
+        torchport.to([remembers, holds], device, dtype)
+        assert remembers.place.type == device
+        assert {(x.device.type, x.dtype) for x in (remembers.weight, holds.weight, holds.table)} == {(device, dtype)}

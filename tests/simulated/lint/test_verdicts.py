@@ -1,5 +1,7 @@
 """A finding's program fails on the device, and works under `run` exactly where `lint` says so."""
 
+import zipfile
+
 import pytest
 import torch
 
@@ -53,3 +55,18 @@ def test_the_verdict_is_what_happens(tmp_path, code, program):
     if finding.under_run.verdict == "partly":
         with torchport.enable(device="mps", written_for="cuda", quiet=True, gpus=2):
             assert works()
+
+
+@pytest.mark.parametrize("saved_on", [0, 1])
+def test_a_checkpoint_loads_with_as_many_gpus_as_the_note_says(tmp_path, saved_on):
+    (tmp_path / "a.py").write_text("import torch\ntorch.load(path)")
+    (finding,) = lint([str(tmp_path)]).findings
+    assert finding.under_run.note.endswith("if the first GPU saved it, else with --gpus")
+    torch.save(torch.ones(2), tmp_path / "host.pt")
+    with zipfile.ZipFile(tmp_path / "host.pt") as host, zipfile.ZipFile(tmp_path / "gpu.pt", "w") as gpu:
+        for name in host.namelist():
+            gpu.writestr(name, host.read(name).replace(b"X\3\0\0\0cpu", b"X\6\0\0\0cuda:%d" % saved_on))
+    with pytest.raises(RuntimeError, match="CUDA"):
+        torch.load(tmp_path / "gpu.pt")
+    with torchport.enable(device="mps", written_for="cuda", quiet=True, gpus=saved_on + 1):
+        assert torch.load(tmp_path / "gpu.pt").is_cuda
