@@ -202,7 +202,6 @@ FOUND = {
     ],
     "TP023": [
         "model.set_attn_implementation('kernels-community/flash-attn2')",
-        "lightning.Fabric('cuda')",
         "Model.from_pretrained(name, attn_implementation='flash_attention_2')",
         "options = {'attn_implementation': 'flash_attention_3'}",
         "Model.from_pretrained(name, use_flash_attention_2=True)",

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from torchport.lint.guards import works_round_mps
-from torchport.lint.module import Module, last_name
+from torchport.lint.module import Module
 from torchport.lint.names import names_of, passed_on
 from torchport.lint.rule import Site, rule
 from torchport.lint.values import is_constant, method, string
@@ -17,7 +17,6 @@ _SETTINGS = (
     (r"flash_attention_[234]|kernels-community/(vllm-)?flash-attn\d?", r"(attn|attention)_impl(ementation)?$", _FLASH),
     (r"cuda", r"(^|[._])accelerator$", 'This accelerator fails without CUDA. "gpu" and "auto" also find mps.'),
 )
-_FIRST_PARAMETER = {"set_attn_implementation": "attn_implementation", "Fabric": "accelerator"}
 _FAISS_ON_GPU = re.compile(r"faiss\.(StandardGpuResources|index_cpu_to_(all_)?gpu\w*|GpuIndex\w+(?<!Config))")
 _WORDS = ("flash_attention_", "flash-attn", 'cuda"', "cuda'", "enable_xformers", "faiss.")
 
@@ -36,8 +35,8 @@ def _setting_problem(module: Module, node: ast.Constant) -> str:
     for value, setting, message in _SETTINGS:
         if re.fullmatch(value, string(node) or "") and not _is_opted_into(module, node, "flash"):
             user = module.parent(passed_on(module, node)[0])
-            keyword = getattr(user, "arg", None) or _FIRST_PARAMETER.get(last_name(getattr(user, "func", None)), "")
-            if any(re.search(setting, name, re.IGNORECASE) for name in (keyword, *names_of(module, node))):
+            taker = getattr(user, "arg", None) or method(user)
+            if any(re.search(setting, name, re.IGNORECASE) for name in (taker, *names_of(module, node))):
                 return message
     return ""
 
