@@ -189,6 +189,18 @@ def test_right_draws_that_look_wrong(program):
     assert findings_of(program) == []
 
 
+@pytest.mark.parametrize("columns, is_wrong", [(1, False), (2000, True)])
+def test_a_custom_op_may_draw_one_number_for_a_row(columns, is_wrong):
+    def scaled(x):
+        return x * torch.rand(2, columns, device=x.device) * (3 if x.is_mps else 1) ** is_wrong
+
+    with torch.library._scoped_library("draws", "FRAGMENT") as library:
+        library.define(f"scaled{columns}(Tensor x) -> Tensor", tags=[torch.Tag.nondeterministic_seeded])
+        library.impl(f"scaled{columns}", scaled, "CompositeExplicitAutograd")
+        op = getattr(torch.ops.draws, f"scaled{columns}")
+        assert bool(findings_of(lambda: [op(torch.ones(2, 2000, device="mps")) for _ in range(2)])) == is_wrong
+
+
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_fallback_to_the_cpu_does_not_draw_the_checks_own_numbers(seed):
     def coins(x, p=0.5, *, generator=None):

@@ -182,7 +182,7 @@ def nearly_constant(level):
 
 
 def small_last_part():
-    return (rand(256, 256) * torch.tensor([1] * 192 + [0.002] * 64, device="mps")).to(B) @ rand(256, 320, dtype=B)
+    return (rand(256, 64) * torch.tensor([1] * 48 + [0.003] * 16, device="mps")).to(B) @ rand(64, 320, dtype=B)
 
 
 RIGHT = {
@@ -200,7 +200,7 @@ RIGHT = {
     "a bilinear layer's gradient": (
         contextlib.nullcontext,
         lambda: torch._trilinear(
-            rand(8, 300, dtype=B), rand(300, 4, 4, dtype=B), rand(8, 4, dtype=B), [2, 3], [0], [1, 2], [1, 3]
+            rand(16, 300, dtype=B), rand(300, 8, 2, dtype=B), rand(16, 2, dtype=B), [2, 3], [0], [1, 2], [1, 3]
         ),
     ),
     "a mean rounded to half": (

@@ -217,5 +217,12 @@ class Comparison:
         if text := random_ops.impossibility(self.call, self.device, drawn, samples):
             return wrong("random", text, *excerpts)
         ratio = max(random_ops.implausibility(self.call, got, want) for _, got, want in pairs)
+        if ratio > 1 and self.call.op.namespace != "aten" and self._has_dependent_elements(samples[0]):
+            return Verdict(0.0)
         text = "the draw is not distributed as the CPU's is"
         return Verdict(ratio) if ratio <= 1 else wrong("random", text, *excerpts, needs_repeat=self.is_state_reused)
+
+    def _has_dependent_elements(self, sample: Tensor) -> bool:
+        """Then the CPU's own draws differ from each other too, as when one number scales a whole row."""
+        draws = (run_on_host(self.call, torch.Generator(HOST).manual_seed(seed))[1] for seed in range(1, 33))
+        return any(random_ops.implausibility(self.call, flatten(each)[0], sample) > 1 for each in draws)
