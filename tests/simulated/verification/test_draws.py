@@ -111,6 +111,18 @@ def test_a_faulty_generator_is_found(name):
     assert finding.kind == "random" and words in finding.message
 
 
+@pytest.mark.parametrize("faulty_calls, calls, is_found", [(999, 3, True), (3, 3, False)])
+def test_half_the_evidence_is_enough_if_the_fault_repeats(faulty_calls, calls, is_found):
+    count = itertools.count()
+
+    def choose(weights, _, generator):
+        return torch.multinomial(weights * 0 + 1 if next(count) < faulty_calls else weights, 1, generator=generator)
+
+    torch.manual_seed(0)
+    with sampler(choose):
+        assert bool(findings_of(tokens(calls))) == is_found
+
+
 def test_a_small_draw_is_checked_also_when_sampling_passes_it_over(monkeypatch):
     monkeypatch.setitem(budget.OPENING_SECONDS, "small", 1e9)
     monkeypatch.setattr(Sampler, "choose", lambda *_: None)

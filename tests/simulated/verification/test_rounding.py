@@ -1,6 +1,7 @@
 """Errors that are small but are not rounding, and large ones that are."""
 
 import contextlib
+import itertools
 
 import pytest
 import torch
@@ -182,7 +183,7 @@ def nearly_constant(level):
 
 
 def small_last_part():
-    return (rand(256, 64) * torch.tensor([1] * 48 + [0.003] * 16, device="mps")).to(B) @ rand(64, 320, dtype=B)
+    return (rand(256, 64) * torch.tensor([1] * 48 + [0.001] * 16, device="mps")).to(B) @ rand(64, 320, dtype=B)
 
 
 RIGHT = {
@@ -230,6 +231,32 @@ def test_what_a_healthy_gpu_does_is_no_finding(name):
     other_kernel, program = RIGHT[name]
     with other_kernel():
         assert findings_of(program) == []
+
+
+def term_by_term(result, x, dim):
+    return torch.stack(list(itertools.accumulate(x.cpu().unbind(dim))), dim)
+
+
+def in_blocks(result, x, dim):
+    """As CUDA scans a row: the total so far joins a block's first element, and each block is a tree."""
+    blocks, total = [], 0
+    for block in x.cpu().clone().split(32, -1):
+        block[..., 0] += total
+        for width in (1, 2, 4, 8, 16):
+            halves = block.unflatten(-1, (-1, 2, width))
+            halves[..., 1, :] += halves[..., 0, -1:]
+        blocks.append(block)
+        total = block[..., -1]
+    return torch.cat(blocks, -1)
+
+
+@pytest.mark.parametrize(
+    "scan, shape, dim, is_wrong",
+    [(term_by_term, [2240], 0, True), (term_by_term, [2240, 2], 0, False), (in_blocks, [2, 4800], 1, False)],
+)
+def test_a_scan_may_stall_only_as_cudas_does(scan, shape, dim, is_wrong):
+    with altered(aten.cumsum.default, scan):
+        assert bool(findings_of(lambda: torch.ones(shape, dtype=H, device="mps").cumsum(dim))) == is_wrong
 
 
 @pytest.mark.parametrize("count, keep", [(8, 2), (2000, 200)])

@@ -53,11 +53,20 @@ def error_bound(call: Call, result: Tensor, precise: Tensor) -> Tensor | None:
         count = count.new_tensor(call.get("index" if reduce else "indices").numel())
     elif family == "addbmm":
         count = count.new_tensor(len(call.get("batch1")))
-    bound = total * (count * step).clamp(max=1)
+    bound = total * ((_scan_roundings(call, count) if family == "cumsum" else count) * step).clamp(max=1)
     # Terms of one sign still add up until they are lost in the sum, so most of them cannot simply be missing.
     reached = torch.minimum(total, total / count.clamp(min=1) / step) / 2
     bound = torch.where(precise.abs() > 0.99 * total, torch.minimum(bound, total - reached), bound)
     return bound.masked_fill(total > torch.finfo(result.dtype).max, math.inf)  # a running sum may overflow
+
+
+def _scan_roundings(call: Call, count: Tensor) -> Tensor:
+    """CUDA scans the last dimension in blocks, each as a tree. Along another, one thread adds term after term."""
+    rank = call.get("self").dim()
+    if rank > 1 and call.get("dim") % rank != rank - 1:
+        return count
+    # A row has blocks of at least 32, with 6 roundings each. A vector has blocks of thousands.
+    return torch.minimum(count, 16 + count / 5 if rank > 1 else 64 + count / 128)
 
 
 def is_nearly_constant_product(call: Call, result: Tensor) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,6 +19,8 @@ from torchport.verification.checking.tally import Points, Tally, points_of, step
 from torchport.verification.checking.verdicts import Verdict, excerpt, worst_of, wrong
 
 MAX_CALLS = 1000  # that are pooled or remembered; then it starts again, so that a fault that comes late is not diluted
+FEW = 256  # elements, below which a draw cannot be judged apart from the other calls
+SUSPICIOUS = 0.5  # of the evidence needed: small draws gather it slowly, so calls of verify's own may supply the rest
 COMPARED = 1024  # leading elements, by which two draws are told apart
 # Not one that a program would choose: a kernel that falls back to the CPU would then draw our own numbers.
 SEED = 0x9E3779B9
@@ -41,6 +43,7 @@ class Evidence:
         self._by_state: dict[bytes, tuple[bytes, bytes]] = {}  # digests of the arguments and of the noise
         self._last: Earlier | None = None
         self._streak, self._streak_start = 0.0, 0
+        self._has_suspected = False
 
     def judge(self, call: Call, results: list[Tensor], source: Source) -> Verdict:
         """`call` and `results` are on the host."""
@@ -65,7 +68,8 @@ class Evidence:
             verdict = self._same_noise(draw, leading, noise, now) or self._distribution(draw, source)
         if verdict.problem is None:
             return verdict
-        self._start_again()
+        if verdict.ratio > 1:  # a suspicion that does not repeat may still grow into proof
+            self._start_again()
         return verdict._replace(problem=verdict.problem._replace(actual=excerpt(results[0])))
 
     def _same_noise(self, draw: Draw, leading: Tensor, noise: bytes, now: Earlier) -> Verdict | None:
@@ -99,24 +103,27 @@ class Evidence:
         verdict = self._pool(self._tally, points, "values", source)
         if verdict.problem or len(points.low) < NEIGHBOURS:
             return verdict
-        return worst_of([verdict, self._pool(self._steps, steps_between(points), "steps between neighbours", source)])
+        steps = self._pool(self._steps, steps_between(points), "steps between neighbours", source)
+        return steps if steps.problem else worst_of([verdict, steps])
 
     def _pool(self, pooled: Tally, points: Points, what: str, source: Source) -> Verdict:
         tallies = [pooled] if pooled.add(points) else []
-        if len(points.low) >= 256 and pooled.calls > 1:  # enough to be judged apart from the other calls
+        if len(points.low) >= FEW and pooled.calls > 1:
             tallies.insert(0, alone := Tally())
             alone.add(points)
         ratio = 0.0
         for tally in tallies:
             score, text = tally.implausibility(what)
-            if score > 1:
+            is_suspect = SUSPICIOUS < score <= 1 and len(points.low) < FEW and not self._has_suspected
+            if score > 1 or is_suspect:
+                self._has_suspected |= is_suspect
                 is_pooled, claim = tally.calls > 1, "neighbours" * (pooled is self._steps)
                 text = f"over {tally.calls:,} calls, {text}" if is_pooled else text
                 # After a rewind, draws of other lengths may share numbers, which were then counted as independent.
                 is_doubtful = source.follows_rewind if is_pooled else source.is_reused
-                return wrong(
-                    "random", text, calls=tally.calls, needs_repeat=is_doubtful, is_late=is_pooled, claim=claim
-                )
+                details: dict[str, Any] = {"calls": tally.calls, "is_late": is_pooled, "claim": claim}
+                verdict = wrong("random", text, needs_repeat=is_doubtful or is_suspect, **details)
+                return verdict._replace(ratio=score) if is_suspect else verdict
             ratio = max(ratio, score)
         return Verdict(ratio)
 
