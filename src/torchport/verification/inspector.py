@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -71,6 +72,7 @@ class Inspector:
         self._threads: set[int] = set()
         self._turns: Counter[str] = Counter()
         self.wrong_calls = 0  # that were left wrong
+        self.program_seconds = 0.0  # that checked calls took by themselves, as when the device compiles a kernel
 
     def inspect(
         self, call: Call, run: Callable[[Call], Any] = Call.run, quick: int | None = None, site: Site | None = None
@@ -87,8 +89,10 @@ class Inspector:
         memory.wait_for(pending.device)  # an error that the device kept for later is the program's to see
         with self._guarding(pending):
             self._prepare(pending, call, quick)
-        wrong_before = self.wrong_calls
+        wrong_before, started = self.wrong_calls, time.perf_counter()
         pending.result = pending.run(call)
+        if run is Call.run:
+            self.program_seconds += time.perf_counter() - started
         if run is not Call.run and self.wrong_calls > wrong_before:  # an op inside it has the blame
             return pending.result, None
         if pending.check is not None and pending.check.is_upload_in_flight and pending.of_result is None:

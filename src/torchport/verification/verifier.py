@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
+from torch.utils.data import get_worker_info
 
 from torchport.compat.patching import wrap
 from torchport.compat.private_names import OpOverload, _dispatch_key_for_device
@@ -102,7 +103,8 @@ class Verifier:
     def _start_in_child(self) -> None:
         if self._ended is None:
             # A child forked after the device was started cannot use it: it is a data loader or the like.
-            self._is_forked_helper = self._inspector.coverage.started is not None
+            self._is_forked_helper |= self._inspector.coverage.started is not None
+            self._calls_seen = 0
             self._progress.start_afresh()
             self._inspector.start_afresh()
             if self._sampled is not None:
@@ -124,7 +126,7 @@ class Verifier:
         if self._ended is not None:  # a thread that outlived the verification
             return overload(*args, **kwargs)
         device, sampled = accelerator_of(args, kwargs), self._sampled
-        if sampled is not None and (self._calls_seen or self._is_forked_helper):
+        if sampled is not None and self._calls_seen:
             sampled.budget.spend_watching(CALL_SECONDS)
         if not isinstance(overload, OpOverload):
             seen, result = self._calls_seen, self._inside.of_higher_order(overload, device, args, kwargs)
@@ -137,11 +139,14 @@ class Verifier:
         if op.is_composite and not types and _is_taken_apart(op, device, args):
             return self._mode.look_inside(op, device.type if device else "cpu", args, kwargs)
         if device is None:
-            if self._is_forked_helper and sampled is not None:
-                sampled.windows.saw_call()
+            if sampled is not None and not self._calls_seen and (self._is_forked_helper or get_worker_info()):
+                sampled.saw_call_in_loader()
             # A subclass on the host may hold tensors on the device.
             return self._inside.of_subclass(overload, types, args, kwargs) if types else overload(*args, **kwargs)
+        started = time.perf_counter()
         self._sites.note_forward()
+        if sampled is not None:
+            sampled.budget.spend_watching(time.perf_counter() - started)
         if types:
             return self._of_subclass(op, types, args, kwargs)
         run = self._inside.of_custom_op if self._inside.can_enter(op, args, kwargs) else Call.run
@@ -153,6 +158,8 @@ class Verifier:
 
         self._inspector.settle()
         self._inspector.coverage.note_device(device.type)
+        if sampled is not None and not self._calls_seen:
+            sampled.budget.start_afresh()
         self._calls_seen += 1
         if sampled is None:
             return self._inspector.inspect(Call.bind(op, args, kwargs), run)[0]

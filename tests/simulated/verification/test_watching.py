@@ -104,10 +104,12 @@ def short_windows(monkeypatch):
     monkeypatch.setattr(windows, "QUIET_SECONDS", 0)
     monkeypatch.setattr(budget, "OPENING_SECONDS", {"small": 0, "large": 0})
     monkeypatch.setattr(budget, "EXTRA_SECONDS", 0)
+    monkeypatch.setattr(budget, "WINDOW_DEBT", 0)
+    monkeypatch.setattr(budget, "FIRST_PAUSE", 0.05)
 
 
-def work_until(condition):
-    value, deadline = torch.ones(2, device="mps"), time.monotonic() + 120
+def work_until(condition, device="mps"):
+    value, deadline = torch.ones(2, device=device), time.monotonic() + 120
     while not condition():
         assert time.monotonic() < deadline
         value.neg()
@@ -123,12 +125,21 @@ def test_the_mode_comes_off_and_returns_in_windows(short_windows):
 
 
 def test_the_first_evaluation_opens_a_window(short_windows, monkeypatch):
-    monkeypatch.setattr(budget, "WATCHING_SHARE", 1e-7)
+    monkeypatch.setattr(budget.Account, "seconds_to_repay", lambda _: 1e6)
     with wrong_sine(), torchport.verify(quiet=True) as verification:
         work_until(lambda: modes_on() == 0)
         nn.Identity().eval()
         torch.ones(2, device="mps").sin()
     assert len(verification.findings) == 1
+
+
+def test_a_loaders_worker_is_soon_left_alone_but_its_use_of_the_device_is_checked(short_windows, monkeypatch):
+    monkeypatch.setattr(budget, "OPENING_SECONDS", {"small": 1e6, "large": 1e6})
+    monkeypatch.setattr("torchport.verification.verifier.get_worker_info", object)
+    with torchport.verify(quiet=True) as verification:
+        work_until(lambda: modes_on() == 0, "cpu")
+        work_until(lambda: verification.coverage["checked"] > 20)
+    assert verification.coverage["repeats"] == 0
 
 
 def test_a_program_that_uses_the_signal_keeps_it(short_windows):

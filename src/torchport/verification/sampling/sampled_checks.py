@@ -20,7 +20,7 @@ from torchport.verification.sampling import ranges
 from torchport.verification.sampling.non_finite import NonFinite
 from torchport.verification.sampling.ranges import flaw_in, ranges_of
 from torchport.verification.sampling.turns import SMALL_BYTES, Kind, Sampler, Why
-from torchport.verification.watching.budget import Budget
+from torchport.verification.watching.budget import CALL_SECONDS, Budget
 from torchport.verification.watching.mode import Mode
 from torchport.verification.watching.signatures import oddity, signature
 from torchport.verification.watching.windows import Windows
@@ -59,6 +59,13 @@ class SampledChecks:
         finally:
             self._checks_all = False
 
+    def saw_call_in_loader(self) -> None:
+        """A data loader's worker, which may be started for each epoch, has not used the device so far."""
+        self.budget.skip_opening()
+        self.budget.spend_watching(CALL_SECONDS)
+        self.windows.expect_nothing_new()
+        self.windows.saw_call()
+
     def _before_closing(self) -> None:
         self._inspector.settle()
         self._non_finite.lose_sight()
@@ -85,10 +92,10 @@ class SampledChecks:
         elif why is None:
             result = run(call)
         else:
-            started, found = time.perf_counter(), len(self._inspector.findings.all)
+            started, found = self._own_time(), len(self._inspector.findings.all)
             result = self._check(kind, why, call, run)
             is_free = len(self._inspector.findings.all) > found  # explaining one fault must not hide the next
-            self._sampler.note_check(kind, why, variant, odd, 0.0 if is_free else time.perf_counter() - started)
+            self._sampler.note_check(kind, why, variant, odd, 0.0 if is_free else max(self._own_time() - started, 0.0))
 
         if before is not None and not call.get("non_blocking"):  # waiting would hide an upload that reads too late
             started = time.perf_counter()
@@ -107,6 +114,9 @@ class SampledChecks:
         if not is_checked:
             self._count_unchosen(op.name, kind)
         return result
+
+    def _own_time(self) -> float:
+        return time.perf_counter() - self._inspector.program_seconds
 
     def _count_unchosen(self, name: str, kind: Kind) -> None:
         if kind.reason:
@@ -156,7 +166,8 @@ class SampledChecks:
         started = time.perf_counter()
         kind = self._sampler.kind_of(signature(graph, args, {}))
         shapes = _shapes(args)
-        variant, odd = hash((shapes, ranges_of(tensors_in(args)))), oddity(shapes)
+        measured = None if self.budget.is_overdrawn else ranges_of(tensors_in(args))
+        variant, odd = hash((shapes, measured)), oddity(shapes)
         why = None if kind.reason else self._sampler.choose(kind, variant, odd)
         self.budget.spend_watching(time.perf_counter() - started)
         if why is None:

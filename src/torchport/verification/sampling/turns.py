@@ -16,6 +16,7 @@ MAX_VARIANTS = 64  # remembered for one kind
 VARIANTS_IN_A_ROUND = 3  # of one kind, so that one whose size always changes leaves time for the others
 OVERDRAFT_SECONDS = 0.1  # by which a new variant goes before a turn
 TURN_SECONDS = 0.05  # a kind that takes longer to check sits out some rounds
+GAP_DECAY = 0.8  # in each round
 
 # "first" and "odd" are free. "first" and "opening" check the whole call, and the others may check a few pieces.
 Why = Literal["first", "opening", "odd", "variant", "turn"]
@@ -29,7 +30,9 @@ class Kind:
         self.reason: str | None = None  # why it cannot be checked
         self.size = "small"
         self.result_bytes = 0
-        self.last_call = self.longest_gap = 0  # in watched calls of all kinds
+        self.last_call = 0  # in watched calls of all kinds
+        self.gaps = 0, 0  # the two longest between its calls, of late
+        self.seconds = 0.0  # that its last check took
         self.variants: set[int] = set()  # exact sizes with ranges of values, that have been checked
         self.oddities: set[Hashable] = set()
         self.next_round = self.wait = 0  # it is due in that round, after so many more calls
@@ -58,8 +61,11 @@ class Sampler:
         self.round = 0
 
     def step_calls(self) -> int:
-        """About how many calls the program makes before it repeats itself."""
-        if gaps := [kind.longest_gap for kind in list(self._recent) if kind.calls > 2]:
+        """About how many calls the program makes before it repeats itself.
+
+        A gap that came only once was another phase of the program, such as an evaluation.
+        """
+        if gaps := [kind.gaps[1] for kind in list(self._recent) if kind.calls > 2]:
             self._step_calls = statistics.median_high(gaps)
         return self._step_calls
 
@@ -71,7 +77,8 @@ class Sampler:
             kind = self._kinds[signature] = Kind()
         self._calls += 1
         kind.calls += 1
-        kind.longest_gap = max(kind.longest_gap, self._calls - kind.last_call) if kind.calls > 2 else 0
+        if kind.calls > 1 and (gap := self._calls - kind.last_call) > kind.gaps[1]:
+            kind.gaps = max(gap, kind.gaps[0]), min(gap, kind.gaps[0])
         kind.last_call = self._calls
         self._recent.add(kind)
         return kind
@@ -92,12 +99,17 @@ class Sampler:
     def _is_its_turn(self, kind: Kind, has_time: bool) -> bool:
         idle = self._calls - self._last_due  # a round ends once a whole step has passed with nothing due
         if kind.next_round > self.round and has_time and idle > self._step_calls and idle > self.step_calls():
-            self.round, self._last_due, self._recent = self.round + 1, self._calls, set()
+            self._start_round()
         if kind.next_round > self.round:
             return False
         self._last_due = self._calls
         kind.wait -= 1
         return has_time and kind.wait < 0
+
+    def _start_round(self) -> None:
+        for kind in list(self._recent):
+            kind.gaps = int(kind.gaps[0] * GAP_DECAY), int(kind.gaps[1] * GAP_DECAY)
+        self.round, self._last_due, self._recent = self.round + 1, self._calls, set()
 
     def note_check(self, kind: Kind, why: Why, variant: int | None, oddity: Hashable, seconds: float) -> None:
         kind.checks += 1
@@ -107,6 +119,8 @@ class Sampler:
         if why not in ("first", "odd"):
             self._budget.spend_checking(kind.size, seconds)
         if why == "turn":
-            kind.next_round = self.round + 1 + int(seconds / TURN_SECONDS)
+            # One slow check may have been a stall of the machine.
+            kind.next_round = self.round + 1 + int(min(seconds, kind.seconds) / TURN_SECONDS)
             # A kind that is called in every layer is met in another layer next time.
             kind.wait = int(self._random.random() * self._step_calls * kind.calls / self._calls)
+        kind.seconds = seconds

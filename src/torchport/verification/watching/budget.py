@@ -10,6 +10,8 @@ WATCHING_SHARE = 0.025  # of the run, for having the mode on and measuring value
 CHECKING_SHARE = 0.02
 EXTRA_SECONDS = 0.2  # for each account, half of it in the second after the opening: many programs end soon
 MAX_SAVINGS, MAX_DEBT = 0.25, 0.3  # seconds
+WINDOW_DEBT = 0.01  # seconds that a window spends at least, so that opening it is worth while
+FIRST_PAUSE, PAUSE_GROWTH = 2.0, 4  # the longest wait for a debt, in seconds, and its growth each time it is reached
 CALL_SECONDS = 25e-6  # what it costs torch to hand a call to a mode
 
 
@@ -23,6 +25,7 @@ class Account:
     def restart(self) -> None:
         self._started = time.monotonic()
         self._balance = self._earned = 0.0
+        self._longest_pause = FIRST_PAUSE
 
     @property
     def balance(self) -> float:
@@ -37,6 +40,15 @@ class Account:
     def forgive(self) -> None:
         self._balance = max(self.balance, 0.0)
 
+    def write_off(self) -> None:
+        """A cost that came once, such as the first window or a stall of the machine, must not stop all checks for long.
+
+        One that keeps coming soon raises the limit above itself, and is then paid in full.
+        """
+        if self.balance < -self._share * self._longest_pause:
+            self._balance = -self._share * self._longest_pause
+            self._longest_pause *= PAUSE_GROWTH
+
     def seconds_to_repay(self) -> float:
         """At the present rate of earning, which only falls."""
         return max(-self.balance, 0.0) / (self._share + EXTRA_SECONDS / (time.monotonic() - self._started + 1) ** 2)
@@ -44,13 +56,31 @@ class Account:
 
 class Budget:
     def __init__(self) -> None:
-        self.watching, self.checking = Account(WATCHING_SHARE), Account(CHECKING_SHARE)
+        self._windows, self.checking = Account(WATCHING_SHARE), Account(CHECKING_SHARE)
+        # Other threads are watched between windows too. Their debts must not put off the main thread's next window.
+        self._other_threads = Account(WATCHING_SHARE)
+        self.watching = self._windows
         self.start_afresh()
 
     def start_afresh(self) -> None:
         self._opening = dict(OPENING_SECONDS)
-        self.watching.restart()
-        self.checking.restart()
+        self._restart()
+
+    def _restart(self) -> None:
+        for account in (self._windows, self._other_threads, self.checking):
+            account.restart()
+
+    def skip_opening(self) -> None:
+        self._opening = dict.fromkeys(self._opening, 0.0)
+
+    def open_window(self) -> None:
+        self.watching = self._windows
+
+    def close_window(self) -> float:
+        """Returns the seconds until the next one."""
+        self.watching = self._other_threads
+        self._windows.write_off()
+        return self._windows.seconds_to_repay()
 
     def checks_every(self, size: str) -> bool:
         return self._opening[size] > 0 and self._opening["small"] > 0
@@ -62,7 +92,7 @@ class Budget:
     @property
     def is_spent(self) -> bool:
         """Whether watching should stop for now."""
-        return not self.checks_every("small") and self.watching.balance < 0
+        return not self.checks_every("small") and self.watching.balance < -WINDOW_DEBT
 
     @property
     def is_overdrawn(self) -> bool:
@@ -74,6 +104,7 @@ class Budget:
 
     def spend_checking(self, size: str, seconds: float) -> None:
         self._spend(self.checking, size, seconds)
+        self.checking.write_off()
 
     def _spend(self, account: Account, size: str, seconds: float) -> None:
         if not self.checks_every(size):
@@ -81,5 +112,4 @@ class Budget:
             return
         self._opening[size] -= seconds
         if self._opening[size] <= 0:
-            self.checking.restart()
-            self.watching.restart()
+            self._restart()

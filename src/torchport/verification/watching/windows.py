@@ -29,7 +29,7 @@ from torchport.verification.watching.mode import Mode
 
 QUIET_CALLS = 3000  # without a new signature, before a window closes
 QUIET_SECONDS = 0.5  # likewise; not for a window in which nothing was new
-LEAST_CALLS = 100  # in a later window, which otherwise lasts for one step of the program
+LEAST_CALLS = 20  # in a later window, which otherwise lasts for one step of the program
 RETRY_SECONDS = 0.05
 MAX_EVENTS = 500  # that the profile function looks at before it gives up for now
 _BUSY = (*MODE_KEEPERS, "torchport.verification", "torchport.ops")
@@ -89,6 +89,9 @@ class Windows:
         self._least_calls = QUIET_CALLS
         self._budget.watching.forgive()
 
+    def expect_nothing_new(self) -> None:
+        self._quiet_seconds = 0.0
+
     def saw_call(self) -> None:
         self._quiet_calls += 1
         if self._quiet_calls < self._least_calls or not self.is_open or threading.get_ident() != self._thread:
@@ -135,7 +138,7 @@ class Windows:
         self.is_open, self._closed_at = False, time.monotonic()
         self._alarm = _thread.allocate_lock()
         self._alarm.acquire()
-        _thread.start_new_thread(self._ring, (self._alarm, self._budget.watching.seconds_to_repay()))
+        _thread.start_new_thread(self._ring, (self._alarm, self._budget.close_window()))
 
     def _ring(self, alarm: Any, pause: float) -> None:
         while not alarm.acquire(timeout=pause):
@@ -145,6 +148,7 @@ class Windows:
 
     def _open(self) -> None:
         self._mode.put_on()
+        self._budget.open_window()
         now = time.monotonic()
         self._unwatched_seconds += now - self._closed_at
         self.is_open, self.count = True, self.count + 1
