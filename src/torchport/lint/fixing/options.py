@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+import shlex
 from typing import Any, NamedTuple
 
 from torchport.core.errors import UsageError
+from torchport.core.messages import say
 from torchport.core.settings import SWITCH_WORDS, project_table
+from torchport.lint.formats import printable
 from torchport.lint.rules import CODES
 
 
@@ -23,12 +26,17 @@ def load_options(**flags: Any) -> Options:
     if not isinstance(in_file, dict):
         raise UsageError(f"tool.torchport.fix in {path} is not a table. Write it as [tool.torchport.fix].")
     given = {name: (value, f"{name} in [tool.torchport.fix] of {path}") for name, value in in_file.items()}
+    # The file may be a stranger's, so its command is only offered.
+    offered = _checked("test", *given.pop("test")) if "test" in given else None
     for name in Options._fields:
         if text := os.environ.get(variable := f"TORCHPORT_FIX_{name.upper()}"):
             given[name] = text, variable
         if flags.get(name) is not None:
             given[name] = flags[name], f"--{name}"
-    return Options(**{name: _checked(name, value, source) for name, (value, source) in given.items()})
+    options = Options(**{name: _checked(name, value, source) for name, (value, source) in given.items()})
+    if offered and options.test is None:
+        say(printable(f"{path} names a test, which is not run unasked. To use it, pass --test {shlex.quote(offered)}"))
+    return options
 
 
 def _checked(name: str, value: Any, source: str) -> Any:
