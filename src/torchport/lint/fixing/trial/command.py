@@ -13,12 +13,15 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from torchport.core.errors import UsageError
+from torchport.core.messages import say
 from torchport.lint.fixing.plan import NewContent
 from torchport.lint.fixing.policy import Lines
-from torchport.lint.fixing.trial import watch
+from torchport.lint.fixing.trial import copy_on_write, watch
 from torchport.lint.fixing.trial.project_copy import ProjectCopy
+from torchport.lint.formats import printable
 from torchport.lint.source import is_notebook
 
+HOOKS = (watch.HOOK, copy_on_write.HOOK)
 _TAIL_BYTES = 2**18
 # Python's tracebacks, and pytest's.
 _FRAME = re.compile(r'File "(.+?)", line (\d+)|^(\S.*?\.py):(\d+):(?: in \S+| \w*| ?)$', re.MULTILINE)
@@ -33,7 +36,7 @@ class Result(NamedTuple):
 
 class Command:
     def __init__(self, text: str, environment: Mapping[str, str], sources: list[str], scratch: str) -> None:
-        """`environment` has the hook of `watch`, and any that simulate a Mac."""
+        """`environment` has the `HOOKS`, and any that simulate a Mac."""
         self.text, self._environment, self._scratch = text, environment, scratch
         self._copy = ProjectCopy(sources, scratch)
         self._shown = {os.path.realpath(path): path for path in sources}
@@ -54,9 +57,12 @@ class Command:
         except OSError as error:
             raise UsageError(f"cannot copy the project to {self._scratch} for --test: {error}. Set TMPDIR.") from None
         environment = {**self._environment, watch.VARIABLE: request, "PWD": (here := self._copy.path(os.getcwd()))}
+        environment[copy_on_write.VARIABLE] = self._copy.folder
         environment["PYTHONPATH"] = self._copy.python_path(environment.get("PYTHONPATH", ""))
         started = time.monotonic()
         status = _run(self._copy.in_command(self.text), here, environment, output, limit)
+        for path in self._copy.overwritten():
+            say(printable(f"the test has changed your {path}, which was too large to copy."))
         failure = "" if status == 0 else self._describe(status, _tail(output), here, origins)
         return Result(failure, time.monotonic() - started, self._read_record(request + watch.RECORD, origins))
 

@@ -41,6 +41,7 @@ class ProjectCopy:
         self.folder = os.path.join(scratch, "copy", os.path.basename(self.root))
         self._sources = [os.path.realpath(path) for path in sources]
         self._needed = {self.root}
+        self._linked: dict[str, int] = {}  # the user's files that the copy links to, and when each last changed
         for folder in {os.getcwd(), *map(os.path.dirname, self._sources)}:
             while is_inside(folder, self.root) and folder not in self._needed:
                 self._needed.add(folder)
@@ -84,6 +85,7 @@ class ProjectCopy:
 
     def make(self, changes: list[NewContent]) -> None:
         """Afresh, so that no run finds what an earlier one saved."""
+        self._linked.clear()
         if os.path.exists(self.folder):
             remove_tree(self.folder)
         os.makedirs(self.folder)
@@ -106,8 +108,16 @@ class ProjectCopy:
                     shutil.copy2(entry.path, target)
                 else:
                     os.symlink(entry.path, target)
+                    if entry.is_file():
+                        self._linked[entry.path] = entry.stat().st_mtime_ns
         for change in changes:
             _replace(self.path(change.path), change.after)
+
+    def overwritten(self) -> list[str]:
+        """By a write that Python did not see, such as a shell's."""
+        return [
+            path for path, time in self._linked.items() if os.path.exists(path) and os.stat(path).st_mtime_ns != time
+        ]
 
     def _entries_to_copy(self, folder: os.DirEntry[str], entries_left: int) -> int | None:
         if folder.path in self._needed:

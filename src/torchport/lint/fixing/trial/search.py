@@ -35,7 +35,9 @@ def tested_plan(planner: Planner, policy: Policy, test: str, environment: Mappin
     scratch = os.path.realpath(tempfile.mkdtemp(prefix="torchport-fix-"))
     with _signals_raising():
         try:
-            return _Search(planner, policy, Command(test, environment, everything.paths, scratch)).run(everything)
+            # The helper's module may lie above the given files, and the copy must hold that folder too.
+            paths = everything.paths + [change.path for change in everything.changes if change.before is None]
+            return _Search(planner, policy, Command(test, environment, paths, scratch)).run(everything)
         finally:
             with contextlib.suppress(OSError):
                 remove_tree(scratch)
