@@ -6,6 +6,7 @@ from functools import partial
 
 from torchport.cli.parser import Parser
 from torchport.core.messages import say
+from torchport.lint.engine import Finding
 from torchport.lint.fixing.options import load_options
 from torchport.lint.fixing.output import patch, write
 from torchport.lint.fixing.plan import Plan, plan
@@ -46,8 +47,10 @@ def main(argv: list[str]) -> int:
             return 1
     changes, outcome = chosen.changes, chosen.outcome
 
-    may_help = not policy.unsafe and options.test is None and outcome.findings
-    hint = _unsafe_hint(chosen, planner(replace(policy, unsafe=True))) if may_help and _may_be_unsafe(chosen) else ""
+    hint = ""
+    if not policy.unsafe and options.test is None and _may_be_unsafe(chosen):
+        bolder = planner(replace(policy, unsafe=True))
+        hint, outcome.findings = _unsafe_hint(chosen, bolder), _without_idle_advice(chosen, bolder)
     if given.diff:
         write_out(b"".join(map(patch, changes)))
     elif options.check:
@@ -66,13 +69,14 @@ def main(argv: list[str]) -> int:
 
 def _test_environment() -> dict[str, str]:
     from torchport.launch.environment import add_hook
-    from torchport.lint.fixing.trial import watch
+    from torchport.lint.fixing.trial.command import HOOKS
     from torchport.sim import environment as simulation
 
     environment = dict(os.environ)
     if not simulation.is_real_mac():
         simulation.enter(environment)
-    add_hook(environment, watch.HOOK)
+    for hook in HOOKS:
+        add_hook(environment, hook)
     return environment
 
 
@@ -83,3 +87,14 @@ def _may_be_unsafe(safe: Plan) -> bool:
 def _unsafe_hint(safe: Plan, unsafe: Plan) -> str:
     more = len(safe.outcome.findings) - len(unsafe.outcome.findings)
     return f" --unsafe would fix {more} more, but may break a program that works." if more > 0 else ""
+
+
+def _without_idle_advice(safe: Plan, unsafe: Plan) -> list[Finding]:
+    """Where --unsafe would do nothing more to a file, its findings give the reason that would remain."""
+    contents = [{(change.path, change.after) for change in each.changes} for each in (safe, unsafe)]
+    helped = {path for path, _ in contents[0] ^ contents[1]}
+    same = {finding[:4]: finding for finding in unsafe.outcome.findings if finding.file not in helped}
+    return [
+        same.get(finding[:4], finding) if "--unsafe" in finding.message else finding
+        for finding in safe.outcome.findings
+    ]

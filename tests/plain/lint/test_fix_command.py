@@ -7,6 +7,11 @@ from plain.lint.test_commands import run as run
 from plain.lint.test_moves import CHOICE, GUARDED
 
 MIXED = "import torch\ndef f(x):\n    torch.cuda.synchronize()\n    return x.cuda()\n"
+OFFERS_MPS = """
+parser.add_argument("--cuda", action="store_true")
+use_cuda = args.cuda and torch.cuda.is_available()
+device = "cuda" if use_cuda else "mps" if args.mps and torch.backends.mps.is_available() else "cpu"
+"""
 
 
 def text_of(name):
@@ -35,6 +40,13 @@ def test_a_flag_beats_a_variable_which_beats_the_file(run, monkeypatch):
     assert (run("fix", ".")[0], run("fix", "--select", "TP009", ".")[0], text_of("a.py")) == (1, 0, MIXED)
 
 
+def test_a_command_in_the_projects_file_is_offered_and_not_run(run, tmp_path):
+    files = {"a.py": MIXED + CHOICE, "pyproject.toml": f"[tool.torchport.fix]\ntest = 'touch {tmp_path}/ran'"}
+    status, _, err = run("fix", ".", files=files)
+    assert status == 0 and f"--test 'touch {tmp_path}/ran'" in err and not (tmp_path / "ran").exists()
+    assert text_of("a.py").endswith(CHOICE)
+
+
 @pytest.mark.parametrize("option", [("--select", "E501"), ("--select", ""), ("--test", " ")])
 def test_a_bad_option(run, option):
     status, _, err = run("fix", *option, ".", files={"a.py": MIXED})
@@ -47,6 +59,7 @@ def test_a_bad_option(run, option):
         (CHOICE, True),
         ("def f(x, use_cuda=True):\n    return x.cuda() if use_cuda else x", True),
         (CHOICE + "x.double().to(device)", False),
+        (OFFERS_MPS, False),
         ("def f(x, use_cuda=True):\n    return x.cuda() if use_cuda else x\nregister(f)", False),
     ],
 )

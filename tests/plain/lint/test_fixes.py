@@ -26,7 +26,7 @@ FIXES = [
     ),
     (
         f"a.cuda()\nif {CUDA}:\n    b.cuda()  # why\n    c = c.cuda()",
-        "a.to(_pick_device())\nb.to(_pick_device())  # why\nc = c.to(_pick_device())",
+        "device = _pick_device()\na.to(device)\nb.to(device)  # why\nc = c.to(device)",
     ),
     ("if x.is_cuda: x = x.cpu()", 'if x.device.type not in ("cpu", "meta"): x = x.cpu()'),
     ("torch.cuda.LongTensor([1], )", "torch.tensor([1], dtype=torch.int64, device=_pick_device(), )"),
@@ -61,9 +61,12 @@ FIXES = [
     ),
     (
         "torch.autocast('cuda', enabled=a or b)",
-        "torch.autocast(_pick_device().type, enabled=(a or b) and _pick_device().type != 'cpu')",
+        "device = _pick_device()\ntorch.autocast(device.type, enabled=(a or b) and device.type != 'cpu')",
     ),
-    ("torch.cuda.amp.GradScaler()", 'torch.amp.GradScaler(_pick_device().type, enabled=_pick_device().type != "cpu")'),
+    (
+        "torch.cuda.amp.GradScaler()",
+        'device = _pick_device()\ntorch.amp.GradScaler(device.type, enabled=device.type != "cpu")',
+    ),
     ("dist.init_process_group('nccl')", "dist.init_process_group('nccl' if torch.cuda.device_count() else 'gloo')"),
     ("assert torch.cuda.device_count() > 0", f"assert {CUDA} or {MPS}"),
     (f"if not {CUDA}:\n    return", f"if not ({CUDA} or {MPS}):\n    return"),
@@ -75,13 +78,13 @@ FIXES = [
     ),
     (
         f"T = torch.cuda.LongTensor if {CUDA} else torch.LongTensor\nT(x.size(0)), T([1]), T(o.size), x.type(T)",
-        "torch.empty(x.size(0), dtype=torch.int64, device=_pick_device()), "
-        "torch.tensor([1], dtype=torch.int64, device=_pick_device()), "
-        "torch.LongTensor(o.size).to(_pick_device()), x.to(_pick_device(), torch.int64)",
+        "device = _pick_device()\ntorch.empty(x.size(0), dtype=torch.int64, device=device), "
+        "torch.tensor([1], dtype=torch.int64, device=device), "
+        "torch.LongTensor(o.size).to(device), x.to(device, torch.int64)",
     ),
     (
         "x.cuda()\nTensor = torch.cuda.FloatTensor if args.cuda else torch.Tensor\nx.type(Tensor)",
-        'x.to(_pick_device())\ntensor_device = _pick_device() if args.cuda else "cpu"\n'
+        'device = _pick_device()\nx.to(device)\ntensor_device = device if args.cuda else "cpu"\n'
         "x.to(tensor_device, torch.float32)",
     ),
 ]

@@ -105,6 +105,20 @@ def test_a_script_that_was_sure_to_stop_gets_one_worker():
     assert "range(max(1, torch.cuda.device_count()))" in text and 'assert device.type != "cpu"' in text
 
 
+def test_a_count_that_a_mac_never_reaches_is_left():
+    script = """
+        import torch, torch.distributed as dist, shared
+        def main():
+            assert torch.cuda.is_available()
+            dist.init_process_group("nccl")
+            device = dist.get_rank() % torch.cuda.device_count()
+            dist.barrier()
+        main()
+    """
+    files = {"ddp.py": script, "one.py": "import shared\nprint()", "shared.py": GUARDED}
+    assert b"max(" not in fix_files(files, unsafe=True)[0]["ddp.py"]
+
+
 def test_guarded_placements_follow_the_choice_in_linked_files_only():
     files = {"app/__init__.py": "", "app/model.py": GUARDED, "other.py": GUARDED}
     after, _ = fix_files({**files, "app/train.py": "import torch\nfrom . import model\n" + CHOICE}, unsafe=True)

@@ -14,7 +14,8 @@ from torchport.core.errors import UsageError
 from torchport.launch.environment import add_hook
 from torchport.lint.fixing.plan import plan
 from torchport.lint.fixing.policy import Policy
-from torchport.lint.fixing.trial import search, watch
+from torchport.lint.fixing.trial import project_copy, search
+from torchport.lint.fixing.trial.command import HOOKS
 
 MOCK_TORCH = """
 from types import SimpleNamespace as N
@@ -24,6 +25,9 @@ class Tensor:
     is_mps = False
     def to(self, device):
         return device
+def save(obj, f):
+    import os
+    os.system(f"echo {obj} > {f}")  # as in torch, Python does not see the write
 """
 CHOICE = "import torch\ndevice = 'cuda' if torch.cuda.is_available() else 'cpu'\n"
 PYTHON = f"'{sys.executable}' -B"
@@ -41,11 +45,13 @@ def trial(tmp_path, monkeypatch, clean_environment):
         for name, text in files.items():
             pathlib.Path(name).parent.mkdir(exist_ok=True)
             pathlib.Path(name).write_text(text)
-        add_hook(environment := {**clean_environment, "PYTHONPATH": str(mock)}, watch.HOOK)
+        environment = {**clean_environment, "PYTHONPATH": str(mock)}
+        for hook in HOOKS:
+            add_hook(environment, hook)
         try:
             changes, outcome, *_ = search.tested_plan(partial(plan, ["."]), Policy(**policy), command, environment)
         finally:
-            assert {str(path): path.read_text() for path in pathlib.Path().rglob("*.*")} == files
+            assert {str(path): path.read_text() for path in pathlib.Path().rglob("?*.*")} == files
         return {change.path: change.after.decode() for change in changes}, [f.message for f in outcome.findings]
 
     return run
@@ -119,6 +125,26 @@ def test_an_installed_project_is_run_from_the_copy(trial, monkeypatch):
         trial(
             {**files, "b.py": f"import sys\nsys.path.insert(0, {os.path.abspath('src')!r})\nimport a"}, f"{PYTHON} b.py"
         )
+
+
+def test_what_the_test_writes_does_not_reach_the_files_that_were_too_large_to_copy(trial, monkeypatch):
+    monkeypatch.setattr(project_copy, "MAX_FILE_BYTES", 0)
+    monkeypatch.setattr(project_copy, "MAX_FOLDER_ENTRIES", 2)
+    names = ["best.pt", "log.txt", "out/1.png", "out/2.png", "out/3.png", ".old/1.png", "tmp/1.a", "tmp/2.a", "tmp/3.a"]
+    writes = """import os, shutil
+torch.save("new", "best.pt")
+print("er", file=open("log.txt", "a"), flush=True)
+open("out/1.png", "w"), open("out/4.png", "w"), os.remove("out/2.png")
+os.replace(".old/1.png", "out/3.png"), shutil.rmtree("tmp")
+assert [open(name).read() for name in ("best.pt", "log.txt", "out/1.png")] == ["new\\n", "older\\n", ""]
+"""
+    assert "mps" in trial({"a.py": CHOICE + writes, **dict.fromkeys(names, "old")})[0]["a.py"]
+
+
+def test_a_write_that_does_reach_them_is_reported(trial, monkeypatch, capsys):
+    monkeypatch.setattr(project_copy, "MAX_FILE_BYTES", 0)
+    trial({"a.py": CHOICE, "log.txt": "old"}, "touch -t 200001010000 log.txt")
+    assert "the test has changed your" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

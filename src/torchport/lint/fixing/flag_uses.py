@@ -132,6 +132,11 @@ class FlagUses:
         node, negated = read, self.negative
         if isinstance(module.parent(read), ast.UnaryOp) and isinstance(module.parent(read).op, ast.Not):
             node, negated = module.parent(read), not negated
+        both = module.parent(node)
+        if isinstance(both, ast.BoolOp) and isinstance(both.op, ast.And) and not (negated or means_cuda):
+            # A device other than the CPU is a GPU, so the machine need not be asked as well.
+            is_all = all(value is node or asks_for_any_gpu(module, value) for value in both.values)
+            node = both if is_all and "#" not in module.code(both) else node
         operator, name = "==" if means_cuda != negated else "!=", rewrite.quoted("cuda" if means_cuda else "cpu")
         rewrite.replace_operand(node, f"{device_at(rewrite)}.type {operator} {name}")
 

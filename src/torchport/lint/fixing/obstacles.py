@@ -91,6 +91,17 @@ def serves_the_group(program: Program, draft: Draft, hit: Hit) -> bool:
     return bool(is_under_a_switch) or any(collectives(program, unconditional=True))
 
 
+def follows_nccl(program: Program, draft: Draft, node: Any) -> bool:
+    """Whether a Mac never gets to `node`, because the start of NCCL before it is left to fail."""
+    module = draft.module
+    statements = (child for child, _ in module.lineage(node) if isinstance(child, ast.stmt))
+    places = (module.position(child) for child in statements if module.scope(child) is module.scope(node))
+    earlier = {statement for block, index in places for statement in block[:index]}
+    calls = (module.statement(hit.site.node) for hit in draft.findings("TP012"))
+    starts = (call for call in calls if isinstance(call, ast.Expr) and "init_process_group" in module.code(call))
+    return not earlier.isdisjoint(starts) and any(collectives(program))
+
+
 def work_for_cuda_only(program: Program) -> Iterator[str]:
     """The program's own functions that are called only with CUDA, which it could count on while it demanded CUDA."""
     for draft, branch in program.nodes_with(["cuda", "gpu"]):

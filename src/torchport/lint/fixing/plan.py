@@ -9,6 +9,7 @@ from torchport.lint.engine import Outcome, as_finding, without_gc
 from torchport.lint.fixing.draft import Draft
 from torchport.lint.fixing.groups import linked_groups
 from torchport.lint.fixing.helper import add_helpers
+from torchport.lint.fixing.named_device import name_the_device
 from torchport.lint.fixing.policy import Evidence, Policy, Unit
 from torchport.lint.fixing.reading import read_drafts
 from torchport.lint.fixing.rounds import Rounds
@@ -44,6 +45,7 @@ def plan(paths: list[str], policy: Policy, *, to_write: bool = True) -> Plan:
     for draft in given:
         if draft.is_changed:
             remove_unused_checks(draft)
+            name_the_device(draft)
     created = add_helpers(given)
     changed = [draft for draft in given if draft.is_changed]
     for draft in given:

@@ -110,7 +110,8 @@ class Rounds:
             return
         changes = device_check_changes(program)
         if not self._stuck:
-            changes += (program.rewrite(count.draft, count.call, count.at_least_one) for count in gpu_counts(program))
+            counts = (count for count in gpu_counts(program) if not obstacles.follows_nccl(program, *count[:2]))
+            changes += (program.rewrite(count.draft, count.call, count.at_least_one) for count in counts)
         if self._move and not has_moved:
             changes += portable_loads(program)
             self.policy.permit(self._move, f"mps could break a program that falls back to the CPU ({self._move.where})")
