@@ -46,7 +46,7 @@ def may_use_cuda_graphs(compiler: Any, module: GraphModule) -> bool:
     """Inductor says so. Of another backend, only the import is a sign, and `torch.compiler.reset` makes that too."""
     if CUDA_GRAPH_TREES not in sys.modules:
         return False
-    settings = getattr(compiler, "get_compiler_config", dict)() or {}
+    settings: dict[str, Any] = getattr(compiler, "get_compiler_config", dict)() or {}
     return bool(settings.get("triton.cudagraphs", True) or module.meta.get("cudagraph_annotation"))
 
 
