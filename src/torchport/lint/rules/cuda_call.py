@@ -25,7 +25,7 @@ def check(module: Module, call: ast.Call, _config: object) -> Iterator[Site]:
     name = module.callee(call)
     if _RAISES.fullmatch(name) and not (name == "torch.cuda.current_device" and use_of(module, call)):
         fix = partial(_fix_set_device, call) if name == "torch.cuda.set_device" else None
-        yield Site(call, f"`{name}()` fails without CUDA. Use torch.accelerator, or check for CUDA first.", fix)
+        yield Site(call, f"`{name}()` fails without CUDA. Check for CUDA first.", fix)
 
 
 def _fix_set_device(call: ast.Call, rewrite: Rewrite) -> None:

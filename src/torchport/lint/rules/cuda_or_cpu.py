@@ -26,7 +26,7 @@ def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
         re.search(r"(?i)(cuda|gpu)_(is_)?avail|ha(s|ve)_", c) for c in opaque
     )
     if not has_reason and _falls_back_to_cpu(module, node, guard) and not knows_mps(module, node):
-        message = "This chooses CUDA or else the CPU, so a Mac's GPU is never used. Ask torch.accelerator."
+        message = "This chooses CUDA or else the CPU, so a Mac's GPU is never used. Add a branch for mps."
         yield Site(node, message, is_the_check=True)
 
 

@@ -17,7 +17,7 @@ from torchport.lint.widen import widen
 def check(module: Module, statement: Any, _config: object) -> Iterator[Site]:
     """The program refuses to start without CUDA."""
     if stops_the_program(module, statement):
-        message = "This stops the program on any GPU but NVIDIA's. Ask `torch.accelerator.is_available()`."
+        message = "This stops the program on any GPU but NVIDIA's. Accept `torch.backends.mps.is_available()` too."
         yield Site(statement, message, partial(_fix, exit_checks(module, statement)))
 
 

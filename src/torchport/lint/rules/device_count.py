@@ -34,7 +34,7 @@ def check(module: Module, call: ast.Call, _config: object) -> Iterator[Site]:
             message = f"`torch.cuda.device_count()` is 0 without CUDA, so this {effect}."
             user = module.parent(node)
             site = module.parent(user) if isinstance(user, ast.keyword) else user
-            yield Site(site, f"{message} Use `max(1, torch.accelerator.device_count())`.")
+            yield Site(site, f"{message} Use `max(1, torch.cuda.device_count())`.")
             if not guards_of(module, site):
                 return  # one change mends the later uses too
         else:

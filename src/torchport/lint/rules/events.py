@@ -19,4 +19,5 @@ _PORTABLE = {
 def check(module: Module, call: ast.Call, _config: object) -> Iterator[Site]:
     """A CUDA event or stream."""
     if (name := module.callee(call)) in _PORTABLE:
-        yield Site(call, f"`{name}()` fails without CUDA. On an accelerator, use `{_PORTABLE[name]}()`.")
+        next_step = f"Check for CUDA first or, with torch 2.6 or later, use `{_PORTABLE[name]}()`."
+        yield Site(call, f"`{name}()` fails without CUDA. {next_step}")

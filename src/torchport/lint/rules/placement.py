@@ -18,7 +18,7 @@ from torchport.lint.uses import is_unused_default, use_of
 from torchport.lint.values import argument, cuda_name, keyword, method, option_name, receiver, string, targets, unpacks
 
 _CUDA_KEYWORDS = {None, "device", "device_id", "non_blocking", "memory_format"}
-_NEXT_STEP = "Take the device from torch.accelerator or from a tensor's .device."
+_NEXT_STEP = "Use a tensor's .device, or choose among CUDA, mps and the CPU."
 
 
 @rule("TP001", "cuda-placement", ("cuda",), ast.Call | ast.Constant | ast.JoinedStr | ast.BinOp | ast.Attribute)

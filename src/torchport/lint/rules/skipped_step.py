@@ -37,12 +37,12 @@ def check(module: Module, call: ast.Call, _config: object) -> Iterator[Site]:
     if name != "torch.cuda.synchronize":
         if _only_outside(module, re.compile(r"(?<!cuda)(?<!cuda\.random)\.get_rng_state\("), around, guards[0]):
             message = "Only CUDA's random state is saved, so draws on mps are not repeated."
-            yield Site(call, f"{message} Use `torch.get_device_module(device)`.", is_the_check=True)
+            yield Site(call, f"{message} Save `torch.mps.get_rng_state()` there.", is_the_check=True)
         return
     is_helper = len(module.scope(call).body) <= _MAX_HELPER_STATEMENTS
     if _only_outside(module, _clock(module), module.text if is_helper else around, guards[0]):
         message = "This waits only for CUDA, so on mps the clock is read before the work is done."
-        yield Site(call, f"{message} Use `torch.accelerator.synchronize()`.", is_the_check=True)
+        yield Site(call, f"{message} Call `torch.mps.synchronize()` there.", is_the_check=True)
 
 
 def _clock(module: Module) -> re.Pattern[str]:

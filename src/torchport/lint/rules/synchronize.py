@@ -14,7 +14,7 @@ from torchport.lint.rule import Site, rule
 def check(module: Module, call: ast.Call, _config: object) -> Iterator[Site]:
     """The program waits for CUDA by name."""
     if module.callee(call) == "torch.cuda.synchronize":
-        message = "`torch.cuda.synchronize()` fails without CUDA. Use `torch.accelerator.synchronize()`."
+        message = "`torch.cuda.synchronize()` fails without CUDA. On mps, call `torch.mps.synchronize()`."
         yield Site(call, message, partial(_fix, call))
 
 
