@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 import re
 
+from torchport.lint.in_tests import is_test_file
 from torchport.lint.module import Module
-from torchport.lint.values import argument
+from torchport.lint.values import argument, string
 
 # Bytes that this process has just made, input data, and the files beside a checkpoint that hold host tensors or none.
 _NO_DEVICE_TENSORS = re.compile(
@@ -17,6 +18,7 @@ _NO_DEVICE_TENSORS = re.compile(
 # Prepared data is nearly always saved from the host. These words count only where none suggests weights.
 _DATA = re.compile(r"data|stats|cache|feat|embed|(?<![a-z])(spec|mel|index|indices|tokens?|samples?)(?![a-z])", re.I)
 _WEIGHTS = re.compile(r"model|ckpt|checkpoint|weight|state|net(?![a-z])|pretrain|resume|param|snapshot|\.pth", re.I)
+_FROM_ELSEWHERE = re.compile(r"pretrain|download|url|hub|__file__", re.IGNORECASE)
 _NEARBY = 1000  # characters
 
 
@@ -28,12 +30,25 @@ def harmless_name(module: Module, call: ast.Call) -> str:
 def looks_like_data(module: Module, call: ast.Call) -> bool:
     """Weaker evidence: enough to report nothing, but not for `fix` to rely on."""
     names, bases = _names(module, call), getattr(module.enclosing(call, ast.ClassDef), "bases", ())
-    if re.search(r"\btmp_?(path|dir)\b", names):  # a test's own file
+    if _is_made_by_this_run(module, call, names):
         return True
     if _WEIGHTS.search(names) or not (_DATA.search(names) or any("Dataset" in module.code(base) for base in bases)):
         return False
     start = module.span(module.statement(call))[0]
     return "load_state_dict" not in module.text[start : start + _NEARBY]
+
+
+def _is_made_by_this_run(module: Module, call: ast.Call, names: str) -> bool:
+    file = argument(call, 0, "f")
+    openers = module.definitions(file) if isinstance(file, ast.Name) else []
+    if re.search(r"\btmp_?(path|dir)\b", names) or any(
+        "TemporaryFile(" in module.source.line(s.lineno) for s in openers
+    ):
+        return True
+    if re.search(r"\.(best|last)_model_path\b", names):  # of Lightning's callback
+        return ".fit(" in module.code(module.scope(call))
+    in_a_test = module.scope(call) is not module.tree and is_test_file(module)
+    return in_a_test and string(file) is None and not _FROM_ELSEWHERE.search(names)
 
 
 def _names(module: Module, call: ast.Call) -> str:

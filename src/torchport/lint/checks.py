@@ -13,7 +13,8 @@ from torchport.lint.values import is_constant, string
 FLAG_NAME = re.compile(r"_*(?:(?:use|using|with|enable|on|is)_?)?(?:cuda|gpu)(?:_enabled|_flag)?", re.IGNORECASE)
 NEGATIVE_FLAG_NAME = re.compile(r"_*(?:no|disable|without)_?(?:cuda|gpu)", re.IGNORECASE)
 CUDA_WORD = re.compile(
-    r"cuda|nccl|nvidia|rocm|triton|flash_att|nvml|nvtx|\bhip\b|tensorrt|transformer_?engine|sagemaker_mp", re.IGNORECASE
+    r"cuda|nccl|nvidia|rocm|triton|flash_att|nvml|nvtx|\bhip\b|tensorrt|transformer_?engine|sagemaker_mp|smddp",
+    re.IGNORECASE,
 )
 MPS_WORD = re.compile(r"(?<![a-z])mps(?![a-z])|(?<![A-Z])MPS")
 _GPU_WORD = re.compile("gpu", re.IGNORECASE)
@@ -59,6 +60,8 @@ def checks_in(module: Module, test: Any, truth: bool, seen: tuple[str, ...] = ()
         return _variable(module, test, truth, seen)
     if not truth or not isinstance(test, ast.Call | ast.Subscript):
         return []
+    if flag_key(test):
+        return [Check(test, Kind.OPAQUE)]
     name = module.callee(test)
     if name in ("torch.cuda.is_available", "torch.cuda.device_count"):
         return [Check(test, Kind.AVAILABLE)]
@@ -68,6 +71,12 @@ def checks_in(module: Module, test: Any, truth: bool, seen: tuple[str, ...] = ()
     subject = module.code(test) if isinstance(test, ast.Subscript) or called in _QUESTIONS else name or called
     is_about_cuda = _mentions_cuda(subject) or _GPU_WORD.search(called) or _is_a_predicate_for_cuda(module, test, seen)
     return [Check(test, Kind.OPAQUE)] if is_about_cuda and called != "cuda" else []
+
+
+def flag_key(node: ast.AST) -> str:
+    """`use_gpu` of `config["use_gpu"]`."""
+    key = string(getattr(node, "slice", None)) or ""
+    return key if re.fullmatch(r"(?i)(use|with)_?(cuda|gpu)", key) else ""
 
 
 def _is_a_predicate_for_cuda(module: Module, call: Any, seen: tuple[str, ...]) -> bool:

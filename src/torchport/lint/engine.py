@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import gc
+import os
 from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from torchport.lint.guards import Guard, guards_of
 from torchport.lint.module import Module
 from torchport.lint.noqa import is_silenced
 from torchport.lint.notebook import load_source
+from torchport.lint.project import Project
+from torchport.lint.reach import Reach
 from torchport.lint.rule import Site
 from torchport.lint.rules import CODES, RULES
 from torchport.lint.source import TOO_DEEP, Place, Source, Unreadable, read_bytes
@@ -53,14 +56,30 @@ class Outcome:  # not a dataclass, whose module is slow to import
 
 def lint(paths: list[str], torch: str | None = None) -> Outcome:
     outcome, configs = Outcome(), Configs(CODES, torch)
+    project = Project()
+    found: list[tuple[Module, Hit, Finding]] = []
     with without_gc():
         for source in read_sources(paths, configs, outcome):
+            project.add(source)
             with skipping(source.path, outcome):
                 module = Module(source)
-                hits = examine(module, configs.for_file(source.path))
-                outcome.findings += [as_finding(module, hit) for hit in hits if hit.is_finding]
+                if hits := [hit for hit in examine(module, configs.for_file(source.path)) if hit.is_finding]:
+                    found += [(module, hit, as_finding(module, hit)) for hit in hits]
+                    project.keep(module)
                 outcome.files += 1
+        reach = Reach(project, {module for module, hit, _ in found if _stops_the_import(module, hit)})
+        # The callers of a file that is named alone, as by pre-commit, are unknown.
+        folders = tuple(os.path.join(os.path.abspath(path), "") for path in paths if os.path.isdir(path))
+        outcome.findings = [
+            finding
+            for module, hit, finding in found
+            if not (os.path.abspath(finding.file).startswith(folders) and reach.misses(module, hit.site.node))
+        ]
     return outcome
+
+
+def _stops_the_import(module: Module, hit: Hit) -> bool:
+    return hit.code in ("TP016", "TP022") and module.scope(hit.site.node) is module.tree
 
 
 def read_sources(paths: list[str], configs: Configs, outcome: Outcome) -> Iterator[Source]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from torchport.lint.checks import CUDA_WORD, MPS_WORD, Check, Kind, checks_in
+from torchport.lint.in_tests import is_test_file
 from torchport.lint.module import Function, Module, last_name
 from torchport.lint.names import all_uses
 from torchport.lint.values import is_cpu, targets
@@ -32,9 +33,14 @@ _TREATS_MPS_AS_CUDA = re.compile(
 _CHOOSES_MPS = re.compile(
     rf"""["']mps["']\)?\s+if\s+{_MPS_IS_THERE}|if {_MPS_IS_THERE}:\s*(?:[\w.]+ =|return) [\w.(]*["']mps["']"""
 )
-_NAMES_CUDA = re.compile(
-    r"^(?!.*(?:amp|nvtx)\.)[^(]*cuda|(?:require|skip|only).*(?:cuda|gpu)", re.IGNORECASE | re.DOTALL
+# A decorator that is named after CUDA, skips without it, or always skips.
+_MARKS_FOR_CUDA = re.compile(
+    r"(?!.*(?:amp|nvtx)\.)[^(]*cuda|[^(]*(?:require|skip|only).*(?:cuda|gpu)|[^(]*parametrize.*skip.*(?:cuda|gpu)"
+    r"|pytest\.mark\.\w*gpu|(?:pytest\.mark|unittest)\.skip\b",
+    re.IGNORECASE | re.DOTALL,
 )
+_MAIN_WORK = re.compile(r"\b_?(main|train|run)\w*[(,]")
+_SETS_A_TEST_UP = re.compile(r"setUp(Class)?|setup(_method|_class)?")
 
 
 class Guard(NamedTuple):
@@ -59,7 +65,10 @@ def guards_of(module: Module, node: ast.AST) -> list[Guard]:
 def _guards_at(module: Module, child: Any, parent: Any) -> Iterator[Guard]:
     if isinstance(parent, ast.If | ast.IfExp):
         is_else = (module.position(child)[0] if isinstance(child, ast.stmt) else child) is parent.orelse
-        yield from _special(parent, child is not parent.test and _is_for_old_torch(module, parent, is_else))
+        is_dead = isinstance(parent.test, ast.Constant) and bool(parent.test.value) == is_else
+        yield from _special(
+            parent, child is not parent.test and (is_dead or _is_for_old_torch(module, parent, is_else))
+        )
     elif isinstance(child, ast.ExceptHandler):
         yield from _special(parent, _catches_old_torch(module, parent, child))
     if isinstance(parent, ast.IfExp) and child is not parent.test:
@@ -76,7 +85,13 @@ def _guards_at(module: Module, child: Any, parent: Any) -> Iterator[Guard]:
     elif isinstance(child, ast.arguments) and isinstance(parent, Function):
         yield from _special(parent, _is_marked_for_cuda(module, parent))
     elif isinstance(parent, Function) and child in parent.decorator_list:
-        yield from _special(parent, parent.name == "cuda")
+        is_a_skipped_test = is_test_file(module) and _is_marked_for_cuda(module, parent)
+        yield from _special(parent, parent.name == "cuda" or is_a_skipped_test)
+    elif isinstance(parent, ast.Call) and last_name(parent.func) == "param":  # pytest's, for one case of a test
+        marks = (part for entry in parent.keywords if entry.arg == "marks" for part in ast.walk(entry.value))
+        yield from _special(
+            parent, any(isinstance(mark, ast.expr) and _MARKS_FOR_CUDA.match(module.code(mark)) for mark in marks)
+        )
     if not isinstance(child, ast.stmt):
         return
     block, index = module.position(child)
@@ -145,28 +160,87 @@ def _shows_it_is_for_cuda(module: Module, definition: Any) -> bool:
     if _is_marked_for_cuda(module, definition):
         return True
     if is_class:
-        return any(_refuses_other_machines(module, member) for member in definition.body)
-    uses, is_guarded = all_uses(module, definition), guards_of if definition.name[0] == "_" else _is_set_aside
-    return bool(uses) and all(is_guarded(module, use) for use in uses)
+        refuses = any(_refuses_other_machines(module, member) for member in definition.body)
+        return refuses or _marks_its_tests_for_cuda(module, definition)
+    if module.scope(definition) is module.tree and _marks_its_tests_for_cuda(module, module.tree):
+        return True
+    is_guarded = _is_guarded_use if definition.name[0] == "_" else _is_set_aside
+    return bool(uses := all_uses(module, definition)) and all(is_guarded(module, use) for use in uses)
+
+
+def _is_guarded_use(module: Module, node: ast.AST) -> bool:
+    return any(not _holds_the_program(module, guard) for guard in guards_of(module, node))
 
 
 def _is_set_aside(module: Module, node: ast.AST) -> bool:
-    """By a check that `fix` never opens to mps. An early exit does not count, or a whole script would go unreported."""
+    """By a check that `fix` never opens to mps."""
     around = {parent for _, parent in module.lineage(node)}
-    return any(guard.owner in around and guard.has(Kind.SPECIAL, Kind.OPAQUE) for guard in guards_of(module, node))
+    guards = (guard for guard in guards_of(module, node) if guard.owner in around)
+    return any(guard.has(Kind.SPECIAL, Kind.OPAQUE) and _leaves_another_way(module, guard) for guard in guards)
+
+
+def is_called_only_with_cuda(module: Module, use: ast.AST) -> bool:
+    return any(_leaves_another_way(module, guard) for guard in guards_of(module, use))
+
+
+def _leaves_another_way(module: Module, guard: Guard) -> bool:
+    """Other machines get on without what the guard holds. If they cannot, all that it calls has yet to be ported."""
+    owner = guard.owner
+    if is_test_file(module):
+        return not isinstance(owner, ast.Try)
+    if isinstance(owner, ast.Try | ast.For) or _holds_the_program(module, guard):
+        return False
+    if isinstance(owner, ast.ClassDef):
+        return bool(CUDA_WORD.search(owner.name))
+    ends = [block[-1] for block in (owner.body, owner.orelse) if block] if isinstance(owner, ast.If) else []
+    refuses = isinstance(owner, ast.Assert) or any(isinstance(end, ast.Raise) for end in ends)
+    return not refuses or guard.has(Kind.TENSOR)
+
+
+def _holds_the_program(module: Module, guard: Guard) -> bool:
+    """As in `try: main()`, or a check that all the rest of a script's work hangs on."""
+    owner = guard.owner
+    if not isinstance(owner, ast.If | ast.Assert | ast.Try | ast.For) or not _is_at_the_start(module, owner):
+        return False
+    if not isinstance(owner, ast.If) or exit_checks(module, owner) or "__main__" in module.code(owner.test):
+        return True
+    other_side = owner.body if guard.region is owner.orelse else owner.orelse
+    has_other_work = any(_MAIN_WORK.search(module.code(statement)) for statement in other_side)
+    return bool(_MAIN_WORK.search(module.code(owner))) and not has_other_work
+
+
+def _is_at_the_start(module: Module, statement: ast.AST) -> bool:
+    """At the top level, under the main guard or directly in `main`."""
+    parent = module.parent(statement)
+    is_main_block = isinstance(parent, ast.If) and "__main__" in module.code(parent.test)
+    return parent is module.tree or is_main_block or getattr(parent, "name", "") == "main"
 
 
 def _is_marked_for_cuda(module: Module, definition: Any) -> bool:
-    return any(_NAMES_CUDA.search(module.code(decorator)) for decorator in definition.decorator_list)
+    return any(_MARKS_FOR_CUDA.match(module.code(decorator)) for decorator in definition.decorator_list)
+
+
+def _marks_its_tests_for_cuda(module: Module, owner: ast.Module | ast.ClassDef) -> bool:
+    """By `pytestmark`."""
+    if "pytestmark" not in module.text:
+        return False
+    values = (statement.value for statement in owner.body if targets(statement) == ["pytestmark"])  # type: ignore[attr-defined]
+    return any(_MARKS_FOR_CUDA.match(module.code(mark)) for value in values for mark in getattr(value, "elts", [value]))
 
 
 def _refuses_other_machines(module: Module, member: Any) -> bool:
-    """A constructor or validator that raises without CUDA stands guard for its whole class."""
+    """A constructor or validator that raises without CUDA, or a set-up that skips, stands guard for its whole class."""
+    if isinstance(member, Function) and _SETS_A_TEST_UP.fullmatch(member.name) and is_test_file(module):
+        return any(exit_checks(module, node) for node in module.walk(member) if _skips(module, node))
     if not (isinstance(member, Function) and re.match(r"__init__|_?validate", member.name)):
         return False
     tests = (node for node in module.walk(member) if node in member.body and isinstance(node, ast.If | ast.Assert))
     raising = (node for node in tests if isinstance(node, ast.Assert) or isinstance(node.body[-1], ast.Raise))
     return any(check.kind is Kind.AVAILABLE for node in raising for check in exit_checks(module, node))
+
+
+def _skips(module: Module, statement: ast.AST) -> bool:
+    return isinstance(statement, ast.If) and "skip" in module.code(statement.body[-1]).lower()
 
 
 def leaves(block: list[Any]) -> bool:
@@ -196,9 +270,7 @@ def exit_checks(module: Module, statement: ast.AST) -> list[Check]:
 
 def stops_the_program(module: Module, statement: Any) -> bool:
     """A demand for CUDA that the whole program hangs on. That is a finding, not a guard."""
-    parent = module.parent(statement)
-    is_main_block = isinstance(parent, ast.If) and "__main__" in module.code(parent.test)
-    if not (parent is module.tree or is_main_block or getattr(parent, "name", "") == "main"):
+    if not _is_at_the_start(module, statement):
         return False
     if isinstance(statement, ast.If) and (statement.orelse or re.search(r"skip", module.code(statement), re.I)):
         return False

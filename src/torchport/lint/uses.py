@@ -6,12 +6,14 @@ import ast
 import re
 from typing import Any
 
+from torchport.lint.in_tests import is_test_file
 from torchport.lint.module import Function, Module, last_name, parameters, path_of
 from torchport.lint.names import all_uses, names_of, passed_on, reads_of
-from torchport.lint.values import argument, cuda_name, is_dtype, method, string, targets, unpacks
+from torchport.lint.values import argument, cuda_name, is_dtype, method, string, targets
 
 _TAKES_A_DEVICE = {"torch.device", "torch.set_default_device", "torch.Generator"}
 _DEVICE_VARIABLE = re.compile(r"(?:^|[._])(?:device|dev|map_location|device_map)[0-9]*(?:_name|_str)?$", re.IGNORECASE)
+_DEVICE_NAME = re.compile(r"(?:\w{1,2}pu|cuda|mps|meta|mlu|musa|xla|auto|balanced|)(?::.*)?")
 _DEVICE_MAP = re.compile(r"(device_map|map_location)$")
 # These answer for "cuda" on every machine.
 _QUERY = re.compile(r"torch\.(get_autocast_dtype|is_autocast_enabled|amp\.(autocast_mode\.)?is_autocast_available)")
@@ -25,7 +27,7 @@ def use_of(module: Module, node: Any) -> str:
     if module.callee(node) == "torch.device":
         return ""
     reads = _reads(module, value)
-    if _is_never_a_device(module, value, reads):
+    if _is_never_a_device(module, value, reads) or _is_another_kind_of_name(module, node, value):
         return ""
     names = names_of(module, node)
     # "cuda" may name a backend or an implementation, but "cuda:0" is a device under any name.
@@ -33,6 +35,15 @@ def use_of(module: Module, node: Any) -> str:
     is_device = is_indexed or any(map(_DEVICE_VARIABLE.search, names)) or _is_among_devices(module, value)
     is_device = is_device or ("device_type" in names and _is_for_the_user_to_set(module, value))
     return "string" if is_device or (name and any(_argument_use(module, read) for read in reads)) else ""
+
+
+def _is_another_kind_of_name(module: Module, node: ast.AST, value: ast.AST) -> bool:
+    """The other choice is no device, or a table of test cases holds it, and the test decides what becomes of it."""
+    if isinstance(choice := module.parent(node), ast.IfExp):
+        other = string(choice.orelse if node is choice.body else choice.body)
+        return other is not None and not _DEVICE_NAME.fullmatch(other)
+    is_in_a_table = isinstance(module.parent(value), ast.Dict) and module.scope(value) is module.tree
+    return is_in_a_table and is_test_file(module)
 
 
 def _is_for_the_user_to_set(module: Module, value: ast.AST) -> bool:
@@ -45,16 +56,32 @@ def _is_for_the_user_to_set(module: Module, value: ast.AST) -> bool:
 
 def is_unused_default(module: Module, node: Any) -> bool:
     """Of a parameter that every call passes."""
+    if (found := defaulted_parameter(module, node)) is None or found[0].decorator_list:
+        return False
+    uses = all_uses(module, found[0])
+    calls = [call for use in uses if getattr(call := module.parent(use), "func", None) is use]
+    return 0 < len(calls) == len(uses) and all(is_passed(module, *found, call) for call in calls)
+
+
+def defaulted_parameter(module: Module, node: Any) -> tuple[Function, ast.arg] | None:
+    """The function and the parameter whose default is this name of a device or a backend."""
+    if not isinstance(node, ast.Constant):
+        return None
     if module.callee(module.parent(node)) == "torch.device":
         node = module.parent(node)
-    if not isinstance(signature := module.parent(node), ast.arguments):
-        return False
-    if not isinstance(function := module.parent(signature), Function) or function.decorator_list:
-        return False
-    ((position, name),) = ((at, each.arg) for at, (each, default) in enumerate(parameters(function)) if default is node)
-    uses = all_uses(module, function)
-    calls = [call for use in uses if getattr(call := module.parent(use), "func", None) is use and not unpacks(call)]
-    return 0 < len(calls) == len(uses) and all(argument(call, position, name) for call in calls)
+    signature = module.parent(node)
+    if not (isinstance(signature, ast.arguments) and isinstance(function := module.parent(signature), Function)):
+        return None
+    return next((function, parameter) for parameter, default in parameters(function) if default is node)
+
+
+def is_passed(module: Module, function: Function, parameter: ast.arg, call: ast.Call) -> bool:
+    positional = function.args.posonlyargs + function.args.args
+    is_static = any(last_name(mark) == "staticmethod" for mark in function.decorator_list)
+    if isinstance(module.parent(function), ast.ClassDef) and not is_static:
+        positional = positional[1:]
+    has_position = parameter in positional and not any(isinstance(given, ast.Starred) for given in call.args)
+    return argument(call, positional.index(parameter) if has_position else None, parameter.arg) is not None
 
 
 def _argument_use(module: Module, node: Any) -> str | None:

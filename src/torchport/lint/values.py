@@ -87,6 +87,15 @@ def is_dtype(module: Module, node: ast.AST) -> bool:
     return "dtype" in last_name(node) or (name.startswith("torch.") and name.count(".") == 1)
 
 
+def is_annotation(module: Module, node: ast.AST) -> bool:
+    """Or part of an alias for one."""
+    return any(
+        child in (getattr(parent, "annotation", None), getattr(parent, "returns", None))
+        or (isinstance(parent, ast.Subscript) and last_name(parent.value) in ("Union", "Optional"))
+        for child, parent in module.lineage(node)
+    )
+
+
 def destination(module: Module, call: ast.Call) -> ast.expr | None:
     """The device argument of `x.to(...)` or of any call with `device=`."""
     if method(call) == "to" and call.args and not is_dtype(module, call.args[0]):

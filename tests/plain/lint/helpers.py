@@ -23,9 +23,17 @@ def _write(folder, files):
 def codes(text, release="2.13"):
     with tempfile.TemporaryDirectory() as folder:
         _write(folder, {"a.py": PRELUDE + textwrap.dedent(text)})
-        outcome = lint([folder], release)
+        outcome = lint([f"{folder}/a.py"], release)
     assert not outcome.skipped
     return [finding.code for finding in outcome.findings]
+
+
+def findings_in_folder(files):
+    """As "file:code"."""
+    with tempfile.TemporaryDirectory() as folder:
+        _write(folder, {name: PRELUDE + text for name, text in files.items()})
+        findings = lint([folder], "2.13").findings
+        return [f"{pathlib.Path(finding.file).relative_to(folder)}:{finding.code}" for finding in findings]
 
 
 def fix_files(files, unsafe=False):

@@ -46,6 +46,13 @@ FOUND = {
         "def f(x, device='cuda'):\n    x.to(device)\nif __name__ == '__main__':\n    f(x, where)\n    f(x)",
         "def f(x, device='cuda'):\n    x.to(device)\ndef g():\n    f(x, where)",
         "def work():\n    x.cuda()\nif __name__ == '__main__' and torch.cuda.is_available():\n    work()",
+        "def main():\n    x.cuda()\nif __name__ == '__main__':\n    try: main()\n    except Exception: log()",
+        "def _main():\n    x.cuda()\ntry:\n    _main()\nexcept Exception:\n    log()",
+        "def train():\n    x.cuda()\nif __name__ == '__main__':\n    if torch.cuda.device_count() > 1: train()",
+        "@click.option('--count', required=True, help='of GPUs')\ndef main():\n    x.cuda()",
+        "def _f(*xs, device='cuda'):\n    x.to(device)\n_f(x)",
+        "if False:\n    pass\nelse:\n    x.cuda()",
+        "device = 'xpu' if on_intel else 'cuda'",
         "getattr(x, 'cuda')()",
         "size, device = 1, 'cuda'",
         "load(name, device_map=dict(encoder='cuda'))",
@@ -65,6 +72,7 @@ FOUND = {
         "device = 'cpu'\nif torch.cuda.device_count() > 0:\n    device = 'cuda'",
         "device = 'cuda'\nif not torch.cuda.is_available():\n    device = 'cpu'",
         "def get_device():\n    if torch.cuda.is_available():\n        return 'cuda'\n    return 'cpu'",
+        "device = 'cuda' if config['use_gpu'] else 'cpu'",
         "ok = torch.cuda.is_available()\nx.to(torch.device('cuda') if ok else torch.device('cpu'))",
         "Tensor = torch.cuda.FloatTensor if torch.cuda.is_available() else torch.FloatTensor",
     ],
@@ -75,6 +83,7 @@ FOUND = {
         "@click.option('--cuda/--no-cuda')\ndef f(cuda): pass",
         "class C:\n    use_cuda: bool = field(default=True)",
         "if config.use_gpu:\n    x.cuda()",
+        "if config['use_gpu']:\n    x.cuda()",
         "def f(gpu=-1):\n    if gpu >= 0:\n        x.cuda()",
     ],
     "TP004": [
@@ -116,6 +125,8 @@ FOUND = {
     "TP011": [
         "data = torch.load(p)\nnet.load_state_dict(data)",
         "torch.load(path)",
+        "torch.load(callback.best_model_path)",
+        "import pytest\ndef test():\n    torch.load(download(name))",
         "from torch import load\nload(path, weights_only=True)",
     ],
     "TP012": [
@@ -149,6 +160,7 @@ FOUND = {
     ],
     "TP014": [
         "torch.linalg.eig(x)",
+        "import pytest\ndef test(device):\n    torch.linalg.eig(x)",
         "import torch.nn.functional as F\nF.ctc_loss(a, b, c, d)",
         "from torch.nn import CTCLoss as Loss\nLoss()",
         "def f(x: torch.Tensor):\n    return x.mode()",
@@ -219,6 +231,23 @@ FOUND = {
     ],
 }
 CLEAN = [
+    "class A:\n    def _f(self, x, device='cuda'):\n        x.to(device)\n    def g(self):\n        self._f(x, where)",
+    "if False:\n    x.cuda()",
+    "@pytest.mark.skip(reason='slow')\ndef test():\n    x.cuda()",
+    "@pytest.mark.multi_gpu\ndef test():\n    x.cuda()",
+    "pytestmark = [pytest.mark.skipif(not torch.cuda.is_available())]\ndef test():\n    x.cuda()",
+    "import unittest\nclass T(unittest.TestCase):\n    def setUp(self):\n        if not torch.cuda.is_available():\n"
+    "            self.skipTest('')\n    def test(self):\n        x.cuda()",
+    "cases = [pytest.param(torch.device('cuda'), marks=requires_gpu)]",
+    "import pytest\nCASES = [{'device': 'cuda'}]\ndef test(): pass",
+    "import pytest\ndef test(cuda=False):\n    x.to('cuda' if cuda else 'cpu')\n    if cuda:\n        y.cuda()",
+    "import pytest\ndef test(saved):\n    torch.load(saved), torch.linalg.eig(x)",
+    "trainer.fit(model)\ntorch.load(callback.best_model_path)",
+    "with tempfile.TemporaryFile() as f:\n    torch.load(f)",
+    "Mask = Union[torch.BoolTensor, torch.cuda.BoolTensor]",
+    "device_str = 'device' if new else 'cuda'",
+    "parser.add_argument('--device', default='cuda', choices=['cpu', 'cuda', 'mps'])",
+    "def forward(self, x):\n    return x.double().numpy()",
     "def f(x, device='cuda'):\n    x.to(device)\nif __name__ == '__main__':\n    f(x, where)\n    f(x, device=where)",
     "@pytest.mark.skipif(not torch.cuda.is_available())\ndef test(device='cuda:0'):\n    x.to(device)",
     "def work():\n    x.cuda()\nclass T(unittest.TestCase):\n"

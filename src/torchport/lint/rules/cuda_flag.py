@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from torchport.lint.checks import FLAG_NAME, MPS_WORD, NEGATIVE_FLAG_NAME, Kind, checks_in
+from torchport.lint.checks import FLAG_NAME, MPS_WORD, NEGATIVE_FLAG_NAME, Kind, checks_in, flag_key
 from torchport.lint.guards import knows_mps
+from torchport.lint.in_tests import picks_a_variant_of_a_test
 from torchport.lint.module import Function, Module, last_name, parameters
 from torchport.lint.names import declared_option, reads_of
 from torchport.lint.rule import Site, rule
@@ -20,7 +21,7 @@ def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
     """A flag such as `with_cuda` stands where a device should."""
     if isinstance(node, ast.If | ast.IfExp):
         node = _undeclared_flag(module, node)
-        name = last_name(getattr(node, "left", node))
+        name = flag_key(node) or last_name(getattr(node, "left", node))
     else:
         name = _declared_flag(module, node)
         if name and isinstance(node, ast.Call) and not option_name(node):
@@ -31,7 +32,8 @@ def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
 
 def _declared_flag(module: Module, node: Any) -> str:
     if isinstance(node, ast.arg):
-        return node.arg if is_flag_parameter(module, node) and not _only_tunes_cudnn(module, node) else ""
+        is_flag = is_flag_parameter(module, node) and not picks_a_variant_of_a_test(module, node)
+        return node.arg if is_flag and not _only_tunes_cudnn(module, node) else ""
     if isinstance(node, ast.Call):
         if is_flag_option(module, node):
             return "" if _is_never_read(module, option_name(node)) else option_name(node)
@@ -72,7 +74,9 @@ def _click_flag(module: Module, call: ast.Call) -> str:
 def _undeclared_flag(module: Module, branch: Any) -> Any:
     """A flag from elsewhere is reported where it guards a `.cuda()`, since that call is no finding."""
     checks = checks_in(module, branch.test, True)
-    if not checks or any(check.kind not in (Kind.FLAG, Kind.VARIABLE) for check in checks):
+    if not checks or any(check.kind not in (Kind.FLAG, Kind.VARIABLE) and not flag_key(check.node) for check in checks):
+        return None
+    if any(picks_a_variant_of_a_test(module, binding) for binding in module.definitions(checks[0].node)):
         return None
     body = branch.body if isinstance(branch, ast.If) else [branch.body]
     if not any(".cuda(" in module.code(part) for part in body) or knows_mps(module, branch):

@@ -7,6 +7,7 @@ from typing import Any
 
 from torchport.lint.checks import Kind
 from torchport.lint.guards import Guard, guards_of, knows_mps, sets_cpu
+from torchport.lint.in_tests import picks_a_variant_of_a_test
 from torchport.lint.module import Module
 from torchport.lint.rule import Site, rule
 from torchport.lint.rules import legacy_type, placement
@@ -20,10 +21,13 @@ def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
     if not (is_device or legacy_type.name_of(module, node)) or not (guards := guards_of(module, node)):
         return
     guard = guards[0]
+    flags = (check.node for check in guard.checks if isinstance(check.node, ast.Name))
+    if any(picks_a_variant_of_a_test(module, binding) for flag in flags for binding in module.definitions(flag)):
+        return
     # A check for some CUDA library, say, shows that no other GPU would do.
     opaque = (module.code(check.node) for check in guard.checks if check.kind is Kind.OPAQUE)
     has_reason = guard.has(Kind.SPECIAL) or not all(
-        re.search(r"(?i)(cuda|gpu)_(is_)?avail|ha(s|ve)_", c) for c in opaque
+        re.search(r"(?i)(cuda|gpu)_(is_)?avail|ha(s|ve)_|\[.(use|with)_?(cuda|gpu).\]", c) for c in opaque
     )
     if not has_reason and _falls_back_to_cpu(module, node, guard) and not knows_mps(module, node):
         message = "This chooses CUDA or else the CPU, so a Mac's GPU is never used. Add a branch for mps."

@@ -8,6 +8,7 @@ from typing import Any
 from torchport.lint.cast_first import cast_first
 from torchport.lint.doubles import Holds, asks_for_doubles, dtype_argument, holds, is_double_type
 from torchport.lint.guards import works_round_mps
+from torchport.lint.in_tests import is_a_test_on_the_cpu
 from torchport.lint.module import Module, last_name, path_of
 from torchport.lint.names import reads_of
 from torchport.lint.rule import Site, rule
@@ -36,7 +37,9 @@ def _may_have_doubles(text: str) -> bool:
 def check(module: Module, call: ast.Call, _config: object) -> Iterator[Site]:
     """A float64 tensor is made on, or sent to, a device."""
     may_matter = last_name(call.func) in _SINKS or any(entry.arg == "dtype" for entry in call.keywords)
-    if may_matter and (message := _problem(module, call)) and not works_round_mps(module, call):
+    if not (may_matter and (message := _problem(module, call))):
+        return
+    if not (works_round_mps(module, call) or is_a_test_on_the_cpu(module, call)):
         yield Site(call, message, cast_first(module, call))
 
 
@@ -131,7 +134,7 @@ def _is_made_there(module: Module, call: ast.Call) -> bool:
         operand = call.args[0] if call.args and takes_its_device else None
     else:
         operand = receiver(call) if method(call) else None
-    if operand is None or is_on_host(module, operand):
+    if operand is None or is_on_host(module, operand) or last_name(module.parent(call)) == "numpy":
         return False
     return _was_moved(module, operand) or getattr(module.scope(call), "name", "") == "forward"
 

@@ -8,7 +8,7 @@ from typing import Any
 from torchport.lint.module import Module
 from torchport.lint.rule import Site, rule
 from torchport.lint.tensor_types import fix_type
-from torchport.lint.values import LEGACY_TYPE, string
+from torchport.lint.values import LEGACY_TYPE, is_annotation, string
 
 
 def name_of(module: Module, node: ast.AST) -> str:
@@ -19,13 +19,6 @@ def name_of(module: Module, node: ast.AST) -> str:
 @rule("TP006", "legacy-tensor-type", ("cuda.", "mps."), ast.Attribute | ast.Name | ast.Constant)
 def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
     """A tensor type that names a device, such as `torch.cuda.FloatTensor`."""
-    if (name := name_of(module, node)) and not _is_annotation(module, node):
+    if (name := name_of(module, node)) and not is_annotation(module, node):
         message = f"`{name}` ties a dtype to one device. Pass `dtype=` and `device=` instead."
         yield Site(node, message, partial(fix_type, node))
-
-
-def _is_annotation(module: Module, node: ast.AST) -> bool:
-    return any(
-        child in (getattr(parent, "annotation", None), getattr(parent, "returns", None))
-        for child, parent in module.lineage(node)
-    )

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from torchport.lint.config import Config
 from torchport.lint.guards import works_round_mps
+from torchport.lint.in_tests import is_a_test_on_the_cpu
 from torchport.lint.module import Module
 from torchport.lint.mps_table import LACKING, RELEASES
 from torchport.lint.rule import Site, rule
@@ -26,7 +27,7 @@ def check(module: Module, call: ast.Call, config: Config) -> Iterator[Site]:
         name, operands = f"torch.Tensor.{method(call)}", [receiver(call)]
     if not lacks(config.release, name) or _is_global_average(name, call) or works_round_mps(module, call):
         return
-    if not any(is_on_host(module, node) for node in (call, *operands)):
+    if not (any(is_on_host(module, node) for node in (call, *operands)) or is_a_test_on_the_cpu(module, call)):
         later = (release for release in RELEASES[RELEASES.index(config.release) :] if not lacks(release, name))
         upgrade = f", or require torch {release}" if (release := next(later, None)) else ""
         yield Site(call, f"mps lacks `{name}` in torch {config.release}. Run it on the CPU there{upgrade}.")

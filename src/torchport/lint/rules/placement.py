@@ -31,7 +31,7 @@ def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
     elif _is_unbound_cuda(module, node):
         yield Site(node, f"`.cuda()` fails without CUDA. {_NEXT_STEP}")
     elif cuda_name(node) and (use := use_of(module, node)) and not _is_last_resort(module, node):
-        if is_unused_default(module, node):
+        if is_unused_default(module, node) or _offers_mps(module, node):
             return
         # A setting may be overridden or fall back to the CPU, even in another file.
         problem = "This device is always CUDA" if use == "device" else "This setting asks for CUDA, which a Mac lacks"
@@ -70,6 +70,13 @@ def _is_last_resort(module: Module, node: ast.AST) -> bool:
         choice = module.parent(choice)
     tests = (part.test for part in ast.walk(choice) if isinstance(part, ast.If | ast.IfExp)) if choice else ()
     return any(MPS_WORD.search(module.code(test)) for test in tests)
+
+
+def _offers_mps(module: Module, default: ast.AST) -> bool:
+    """The option's choices show that the program is ported."""
+    call = module.enclosing(default, ast.Call)
+    choices = keyword(call, "choices") if option_name(call) else None
+    return choices is not None and bool(MPS_WORD.search(module.code(choices)))
 
 
 def _first_gpu_only(index: object) -> None:

@@ -1,0 +1,46 @@
+"""Telling a test suite's files from programs. Many an evaluation script is named test.py or test_net.py."""
+
+from __future__ import annotations
+
+import ast
+import os
+import re
+
+from torchport.lint.module import Module, parameters
+from torchport.lint.values import is_constant
+
+_IMPORTS_A_RUNNER = re.compile(r"(?:import|from) (?:pytest|unittest)\b(?!\.mock| import mock)")
+_FOLDERS = {"tests", "unittests"}
+_MAX_FOLDERS_UP = 2  # a whole project may lie under some folder of that name
+
+
+def is_test_file(module: Module) -> bool:
+    if "is a test file" not in module.memo:
+        module.memo["is a test file"] = _is_test_file(module.source.path, module.text)
+    return module.memo["is a test file"]
+
+
+def picks_a_variant_of_a_test(module: Module, flag: ast.AST) -> bool:
+    """`def test(cuda=False)` runs on the CPU, and its twin for CUDA calls it."""
+    if not (isinstance(flag, ast.arg) and is_test_file(module)):
+        return False
+    return is_constant(dict(parameters(module.parent(module.parent(flag)))).get(flag), False)
+
+
+def is_a_test_on_the_cpu(module: Module, node: ast.AST) -> bool:
+    """It stands in a test that names no device."""
+    function = module.scope(node)
+    if not (getattr(function, "name", "").startswith("test") and is_test_file(module)):
+        return False
+    marks = " ".join(map(module.code, function.decorator_list))
+    return not re.search(r"(?i)dev|cuda|gpu|mps|\.to\(", marks + module.code(function))
+
+
+def _is_test_file(path: str, text: str) -> bool:
+    if ("pytest" in text or "unittest" in text) and _IMPORTS_A_RUNNER.search(text) and "def test" in text:
+        return True
+    folder, name = os.path.split(path)
+    if "__main__" in text:
+        return False
+    is_a_helper = name == "conftest.py" or not _FOLDERS.isdisjoint(folder.split(os.sep)[-_MAX_FOLDERS_UP:])
+    return is_a_helper or (name.startswith("test_") and "def test_" in text)

@@ -1,0 +1,101 @@
+"""Where the files of a folder use a name. Uses are matched by spelling, so those of a namesake count too."""
+
+from __future__ import annotations
+
+import ast
+import os
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from torchport.lint.module import Function, Module, last_name
+from torchport.lint.source import Source
+from torchport.lint.values import is_annotation, string
+
+
+class Use(NamedTuple):
+    module: Module
+    node: Any
+
+
+class Project:
+    """Trees are large, so a file without findings is kept as text, and parsed again if it is needed."""
+
+    def __init__(self) -> None:
+        self._modules: dict[Source, Module] = {}
+        self._unparsed: dict[Source, None] = {}
+
+    def add(self, source: Source) -> None:
+        self._unparsed[source] = None
+
+    def keep(self, module: Module) -> None:
+        self._unparsed.pop(module.source, None)
+        self._modules[module.source] = module
+
+    def uses(self, home: Module, definition: ast.AST, name: str) -> Iterator[Use]:
+        """Of a method, or of something that `home` defines at its top level. Those in `home` come first."""
+        is_method = isinstance(home.parent(definition), ast.ClassDef)
+        for module in self._with(home, name):
+            for node in module.nodes_with([name]):
+                is_use = _names_a_method(node, name) if is_method else _names_a_global(module, node, name, home)
+                if is_use and not _only_names_a_type(module, node):
+                    yield Use(module, node)
+
+    def imports(self, home: Module) -> Iterator[Use]:
+        """The statements that import a file, and the strings that could."""
+        folder, file = os.path.split(os.path.abspath(home.source.path))
+        name = os.path.basename(folder) if file == "__init__.py" else os.path.splitext(file)[0]
+        for module in self._with(home, name):
+            for node in module.nodes_with([name]) if module is not home else ():
+                if name in _imported_parts(node) or _is_spelled_out(node, name):
+                    yield Use(module, node)
+
+    def _with(self, home: Module, name: str) -> Iterator[Module]:
+        """Lazily, and those already parsed first, because one use often settles the question."""
+        yield home
+        yield from (module for module in list(self._modules.values()) if module is not home and name in module.text)
+        for source in list(self._unparsed):
+            if name in source.text and re.search(rf"{re.escape(name)}\b(?<!\w{re.escape(name)})", source.text):
+                if source not in self._modules:
+                    self.keep(Module(source))
+                yield self._modules[source]
+
+
+def _names_a_method(node: ast.AST, name: str) -> bool:
+    return last_name(node) == name or _is_spelled_out(node, name)
+
+
+def _names_a_global(module: Module, node: Any, name: str, home: Module) -> bool:
+    if isinstance(node, ast.Name):
+        if node.id != name or not isinstance(node.ctx, ast.Load):
+            return False
+        bindings = module.definitions(node)
+        return not bindings or (module is home and module.scope(bindings[0]) is module.tree)
+    if isinstance(node, ast.Attribute):
+        return node.attr == name and last_name(node.value) != "self" and not module.dotted(node).startswith("torch.")
+    if isinstance(node, ast.alias):  # a plain import uses nothing, but a package's publishes the name
+        return node.name == name and bool(node.asname or module.source.path.endswith("__init__.py"))
+    if isinstance(node, ast.arg):  # a test asks for a fixture
+        function = module.parent(module.parent(node))
+        return node.arg == name and isinstance(function, Function) and _takes_fixtures(module, function)
+    return _is_spelled_out(node, name)
+
+
+def _only_names_a_type(module: Module, node: ast.AST) -> bool:
+    return is_annotation(module, node) or last_name(getattr(module.parent(node), "func", None)) == "isinstance"
+
+
+def _takes_fixtures(module: Module, function: Function) -> bool:
+    return function.name.startswith("test") or any("fixture" in module.code(mark) for mark in function.decorator_list)
+
+
+def _is_spelled_out(node: ast.AST, name: str) -> bool:
+    """As in `__all__`, `getattr` or a registry."""
+    text = string(node) or ""
+    return name in text and " " not in text and name in re.split(r"[.:/]", text)
+
+
+def _imported_parts(node: ast.AST) -> list[str]:
+    if not isinstance(node, ast.Import | ast.ImportFrom):
+        return []
+    return ".".join([getattr(node, "module", None) or "", *(alias.name for alias in node.names)]).split(".")
