@@ -105,6 +105,17 @@ def test_a_script_that_was_sure_to_stop_gets_one_worker():
     assert "range(max(1, torch.cuda.device_count()))" in text and 'assert device.type != "cpu"' in text
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "config = {'device': 'cuda'}\ndevice = config['device'] if torch.cuda.is_available() else 'cpu'",
+        "def run(x, device='cuda'):\n    if not torch.cuda.is_available():\n        device = 'cpu'\n    x.to(device)",
+    ],
+)
+def test_no_finding_is_removed_by_a_move_that_the_program_would_undo(code):
+    assert "takes the CPU without CUDA, whichever device is named" in why_not(code, unsafe=True)
+
+
 def test_a_count_that_a_mac_never_reaches_is_left():
     script = """
         import torch, torch.distributed as dist, shared

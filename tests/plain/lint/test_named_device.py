@@ -21,7 +21,9 @@ def test_an_option_is_turned_into_a_device_once():
 
 def test_the_programs_own_device_moves_up():
     choice = 'device = torch.device("cuda" if use_cuda else "cpu")\n'
-    assert fixed(OPTION + USE_CUDA + choice + "a.to(device)", unsafe=True).endswith(ASKED + "a.to(device)")
+    uses = "def f(a, device):\n    a.to(device)\nf(a, device)"
+    assert fixed(OPTION + USE_CUDA + choice + uses, unsafe=True).endswith(ASKED + uses)
+    assert "# why\ndevice =" in fixed(f"{OPTION}{USE_CUDA}# why\n{choice}{uses}", unsafe=True)
 
 
 @pytest.mark.parametrize(
@@ -31,6 +33,7 @@ def test_the_programs_own_device_moves_up():
         "if c:\n        a.cuda()\n    b.cuda()",
         "c and a.cuda()\n    b.cuda()",
         "a.cuda()\n    b.cuda()\n    device = 1",
+        "a.cuda()\n    os.environ['CUDA_VISIBLE_DEVICES'] = c\n    b.cuda()",
         "a.cuda()\n    b.cuda()\n    print(device)",
         "a.cuda()\n    b.cuda()\n    return locals()",
         "a.cuda()\n    return lambda device: b.cuda(non_blocking=True)",

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from torchport.lint.availability import asks_only_for_cuda
 from torchport.lint.checks import Kind, checks_in
 from torchport.lint.engine import Hit
 from torchport.lint.fixing.device_checks import cpu_choices
@@ -34,6 +35,20 @@ def cpu_fallbacks(program: Program, live: list[Draft]) -> list[Where]:
     chosen = [(draft, hit.site.node) for draft in program.drafts for hit in draft.hits if _is_a_choice(hit)]
     found = [*chosen, *cpu_choices(program), *_replaced_by_cpu(program), *_attempts(program)]
     return [(draft, node) for draft, node in dict.fromkeys(found) if draft in reached]
+
+
+def lasting_fallbacks(program: Program, fallbacks: list[Where]) -> Iterator[str]:
+    """`name if torch.cuda.is_available() else "cpu"` overrules mps too. Widened, it would fail on a named "cuda"."""
+    if program.all_findings("TP002"):
+        return
+    for draft, branch in fallbacks:
+        if not isinstance(branch, ast.If | ast.IfExp) or (draft, branch) in cpu_choices(program):
+            continue
+        module, test = draft.module, branch.test
+        statements = [module.statement(branch)] if isinstance(branch, ast.IfExp) else [*branch.body, *branch.orelse]
+        sets_a_device = any(isinstance(s, ast.Return) or "dev" in " ".join(targets(s)).lower() for s in statements)
+        if sets_a_device and asks_only_for_cuda(module, test.operand if isinstance(test, ast.UnaryOp) else test):
+            yield f"{draft.where(branch)} takes the CPU without CUDA, whichever device is named"
 
 
 def _is_a_choice(hit: Hit) -> bool:

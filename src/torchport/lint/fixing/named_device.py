@@ -13,13 +13,21 @@ from torchport.lint.rewrite import Rewrite, Surroundings
 from torchport.lint.source import Edit, is_notebook
 from torchport.lint.values import targets
 
-_SEES_ALL_NAMES = re.compile(r"(?<!\.)\b((globals|locals|eval|exec)\(|vars\(\))|import \*")
+_REACHES_NAMES_UNSEEN = re.compile(
+    r"(?<!\.)\b((globals|locals|eval|exec)\(|vars\(\))|import \*|(global|nonlocal) .*\bdevice\b"
+)
 _MAY_SKIP = ast.Lambda | ast.comprehension | ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 
 def name_the_device(draft: Draft) -> None:
     module = draft.module
-    if is_notebook(draft.source.path) or draft.helper in draft.original.text or _SEES_ALL_NAMES.search(module.text):
+    if (
+        is_notebook(draft.source.path)
+        or draft.helper in draft.original.text
+        or _REACHES_NAMES_UNSEEN.search(module.text)
+    ):
+        return
+    if "VISIBLE_DEVICES" in module.text:  # the answer may change between two calls
         return
     nodes = module.nodes_with([draft.helper])
     calls = sorted((node for node in nodes if path_of(getattr(node, "func", None)) == draft.helper), key=module.span)
@@ -59,11 +67,11 @@ def _ask_once(draft: Draft, first: ast.Call, later: list[ast.Call]) -> list[ast.
         return []
     # The choice that `--unsafe` wrote further down moves up.
     own = next((call for call in served if call.args and _sets_device(module, call, after)), None)
-    if not _is_free(draft, scope, own):
+    if not (_is_the_only_device(module, own, served) if own else _is_free(draft, scope)):
         return []
     if own is not first:
         rewrite = Rewrite(module, statement, Surroundings(draft.oldest, draft.helper, is_imported=False))
-        if own and not rewrite.remove(module.statement(own)):
+        if own and (_has_a_comment_above(module, module.parent(own)) or not rewrite.remove(module.parent(own))):
             return []
         start = start_with_comments(module, statement)
         draft.edits += [*rewrite.edits, Edit(start, start, f"{margin}device = {module.code(first)}\n")]
@@ -91,19 +99,17 @@ def _sets_device(module: Module, call: ast.Call, statements: set[Any]) -> bool:
     return module.parent(call) in statements and targets(module.parent(call)) == ["device"]
 
 
-def _is_free(draft: Draft, scope: Any, own: ast.Call | None) -> bool:
-    """Whether nothing in the scope has the name `device`, except `own` and the code that reads it afterwards."""
+def _has_a_comment_above(module: Module, statement: ast.stmt) -> bool:
+    return start_with_comments(module, statement) < module.source.line_starts[statement.lineno - 1]
+
+
+def _is_the_only_device(module: Module, own: ast.Call, served: list[ast.Call]) -> bool:
+    return all(module.bindings("device", call) == [module.parent(own)] for call in served)
+
+
+def _is_free(draft: Draft, scope: Any) -> bool:
+    """Whether nothing in the scope, or in a file that imports it, could have the name `device`."""
     module = draft.module
-    if "device" in module.aliases or (scope is module.tree and draft.importers and not own):
-        return False
-    if re.search(r"\b(global|nonlocal) .*\bdevice\b", module.text):
-        return False
-    for node in module.walk(scope):
-        name = node.arg if isinstance(node, ast.arg) else getattr(node, "id", getattr(node, "name", ""))
-        if name == "device":
-            is_read = isinstance(getattr(node, "ctx", None), ast.Load)
-            if not own or not (
-                module.span(node) > module.span(own) if is_read else module.parent(node) is module.parent(own)
-            ):
-                return False
-    return True
+    names = (getattr(node, field, "") for node in module.walk(scope) for field in ("id", "name", "asname"))
+    parameters = (node.arg for node in module.walk(scope) if isinstance(node, ast.arg))
+    return not (scope is module.tree and draft.importers) and "device" not in {*names, *parameters}

@@ -9,7 +9,7 @@ from torchport.lint.checks import Kind
 from torchport.lint.engine import Hit
 from torchport.lint.fixing import obstacles
 from torchport.lint.fixing.checkpoints import portable_loads
-from torchport.lint.fixing.cpu_runs import Where, cpu_fallbacks, live_starts
+from torchport.lint.fixing.cpu_runs import Where, cpu_fallbacks, lasting_fallbacks, live_starts
 from torchport.lint.fixing.device_checks import device_check_changes
 from torchport.lint.fixing.draft import Change, Draft, accept
 from torchport.lint.fixing.flag_options import option_changes
@@ -37,7 +37,7 @@ class Rounds:
         self._move = unit_at(*fallbacks[0], MOVE) if fallbacks else None
         self._evidence = self._evidence_for_moving(program, fallbacks) if fallbacks else []
         self._stuck = next(self._reasons_to_keep_errors(program), "")
-        self._held = next(self._obstacles(program), "")
+        self._held = next(self._obstacles(program), "") or next(lasting_fallbacks(program, fallbacks), "")
 
     def _reasons_to_keep_errors(self, program: Program) -> Iterator[str]:
         if not self._live and program.all_findings("TP012"):
