@@ -59,6 +59,11 @@ def bytes_of(typed_storage: Any) -> Any:
     return typed_storage._untyped_storage
 
 
+def base_of(tensor: Any) -> Any:
+    """The tensor itself, unless autograd knows it as a view."""
+    return tensor if tensor._base is None else tensor._base
+
+
 def version_of(tensor: Any) -> int:
     return int(tensor._version)
 

@@ -59,6 +59,8 @@ def test_race_can_be_allowed_and_is_then_reported(launch, monkeypatch):
     monkeypatch.setenv("TORCHPORT_ALLOW_RACES", "other, any_writer_will_do")
     assert launch("any_writer_will_do", 1, 8, out).check == "its result depends on the order of its threads"
     assert 100 <= out[0] < 108
+    later = launch("any_writer_will_do", 1, 4, out, known=False)
+    assert later.check == "its result depends on the order of its threads"
 
 
 def test_slots_from_a_counter_are_no_race(launch):

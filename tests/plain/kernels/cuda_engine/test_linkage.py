@@ -103,6 +103,15 @@ def test_static_after_a_declaration_without_it_is_dropped():
     assert edited(header, source) == [header, source.replace("static", "", 1)]
 
 
+@pytest.mark.parametrize("error", ["call to 'f' is ambiguous", "call of overloaded ‘f(int&)’ is ambiguous"])
+@pytest.mark.parametrize("parameters", ["", "T x, U y"])
+def test_a_function_that_a_header_declares_keeps_its_parameters(tmp_path, error, parameters):
+    source = f"__device__ T f({parameters}) {{ return __any(1); }}"
+    (copy := tmp_path / "a.cu").write_text(engine.rewrite(f"{source} __device__ T g() {{ return f(); }}"))
+    assert mend_copies(tmp_path, f"a.cu:1:1: error: {error}")
+    assert source in copy.read_text() and copy.read_text().count("torchport_call(") == 1
+
+
 def test_tags_go_if_the_compiler_refuses_one(tmp_path):
     (text,) = edited(source := "struct A { __device__ int f() { return 1; } };")
     (tmp_path / "a.cu").write_text(engine.definition_of_file_tag("a") + text)

@@ -50,6 +50,7 @@ def test_loops_are_unrolled_only_where_the_compiler_chooses():
         "for (int d = 1; d < 32; d *= 2) { T n = __shfl_up_sync(m, v, d); if (n >= d) v += n; }",
         "for (int d = 1; d < i; d *= 2) { T n = __shfl_up_sync(m, v, d); if (i >= d) v += n; }",
         "__device__ T f(T); __device__ T f(T x) { return __any(x); }",
+        "__device__ auto f(T x) -> decltype(x) { return __any(x); }",
         "__device__ T f(T x) { return __any(x); } auto pointer = &f;",
         "template <class T> __device__ T f(T x) { return __any(x); } template <> __device__ U f(U x) { return x; }",
     ],
@@ -62,6 +63,11 @@ def test_reduction_and_scan_loops_become_one_call():
     scan = "for (int d = 1; d < 32; d <<= 1) { int n = __shfl_up_sync(~0u, v, d); if (threadIdx.x % 32 >= d) v += n; }"
     assert "shuffle_by_doubles" in rewritten(scan)
     assert "shuffle_by_halves<false>" in rewritten("for (int d = 16; d; d >>= 1) v += __shfl_down_sync(~0u, v, d);")
+
+
+def test_a_reduction_through_a_volatile_pointer_stays_a_loop():
+    loop = "volatile int* v = s; for (int d = 16; d; d >>= 1) v[t] += __shfl_down_sync(~0u, v[t], d);"
+    assert "shuffle_by_halves" not in rewritten(loop)
 
 
 def test_spaces_may_follow_the_backslash_of_a_macro():

@@ -27,8 +27,17 @@ _SEEN = "torchport_seen"  # in a node's metadata
 @dataclass(slots=True)
 class _Saved:
     tensor: Tensor
-    watched: Tensor | None = None  # autograd leaves the check for writes in place to whoever hooks its saving
-    version: int = 0
+    watched: Tensor  # autograd leaves the check for writes in place to whoever hooks its saving
+    version: int
+
+    def leave(self, stage: Stage) -> None:
+        """Lets go of the call's copies, and watches the program's own tensor if there is one."""
+        writes, theirs = version_of(self.tensor) - self.version, stage.counterpart_of(self.tensor)
+        self.tensor = stage.at_home(on_host := self.tensor.detach())
+        if theirs is not None and not theirs.is_inference():
+            self.watched, self.version = theirs.detach(), version_of(theirs) - writes
+        elif self.tensor is not on_host:
+            self.watched, self.version = self.tensor, version_of(self.tensor) - writes
 
 
 class BackwardPasses:
@@ -42,7 +51,7 @@ class BackwardPasses:
 
         @never_compile
         def pack(tensor: Tensor) -> _Saved:
-            every.append(_Saved(tensor))
+            every.append(_Saved(tensor, tensor.detach(), version_of(tensor)))
             return every[-1]
 
         def recorded(*args: Any, **kwargs: Any) -> Any:
@@ -56,14 +65,12 @@ class BackwardPasses:
             yield recorded
         finally:
             for saved in every:
-                if (watched := stage.counterpart_of(saved.tensor)) is not None and not watched.is_inference():
-                    saved.watched, saved.version = watched.detach(), version_of(watched)
-                saved.tensor = stage.at_home(saved.tensor.detach())
+                saved.leave(stage)
             every.clear()
 
     @never_compile
     def _unpack(self, saved: _Saved) -> Tensor:
-        if saved.watched is not None and version_of(saved.watched) != saved.version:
+        if version_of(saved.watched) != saved.version:
             raise RuntimeError(
                 "one of the variables needed for gradient computation has been modified by an inplace operation: "
                 f"a tensor of shape {list(saved.tensor.shape)} that a CUDA extension saved"

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from torchport.compat.mps_bindings import address
-from torchport.compat.private_attributes import version_of
+from torchport.compat.private_attributes import base_of, version_of
 from torchport.compat.private_names import _set_conj, _set_neg
 from torchport.core.errors import not_portable
 from torchport.gpus.locations import ON_HOST, Locations, storage_of
@@ -159,9 +159,9 @@ class Stage:
         return self._locations.mark(moved, self.location)
 
     def counterpart_of(self, tensor: Tensor) -> Tensor | None:
-        """The program's own tensor for an argument or a result."""
+        """The program's own tensor for an argument or a result, or for another view of what that is a view of."""
         pairs = [*((each.copy, each.original) for each in self._arguments.values()), *self._results]
-        return next((theirs for ours, theirs in pairs if ours is tensor), None)
+        return next((theirs for ours, theirs in pairs if base_of(ours) is base_of(tensor)), None)
 
     def at_home(self, tensor: Tensor) -> Tensor:
         """On the device's memory if `tensor` is on a copy of that, and otherwise as it is."""

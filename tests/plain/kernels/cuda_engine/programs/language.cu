@@ -164,7 +164,7 @@ CASE(atomics_and_variables) {
 
 static void clear(const void* symbol, unsigned zero = 0) { cudaMemcpyToSymbol(symbol, &zero, sizeof zero); }
 
-__global__ void add_tickets(int& total, int (&each)[2]) { each[threadIdx.x] = 3, atomicAdd(&total, tickets + 1); }
+__global__ void add_tickets(int& __restrict__ total, int (&each)[2]) { each[threadIdx.x] = 3, atomicAdd(&total, tickets + 1); }
 
 CASE(symbols_by_address_and_parameters_by_reference) {
   const unsigned some = 7;

@@ -50,7 +50,35 @@ __global__ void split_by_slots(int* counts) {
   counts[4] = take_slot_and_rejoin(counts + 2, threadIdx.x < 5);
 }
 
+__device__ int counts_in_nested_loops(int t) {
+  int counts = 0;
+  for (int outer = 0; outer < 2; outer++)
+    for (int inner = 0; inner <= t % 2; inner++)
+      if (t < 8) counts = 10 * counts + __popc(__activemask());
+  return counts;
+}
+
+#define ACTIVE() __activemask()
+#define COUNT_ACTIVE() __popc(ACTIVE())
+__device__ __forceinline__ int count_if(bool wanted) { return wanted ? COUNT_ACTIVE() : 0; }
+
+// Half of the lanes have their turn in each round.
+__device__ int counts_by_turns(int t) {
+  int counts = 0, round = 0;
+  for (int i = 0; i < 2; i++) counts += count_if(t % 2 == i);
+  for (int i = 0; i < 2; i++) switch ((t + i) % 2) {
+      case 0: counts += 10 * __popc(__activemask());
+    }
+  do {
+    if (t % 2 == round) counts += 100 * __popc(__activemask());
+  } while (++round < 2);
+  if (t < 5) return counts + 1000 * count_if(true);
+  return counts - 1000 * count_if(true);
+}
+
 CASE(active_lanes) {
+  EXPECT_IN_BLOCK(8, counts_in_nested_loops(t), t % 2 ? 8484 : 88);
+  EXPECT_IN_BLOCK(8, counts_by_turns(t), t < 5 ? 5444 : -2556);
   EXPECT_IN_BLOCK(32, active_by_branch(t), 0x11111111);
   Array<int> counts(5);
   split_by_slots<<<1, 32>>>(counts.data);

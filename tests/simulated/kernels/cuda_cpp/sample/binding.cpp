@@ -37,6 +37,8 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
   });
   m.def("padded", padded);
   m.def("square_and_more", [](at::Tensor x) { return ::square(x).exp() + 1; });
+  m.def("square_of_tail", [](at::Tensor x) { return ::square(x.slice(0, 1)); });
+  m.def("spoiled_exp", [](at::Tensor x) { return x.exp().add_(1) * 2; });
   m.def("keep_and_square", [](at::Tensor kept, at::Tensor x) { return kept_tensor = kept, ::square(x); });
   m.def("keep_as_double", [](at::Tensor x) { return kept_tensor = x.to(at::kDouble).clone(); });
   m.def("step_kept", [] { add_to(kept_tensor, 1); });

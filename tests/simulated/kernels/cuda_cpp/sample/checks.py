@@ -133,6 +133,16 @@ def check_a_backward_pass_sees_later_writes_or_refuses_them():
         noticed.backward()
 
 
+def check_a_backward_pass_refuses_writes_to_views_and_to_its_own_tensors():
+    x = on_gpu(1.0, 2.0, requires_grad=True)
+    assert torch.autograd.grad(ext.square_of_tail(x), x)[0].tolist() == [0, 4]
+    of_a_view = ext.square_of_tail(x)
+    x.detach().fill_(5)
+    for result in of_a_view, ext.spoiled_exp(x):
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            result.sum().backward()
+
+
 def check_autograd_in_cpp_under_checkpointing():
     x = on_gpu(0.5, requires_grad=True)
     checkpoint(lambda x: ext.square_and_more(x.sin()).cos(), x, use_reentrant=False).backward()

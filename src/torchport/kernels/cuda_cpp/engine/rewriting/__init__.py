@@ -2,7 +2,15 @@
 
 from __future__ import annotations
 
-from torchport.kernels.cuda_cpp.engine.rewriting import casts, includes, kernels, keywords, reductions, waiting
+from torchport.kernels.cuda_cpp.engine.rewriting import (
+    active_lanes,
+    casts,
+    includes,
+    kernels,
+    keywords,
+    reductions,
+    waiting,
+)
 from torchport.kernels.cuda_cpp.engine.tokens import join, split, tokenize
 
 _DEVICE_WORDS = frozenset({"__device__", "__global__", "__shared__", "threadIdx"})
@@ -21,9 +29,10 @@ def rewrite(text: str, is_cuda: bool = False) -> str:
         return join(tokens)
     keywords.drop_unroll_pragmas(directives)
     kernels.rewrite_bodies(codes)
+    asking = active_lanes.asking_words(codes)
     for code in codes:
         keywords.rewrite(code)
         casts.rewrite(code)
-        waiting.rewrite(code)
+        waiting.rewrite(code, asking)
         reductions.rewrite(code)
     return _SUPPORT + join(tokens)

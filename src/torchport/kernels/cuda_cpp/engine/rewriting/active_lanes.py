@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,12 +10,13 @@ from torchport.kernels.cuda_cpp.engine.tokens import Code
 
 _WITHOUT_A_MASK = ("__ballot", "__any", "__all", "__shfl", "__shfl_up", "__shfl_down", "__shfl_xor")
 _ASKING = frozenset({"__activemask", "coalesced_threads", *_WITHOUT_A_MASK})
-_BRANCHES = frozenset({"if", "?", "switch", "for", "while"})
-_FIXING = frozenset({"operator", "virtual", "constexpr", ".", "##"})
+_BRANCHES = frozenset({"if", "?", "&&", "||", "switch", "for", "while"})
+_FIXING = frozenset({"operator", "virtual", "constexpr", ".", "->", "##"})
 _PARAMETER = "::torchport_cuda::CalledFrom torchport_caller = ::torchport_cuda::CalledFrom::here()"
 # An inner loop of one round catches `continue`, and passes `break` on. A macro may hide either.
 _ROUND_START = " { bool torchport_in_round = true; for (; torchport_in_round; torchport_in_round = false)"
-_ROUND_END = " if (torchport_in_round) break; ::torchport_cuda::end_round(); }"
+_ROUND_END = " if (torchport_in_round) break; ::torchport_cuda::end_round({depth}); }}"
+_CALL = " const ::torchport_cuda::Call torchport_call(torchport_caller);"
 
 
 class _Function(NamedTuple):
@@ -23,29 +25,45 @@ class _Function(NamedTuple):
     body: int
 
 
-def rewrite(code: Code, steps: set[int]) -> None:
+def asking_words(codes: list[Code]) -> set[str]:
+    """CUDA's functions that ask for the active lanes, and a file's macros that use them."""
+    asking, macros = set(_ASKING), [code for code in codes if code.is_macro]
+    while new := {macro.text(0) for macro in macros if macro.find(*asking)} - asking:
+        asking |= new
+    return asking
+
+
+def rewrite(code: Code, asking: set[str], steps: set[int]) -> None:
     """`steps` are the tokens at which lanes meet without asking: the uses of volatile pointers."""
-    asking = _add_callers(code) if code.find(*_ASKING) else ()
-    if meetings := steps.union(code.find(*asking)):
-        for keyword in code.find("for", "while"):
-            if code.text(keyword + 1) == "(" and (closer := code.partner(keyword + 1)):
-                _end_rounds_together(code, closer, meetings)
-
-
-def _end_rounds_together(code: Code, closer: int, meetings: set[int]) -> None:
-    end = _end_of_statement(code, closer + 1)
-    words = set(code.texts(closer, end or 0))
-    if end is None or words.isdisjoint(_BRANCHES) or meetings.isdisjoint(range(closer, end)):
+    asking = _add_callers(code, asking) if code.find(*asking) else set()
+    if not (meetings := steps.union(code.find(*asking))):
         return
-    code.tokens[closer].after += _ROUND_START
-    code.tokens[end].after = _ROUND_END + code.tokens[end].after
+    branches = _BRANCHES | (asking - _ASKING)  # a function or a macro may hold one
+    ends: list[int] = []
+    for keyword in code.find("for", "while", "do"):
+        head = keyword if code.text(keyword) == "do" else code.partner(keyword + 1)
+        if head is None or (end := _end_of_statement(code, head + 1)) is None:
+            continue
+        if not (branches.isdisjoint(code.texts(head, end)) or meetings.isdisjoint(range(head, end))):
+            code.tokens[head].after += _ROUND_START
+            depth = sum(outer >= end for outer in ends)
+            code.tokens[end].after = _ROUND_END.format(depth=depth) + code.tokens[end].after
+            ends.append(end)
+
+
+def without_caller(name: str) -> tuple[str, str]:
+    """A pattern, and the replacement that gives a rewritten function its own parameters again."""
+    return rf"(\b{name}\s*\([^;{{}}]*?)(?:, )?{re.escape(_PARAMETER)}(\)[^;{{}}]*{{){re.escape(_CALL)}", r"\1\2"
 
 
 def _end_of_statement(code: Code, start: int) -> int | None:
     """None for one that may hide a loop or a branch in a macro."""
     if code.text(start) == "{":
         return code.partner(start)
-    if code.text(start) not in ("if", "for", "while"):
+    if code.text(start) == "do":
+        end = _end_of_statement(code, start + 1)
+        return end and code.next_of(end + 1, ";")
+    if code.text(start) not in ("if", "for", "while", "switch"):
         end = code.next_of(start, ";", "{")
         return end if end and code.text(end) == ";" else None
     closer = code.partner(start + 1 + (code.text(start + 1) == "constexpr"))
@@ -54,9 +72,9 @@ def _end_of_statement(code: Code, start: int) -> int | None:
     return _end_of_statement(code, (end or 0) + 2) if has_else else end
 
 
-def _add_callers(code: Code) -> set[str]:
-    """Returns the names of the functions that ask for the active lanes, themselves or through others."""
-    asking, left = set(_ASKING), set(_extensible_functions(code))
+def _add_callers(code: Code, words: set[str]) -> set[str]:
+    """Returns `words`, and the names of the functions that use one, themselves or through others."""
+    asking, left = set(words), set(_extensible_functions(code))
     while found := {each for each in left if asking.intersection(code.texts(each.body, code.partner(each.body) or 0))}:
         left -= found
         for name, closer, body in found:
@@ -65,7 +83,7 @@ def _add_callers(code: Code) -> set[str]:
             if has_none and closer > name + 2:
                 code.tokens[name + 2].replacement = ""
             code.tokens[closer].before += _PARAMETER if has_none else f", {_PARAMETER}"
-            code.tokens[body].after += " const ::torchport_cuda::Call torchport_call(torchport_caller);"
+            code.tokens[body].after += _CALL
     return asking
 
 

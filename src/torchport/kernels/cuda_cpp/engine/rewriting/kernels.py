@@ -24,16 +24,16 @@ def rewrite_bodies(codes: list[Code]) -> None:
 
 def _references(code: Code, closer: int) -> list[str]:
     """The parameters that are references, and must not be copied for each thread."""
-    return [
-        code.text(index + 1)
-        for index in range(code.partner(closer) or closer, closer)
-        if code.text(closer) == ")"
-        and code.text(index) == "&"
-        and code.is_name(index + 1)
-        and code.text(index + 2) in (",", ")")
-        and (code.next_of(index, ")") == closer or code.text(index - 1) == "(" and code.text(index + 3) == "[")
-        and code.text(index - 1) != "="
-    ]
+    names = []
+    for index in range(code.partner(closer) or closer, closer) if code.text(closer) == ")" else ():
+        if code.text(index) != "&" or code.text(index - 1) == "=":
+            continue
+        name = index + 1 + (code.text(index + 1) in ("__restrict__", "__restrict"))
+        is_array = code.text(index - 1) == "(" and code.text(name + 2) == "["
+        is_declared = code.is_name(name) and code.text(name + 1) in (",", ")")
+        if is_declared and (is_array or code.next_of(index, ")") == closer):
+            names.append(code.text(name))
+    return names
 
 
 def _has_inner_scopes(code: Code, start: int, end: int) -> bool:

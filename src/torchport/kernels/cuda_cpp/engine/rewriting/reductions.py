@@ -52,7 +52,8 @@ def rewrite(code: Code) -> None:
             continue
         first, last = closer + 1 + has_braces, end - has_braces
         header, body = " ".join(code.texts(keyword + 2, closer)), " ".join(code.texts(first, last + 1))
-        if call := _reduction(header, body):
+        is_edited = any(token.before or token.after for token in code.tokens[first:last])  # as for a volatile pointer
+        if not is_edited and (call := _reduction(header, body)):
             for token in code.tokens[first : last + 1]:
                 token.replacement = ""
             code.tokens[first].replacement = f"{{ {call}; break; }}"

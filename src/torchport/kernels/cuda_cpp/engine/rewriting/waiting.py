@@ -10,10 +10,11 @@ _ASSIGNMENTS = frozenset({"=", "+=", "-=", "*=", "/=", "|=", "&=", "^="})
 _FENCES = frozenset({"__threadfence", "__threadfence_block", "__threadfence_system", "(", ")", ";"})
 
 
-def rewrite(code: Code) -> None:
+def rewrite(code: Code, asking: set[str]) -> None:
+    """`asking` are the words that ask for the active lanes."""
     steps: set[int] = set()
     volatile_names = {name for index in code.find("volatile") if (name := _step_together(code, index, steps))}
-    active_lanes.rewrite(code, steps)
+    active_lanes.rewrite(code, asking, steps)
     for keyword in code.find("for", "while"):
         if code.text(keyword + 1) == "(" and (closer := code.partner(keyword + 1)):
             _keep_rounds_together(code, closer + 1)

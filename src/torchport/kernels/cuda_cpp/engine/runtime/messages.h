@@ -32,6 +32,11 @@ inline const char* remark_on(Verdict verdict) {
   return "";
 }
 
+// A kernel is checked once for each instance and block size, and its row has room for one remark.
+inline int weight_of(Verdict verdict) {
+  return verdict == Verdict::race ? 3 : verdict == Verdict::decided_by_atomics ? 2 : *remark_on(verdict) ? 1 : 0;
+}
+
 inline std::string subject_of(const Launch* launch) {
   if (!launch) return "torchport: a CUDA extension";
   return std::string("torchport: the CUDA kernel ") + launch->name + " (" + text_of(launch->site) + ")";

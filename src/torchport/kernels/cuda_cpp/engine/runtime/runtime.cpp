@@ -127,7 +127,7 @@ bool may_run(const Launch& launch, Variant& variant) {
   const bool may_work_later =
       verdict == Verdict::wrote_nothing || verdict == Verdict::unknown_memory || verdict == Verdict::too_large;
   variant.checks_left = may_work_later ? variant.checks_left - 1 : 0;
-  if (*remark_on(verdict)) variant.statistics->verdict = verdict;
+  if (weight_of(verdict) >= weight_of(variant.statistics->verdict)) variant.statistics->verdict = verdict;
   return true;
 }
 

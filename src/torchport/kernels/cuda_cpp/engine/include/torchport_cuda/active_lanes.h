@@ -33,8 +33,9 @@ inline unsigned converge(int line = __builtin_LINE(), unsigned column = 0) {
   return block->present;
 }
 
-// Lanes that skip a branch in a loop wait at the end of the round, which is after all else on its line.
-inline void end_round(int line = __builtin_LINE()) { converge(line, 127); }
+// Lanes that skip a branch in a loop wait at the end of the round. That is after all else on its line, but before the
+// ends of the `depth` loops around it.
+inline void end_round(unsigned depth, int line = __builtin_LINE()) { converge(line, 127 - 4 * (depth % 16)); }
 
 // The rewriter gives a function that asks for the active lanes a last parameter of this type, and a local `Call`.
 struct CalledFrom {
