@@ -67,6 +67,15 @@ def test_a_header_is_rewritten_with_the_file_that_includes_it(unit, tmp_path):
     assert "__constant__ static int x;\n int f()" in source.read_text() and "_Pragma" not in header.read_text()
 
 
+@pytest.mark.parametrize("parameters", ["", "T x, U y"])
+def test_a_function_that_a_header_declares_keeps_its_parameters(unit, tmp_path, parameters):
+    definition = f"T f({parameters}) {{ return __any(1); }}"
+    source = f'#include "b.h"\n__device__ T g() {{ return __any(1); }} __device__ {definition}'
+    unit({"a.cu": source, "b.h": f"__device__ T f({parameters});"}).write(tmp_path)
+    written = next(tmp_path.glob("*a.cu")).read_text()
+    assert definition in written and written.count("torchport_call(") == 1
+
+
 @pytest.mark.parametrize(
     ("header", "precompiled"), [("torch/extension.h", True), ("THC/THC.h", True), ("c10/util/Half.h", False)]
 )

@@ -12,6 +12,7 @@ namespace a { extern "C" {
 __device__ __constant__ int table[2] = {VALUE, 0}, other;
 } }
 using a::table;
+namespace library { int other(), plain(); }
 alignas(16) int* __device__ pointer;
 template <class T> __device__ T variable = VALUE;
 __device__ int plain();
@@ -75,6 +76,7 @@ def test_each_file_has_its_own_device_variables_and_functions(builder):
         "static __constant__ int x; __device__ static int f() { return x; }",
         "#define LOCAL static\nLOCAL __device__ int x;",
         "__device__ int defined_elsewhere();",
+        "namespace a::b { extern __device__ int x; } namespace a { namespace b { __device__ int x; } }",
         "int f(); __device__ int f() { return 1; }",
         "__host__ __device__ int f() { return 1; }",
         "__global__ void kernel() { __shared__ int x; auto f = [] __device__(int) {}; }",
@@ -101,15 +103,6 @@ def test_static_after_a_declaration_without_it_is_dropped():
         "template <bool> static int f(int n) {}\nstatic int f(char n) {}",
     )
     assert edited(header, source) == [header, source.replace("static", "", 1)]
-
-
-@pytest.mark.parametrize("error", ["call to 'f' is ambiguous", "call of overloaded ‘f(int&)’ is ambiguous"])
-@pytest.mark.parametrize("parameters", ["", "T x, U y"])
-def test_a_function_that_a_header_declares_keeps_its_parameters(tmp_path, error, parameters):
-    source = f"__device__ T f({parameters}) {{ return __any(1); }}"
-    (copy := tmp_path / "a.cu").write_text(engine.rewrite(f"{source} __device__ T g() {{ return f(); }}"))
-    assert mend_copies(tmp_path, f"a.cu:1:1: error: {error}")
-    assert source in copy.read_text() and copy.read_text().count("torchport_call(") == 1
 
 
 def test_tags_go_if_the_compiler_refuses_one(tmp_path):

@@ -33,7 +33,6 @@ _DEVICE_CODE_OF_TORCH = re.compile(r"(ATen|ATen/native|c10)/cuda/.*")  # rewritt
 _LOOP = re.compile(r"\b(for|while)\s*\(|__global__")
 _LATE_STATIC = re.compile(r"error: static declaration of '(\w+)' follows non-static")
 _LATE_TAG = re.compile(r"error: .*abi.tag", re.I)
-_AMBIGUOUS = re.compile(r"error: call (?:to|of overloaded) ['‘](\w+).* is ambiguous")
 _OWN_LERP = re.compile(r"error: .*conflicts with.*\n.*\blerp\s*\(")
 _INSTALLED_HEADERS = ("/usr/include", "/usr/local/include", "/opt/homebrew/include", f"{sys.prefix}/include")
 
@@ -134,6 +133,7 @@ class Unit:
         for path, text in self._with_linkage().items():
             name = self._files.name_of(path).replace("\\", "\\\\").replace('"', '\\"')
             text = self._files.rewrite(text.removeprefix("\ufeff"), path.suffix in CUDA_SUFFIXES)
+            text = engine.with_declared_parameters(text, map(self._files.outline, self._texts.values()))
             copy = folder / self._files.copy_name(path)
             copy.write_bytes(f'#line 1 "{name}"\n{text}\n'.encode(errors="surrogateescape"))
         main = folder / "main.cpp"
@@ -163,7 +163,6 @@ def mend_copies(copies: Path, compiler_output: str) -> bool:
         edits.append((r"(?<!std::)(?<!at::)(?<!torch::)(?<![.>\"])\blerp\b", "lerp_of_the_project"))
     if _LATE_TAG.search(compiler_output):  # after a declaration that a macro hides
         edits.append((rf"(?<!#define ){engine.FILE_TAG} ", ""))
-    edits += map(engine.without_caller, set(_AMBIGUOUS.findall(compiler_output)))  # as a header declares it too
     changed = False
     for copy in copies.iterdir():
         for pattern, replacement in edits:

@@ -17,7 +17,7 @@ from torchport.kernels.cuda_cpp.engine.compiling import (
 from torchport.kernels.cuda_cpp.engine.declarations import Outline
 from torchport.kernels.cuda_cpp.engine.linkage import FILE_TAG, definition_of_file_tag, with_nvccs_linkage
 from torchport.kernels.cuda_cpp.engine.rewriting import rewrite
-from torchport.kernels.cuda_cpp.engine.rewriting.active_lanes import without_caller
+from torchport.kernels.cuda_cpp.engine.rewriting.active_lanes import with_declared_parameters
 from torchport.kernels.cuda_cpp.engine.running import Engine, Failure, Kernel, KernelError, KernelStatistics, Parameter
 from torchport.kernels.cuda_cpp.engine.tokens import Token, join, tokenize
 
@@ -43,6 +43,6 @@ __all__ = [
     "join",
     "rewrite",
     "tokenize",
+    "with_declared_parameters",
     "with_nvccs_linkage",
-    "without_caller",
 ]

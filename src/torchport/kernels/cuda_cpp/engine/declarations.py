@@ -16,6 +16,7 @@ _LINKAGE_BLOCKS = (["extern", '"C"'], ["extern", '"C++"'])
 
 class Declaration(NamedTuple):
     name: str  # "operator" for every operator
+    namespaces: tuple[str, ...]  # those that have a name
     specifiers: list[Token]  # what stands before the name, without template heads, arguments and attributes
     signature: tuple[str, ...] | None  # a function's namespaces, name and parameters; None for a variable
     body: frozenset[str] | None  # the words of a function's definition
@@ -71,6 +72,7 @@ class Outline:
         templates = [index for index in head if code.text(index) == "template"]
         return Declaration(
             name=code.text(name),
+            namespaces=tuple(word for word in spaces if word not in ("namespace", "::")),
             specifiers=[code.tokens[index] for index in head[first:end] if index < name and index not in templates],
             signature=signature,
             body=body,

@@ -77,11 +77,11 @@ class _Names:
                 yield from (token for token in each.specifiers if token.text == "static")
 
     def made_static(self) -> Iterator[Declaration]:
-        """A name's declarations all become static, or none. One that is defined elsewhere may still link."""
-        by_name: dict[str, list[tuple[Declaration, set[str]]]] = defaultdict(list)
+        """A name's declarations in a namespace all become static, or none. One defined elsewhere may still link."""
+        by_name: dict[object, list[tuple[Declaration, set[str]]]] = defaultdict(list)
         for each, words in self._declarations:
             if not each.is_instance and (not each.is_member or "friend" in words):
-                by_name[each.name].append((each, words))
+                by_name[each.namespaces, each.name].append((each, words))
         for group in by_name.values():
             is_defined = any(each.signature is None or each.body is not None for each, _ in group)
             if is_defined and all(words & _SPACES and not words & _SHARED_WITH_THE_HOST for _, words in group):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from torchport.kernels.cuda_cpp.engine.declarations import Outline
 from torchport.kernels.cuda_cpp.engine.tokens import Code
 
 _WITHOUT_A_MASK = ("__ballot", "__any", "__all", "__shfl", "__shfl_up", "__shfl_down", "__shfl_xor")
@@ -17,6 +18,7 @@ _PARAMETER = "::torchport_cuda::CalledFrom torchport_caller = ::torchport_cuda::
 _ROUND_START = " { bool torchport_in_round = true; for (; torchport_in_round; torchport_in_round = false)"
 _ROUND_END = " if (torchport_in_round) break; ::torchport_cuda::end_round({depth}); }}"
 _CALL = " const ::torchport_cuda::Call torchport_call(torchport_caller);"
+_EXTENDED = re.compile(rf"(?:, )?{re.escape(_PARAMETER)} /\* of (\w+) \*/(\).*?){re.escape(_CALL)}", re.DOTALL)
 
 
 class _Function(NamedTuple):
@@ -51,9 +53,12 @@ def rewrite(code: Code, asking: set[str], steps: set[int]) -> None:
             ends.append(end)
 
 
-def without_caller(name: str) -> tuple[str, str]:
-    """A pattern, and the replacement that gives a rewritten function its own parameters again."""
-    return rf"(\b{name}\s*\([^;{{}}]*?)(?:, )?{re.escape(_PARAMETER)}(\)[^;{{}}]*{{){re.escape(_CALL)}", r"\1\2"
+def with_declared_parameters(rewritten: str, files: Iterable[Outline]) -> str:
+    """Takes the added parameter back from each function that one of these files declares apart from its body."""
+    if _CALL not in rewritten:
+        return rewritten
+    declared = {each.name for file in files for each in file.declarations if each.signature and each.body is None}
+    return _EXTENDED.sub(lambda found: found[2] if found[1] in declared else found[0], rewritten)
 
 
 def _end_of_statement(code: Code, start: int) -> int | None:
@@ -82,7 +87,7 @@ def _add_callers(code: Code, words: set[str]) -> set[str]:
             has_none = code.texts(name + 2, closer) in ([], ["void"])
             if has_none and closer > name + 2:
                 code.tokens[name + 2].replacement = ""
-            code.tokens[closer].before += _PARAMETER if has_none else f", {_PARAMETER}"
+            code.tokens[closer].before += f"{'' if has_none else ', '}{_PARAMETER} /* of {code.text(name)} */"
             code.tokens[body].after += _CALL
     return asking
 
