@@ -57,6 +57,7 @@ class PendingCheck:
         self.result: Any = None
         self.reason: str | None = None  # why it could not be checked
         self.site = site
+        self.stream: Any = None  # of an upload in flight, if the device has several
 
 
 class Inspector:
@@ -67,7 +68,8 @@ class Inspector:
     def start_afresh(self) -> None:
         self.findings.clear()
         self.coverage, self._history = Coverage(), History()
-        self._uploads = threading.local()
+        self._uploads: list[PendingCheck] = []  # in flight
+        self._settling = threading.RLock()
         self._incurable: set[tuple[str, str | None, int | None]] = set()
         self._threads: set[int] = set()
         self._turns: Counter[str] = Counter()
@@ -95,10 +97,15 @@ class Inspector:
             self.program_seconds += time.perf_counter() - started
         if run is not Call.run and self.wrong_calls > wrong_before:  # an op inside it has the blame
             return pending.result, None
-        if pending.check is not None and pending.check.is_upload_in_flight and pending.of_result is None:
+        is_in_flight = pending.check is not None and pending.check.is_upload_in_flight and pending.of_result is None
+        if pending.check is not None and is_in_flight and self._sees_every_write():
             return self._postpone(pending, pending.check), None
         self._conclude(pending)
         return pending.result, pending.reason
+
+    def _sees_every_write(self) -> bool:
+        """Between windows, the main thread could change what another has uploaded before it is judged."""
+        return threading.current_thread() is threading.main_thread() or self._threads <= {0, threading.get_ident()}
 
     def _postpone(self, pending: PendingCheck, check: Check) -> Any:
         """Waiting now, or keeping the source alive, would hide an upload that reads its source too late."""
@@ -106,15 +113,23 @@ class Inspector:
         check.release_sources()
         if not pending.op.writes:
             pending.result = map_tensors(torch.Tensor.detach, result)
-        self._uploads.pending = pending
+        if pending.device.type != "mps":
+            pending.stream = torch.get_device_module(pending.device.type).current_stream(pending.device)
+        self._uploads.append(pending)
         return result
 
     def settle(self) -> None:
-        """Judge this thread's upload in flight, if it has one. Call this before the device's next op."""
-        if (pending := getattr(self._uploads, "pending", None)) is not None:
-            self._uploads.pending = None
-            with DisableTorchFunction(), torch.inference_mode():
-                self._conclude(pending)
+        """Judge the uploads in flight. Call this before the device's next op, in any thread."""
+        with self._settling:
+            while self._uploads:
+                pending = self._uploads.pop(0)
+                if is_capturing(pending.device):
+                    self.coverage.add_unchecked(pending.op.name, CAPTURING)
+                    continue
+                if pending.stream is not None:  # a prefetcher has left it by now
+                    pending.stream.synchronize()
+                with DisableTorchFunction(), torch.inference_mode():
+                    self._conclude(pending)
 
     @contextlib.contextmanager
     def _guarding(self, pending: PendingCheck) -> Iterator[None]:
@@ -205,12 +220,13 @@ class Inspector:
         if is_hopeless and self.findings.count_again(pending.op.name, site, problem):
             self.wrong_calls += 1
             return True
-        with _DisableTorchDispatch(), self._progress.suspecting(pending.op.name, site, pending.device, problem):
+        with _DisableTorchDispatch():
             narrowing = Narrowing(sample_of(check), problem, check.is_piece)
+            if self._has_innocent_cause(pending, problem) and not narrowing.repeats:
+                return False
+        with _DisableTorchDispatch(), self._progress.suspecting(pending.op.name, site, pending.device, problem):
             with self._guarding(pending):
                 narrowing.run()
-            if not narrowing.repeats and self._has_innocent_cause(pending, problem):
-                return False
             cure: str | None = None
             if self.healer:
                 with self._guarding(pending):

@@ -157,3 +157,23 @@ def test_a_nan_whose_maker_was_not_seen_is_disclosed(recurs, one_window, monkeyp
     spots = [each for each in verification.coverage["blind_spots"] if "NaN" in each]
     assert not verification.findings and len(spots) == (not recurs)
     assert recurs or spots[0].startswith(f"the op that made the NaN first seen at {__file__}")
+
+
+def test_a_look_between_windows_does_not_swallow_an_error_that_the_device_kept(one_window, monkeypatch):
+    weight, kept = torch.ones(8, device="mps", requires_grad=True), [RuntimeError("index 9 is out of bounds")]
+
+    def raising_once(function):
+        def wait(*args):
+            if kept:
+                raise kept.pop()
+            return function(*args)
+
+        return wait
+
+    with torchport.verify(quiet=True):
+        train_until_unwatched(weight)
+        monkeypatch.setattr(torch.mps, "synchronize", raising_once(torch.mps.synchronize))
+        monkeypatch.setattr(torch.Tensor, "cpu", raising_once(torch.Tensor.cpu))
+        with pytest.raises(RuntimeError, match="out of bounds"):
+            weight.sum().backward()
+            weight.cpu()

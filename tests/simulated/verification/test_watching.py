@@ -1,6 +1,7 @@
 """Verification leaves the program as it is, follows it everywhere, and steps back once nothing is new."""
 
 import contextlib
+import queue
 import signal
 import sys
 import threading
@@ -8,11 +9,12 @@ import time
 
 import pytest
 import torch
-from broken_kernels import altered
+from broken_kernels import altered, kernel
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import torchport
+from torchport.core.events import Events
 from torchport.verification.watching import budget, windows
 
 aten = torch.ops.aten
@@ -78,10 +80,49 @@ def test_the_devices_own_errors_pass_through():
 
 def test_a_new_thread_is_watched():
     with wrong_sine(), torchport.verify(quiet=True) as verification:
-        thread = threading.Thread(target=lambda: torch.ones(3, device="mps").sin())
-        thread.start()
-        thread.join()
+        in_thread(lambda: torch.ones(3, device="mps").sin())
     assert [finding.op for finding in verification.findings] == ["aten::sin"]
+
+
+def in_thread(function):
+    thread = threading.Thread(target=function)
+    thread.start()
+    thread.join()
+
+
+def test_a_prefetched_batch_may_be_changed_by_another_thread():
+    batches, was_changed = queue.Queue(), threading.Event()
+
+    def prefetch():
+        for _ in range(2):
+            batches.put(torch.ones(3).to("mps", non_blocking=True))
+            was_changed.wait()
+
+    with torchport.verify(all=True, quiet=True) as verification:
+        thread = threading.Thread(target=prefetch)
+        thread.start()
+        batches.get().mul_(2)
+        was_changed.set()
+        thread.join()
+    assert not verification.findings and verification.coverage["checked"] == 3
+
+
+def test_the_last_upload_of_a_thread_is_judged():
+    broken = kernel(aten._to_copy.default, lambda source, **_: torch.zeros(source.shape, device="mps"))
+    with broken, torchport.verify(quiet=True) as verification:
+        in_thread(lambda: torch.ones(3).to("mps", non_blocking=True))
+    assert [finding.op for finding in verification.findings] == ["aten::_to_copy"]
+
+
+def test_a_suspicion_that_may_be_innocent_is_not_handed_over(monkeypatch):
+    handed_over = []
+    monkeypatch.setattr(Events, "add_finding", handed_over.append)
+    with torchport.verify(all=True, quiet=True):
+        noise = torch.empty(100, device="mps")
+        for _ in range(2):  # the second draw looks unwritten
+            torch.manual_seed(0)
+            noise.normal_()
+    assert not handed_over
 
 
 def test_compiled_code_still_compiles_and_an_unchanged_graph_is_seen_op_by_op():
@@ -128,7 +169,7 @@ def test_the_first_evaluation_opens_a_window(short_windows, monkeypatch):
     monkeypatch.setattr(budget.Account, "seconds_to_repay", lambda _: 1e6)
     with wrong_sine(), torchport.verify(quiet=True) as verification:
         work_until(lambda: modes_on() == 0)
-        nn.Identity().eval()
+        nn.Sequential(*(nn.Sequential() for _ in range(200))).eval()
         torch.ones(2, device="mps").sin()
     assert len(verification.findings) == 1
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import time
 from collections.abc import Callable, Iterator
@@ -50,16 +51,19 @@ class Narrowing:
         self.conditions: dict[str, str] = {}  # by tag, each a clause after "only"
         self.sample, self.problem = sample, problem  # the smallest call with made-up values that is known to fail
         self.real, self.real_problem = sample, problem
-        self.repeats = False  # whether the same call, made again, is wrong again
         self.fails_with_made_up_values = False  # whether it is wrong with made-up values too
+
+    @functools.cached_property
+    def repeats(self) -> bool:
+        """Whether the same call, made again, is wrong again."""
+        return self.kind == "missing-error" or self._try(self.real) is False
 
     def run(self) -> Narrowing:
         if self.kind == "missing-error":  # varying an invalid call could make the device write anywhere
-            self.repeats, self.sample = True, self._with_random_values(extreme=False)
+            self.sample = self._with_random_values(extreme=False)
             self.fails_with_made_up_values = not self._is_valid(self.sample)
             self.conditions["values"] = "with arguments that the CPU rejects"
             return self
-        self.repeats = self._try(self.sample) is False
         if self.repeats:
             if not self.needs_real_inputs:
                 self._try_made_up_values()

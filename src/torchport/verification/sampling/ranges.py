@@ -41,6 +41,7 @@ def _range_of(tensor: Tensor) -> Range | None:
         return None
     if is_subclass(tensor) or not 0 < (count := tensor.numel()) <= MAX_ELEMENTS:
         return None
+    memory.wait_for(tensor.device)  # an error that the device kept for later is the program's to see
     if not tensor.is_contiguous() and memory.span(tensor.shape, tensor.stride()) == count:
         tensor = tensor.as_strided((count,), (1,))
     try:

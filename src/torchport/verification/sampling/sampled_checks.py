@@ -12,7 +12,6 @@ import torch
 
 from torchport.compat.schemas import tensors_in
 from torchport.core.ledger import Ledger
-from torchport.verification.checking import memory
 from torchport.verification.checking.calls import Call
 from torchport.verification.checking.check import is_cheap_draw, size_of
 from torchport.verification.inspector import CAPTURING, Inspector, is_capturing
@@ -78,7 +77,7 @@ class SampledChecks:
             return call.run()
         unread = ("self", *op.outs) if op.family in _NOT_READING_SELF else op.outs
         read = [each for name, each in call.arguments.items() if name not in unread]
-        before = self._measure(read, device)
+        before = self._measure(read)
         shapes = _shapes(call.arguments)
         variant, odd = hash((shapes, before)), oddity(shapes)
         why = None if kind.reason else "first" if self._checks_all else self._sampler.choose(kind, variant, odd)
@@ -99,7 +98,7 @@ class SampledChecks:
 
         if before is not None and not call.get("non_blocking"):  # waiting would hide an upload that reads too late
             started = time.perf_counter()
-            after = self._measure([result, *(call.get(name) for name in op.writes if name not in op.returned)], device)
+            after = self._measure([result, *(call.get(name) for name in op.writes if name not in op.returned)])
             self.budget.spend_watching(time.perf_counter() - started)
             given, made = flaw_in(before), flaw_in(after or ())
             if made and given not in (made, "NaN"):
@@ -124,11 +123,10 @@ class SampledChecks:
         else:
             self._inspector.coverage.repeats += 1
 
-    def _measure(self, values: list[Any], device: torch.device) -> tuple[ranges.Range | None, ...] | None:
+    def _measure(self, values: list[Any]) -> tuple[ranges.Range | None, ...] | None:
         if self.budget.is_overdrawn:
             self._non_finite.lose_sight()
             return None
-        memory.wait_for(device)  # an error that the device kept for later is the program's to see
         return ranges_of(tensors_in(values))
 
     def _check(self, kind: Kind, why: Why, call: Call, run: Callable[[Call], Any]) -> Any:
@@ -146,10 +144,10 @@ class SampledChecks:
         self.windows.saw_something_new()
 
     def _check_afterwards(self, kind: Kind, variant: int, call: Call, result: Any) -> bool:
-        """A call that was not chosen has made a NaN or an infinity. Its arguments are still there, unless it writes."""
+        """A call that was not chosen has made a NaN or an infinity. Writing or drawing, it has lost its inputs."""
         if kind.reason or variant in kind.variants:
             return False
-        if call.op.writes:
+        if call.op.writes or call.op.is_seeded:
             kind.next_round = kind.wait = 0
             return False
         if not kind.take_extra(self._sampler.round):
@@ -166,8 +164,7 @@ class SampledChecks:
         started = time.perf_counter()
         kind = self._sampler.kind_of(signature(graph, args, {}))
         shapes = _shapes(args)
-        measured = None if self.budget.is_overdrawn else ranges_of(tensors_in(args))
-        variant, odd = hash((shapes, measured)), oddity(shapes)
+        variant, odd = hash((shapes, self._measure(list(args)))), oddity(shapes)
         why = None if kind.reason else self._sampler.choose(kind, variant, odd)
         self.budget.spend_watching(time.perf_counter() - started)
         if why is None:

@@ -32,6 +32,7 @@ QUIET_SECONDS = 0.5  # likewise; not for a window in which nothing was new
 LEAST_CALLS = 20  # in a later window, which otherwise lasts for one step of the program
 RETRY_SECONDS = 0.05
 MAX_EVENTS = 500  # that the profile function looks at before it gives up for now
+MAX_EVENTS_IF_WANTED = 100_000  # `eval()` first goes through every module of a large model
 _BUSY = (*MODE_KEEPERS, "torchport.verification", "torchport.ops")
 
 
@@ -42,7 +43,8 @@ class Windows:
         self._mode, self._budget, self._step_calls, self._before_closing = mode, budget, step_calls, before_closing
         self._signal = getattr(signal, "SIGURG", None)
         self._phases: set[tuple[type, bool]] = set()
-        self.is_open, self._is_stopped = True, False
+        self.is_open, self._was_open, self._is_stopped = True, True, False
+        self._is_wanted = False  # a window has been asked for, and has not opened yet
         self.start_afresh()
 
     def start_afresh(self) -> None:
@@ -78,6 +80,7 @@ class Windows:
 
     def open_soon(self) -> None:
         if not self.is_open and threading.get_ident() == self._thread:
+            self._is_wanted = True
             self._move_when_safe()
 
     @property
@@ -110,16 +113,16 @@ class Windows:
 
     def _move_when_safe(self) -> None:
         if sys.getprofile() is None:
-            self._events = 0
+            self._events, self._was_open = 0, self.is_open
             sys.setprofile(self._on_event)
 
     @never_compile
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
         self._events += 1
         is_safe = _is_between_ops(frame)
-        if is_safe or self._events > MAX_EVENTS or self._is_stopped:
+        if is_safe or self._events > (MAX_EVENTS_IF_WANTED if self._is_wanted else MAX_EVENTS) or self._is_stopped:
             sys.setprofile(None)
-        if is_safe and not self._is_stopped:
+        if is_safe and not self._is_stopped and self.is_open == self._was_open:  # the timer may have been first
             self._close() if self.is_open else self._open()
 
     @never_compile
@@ -151,7 +154,7 @@ class Windows:
         self._budget.open_window()
         now = time.monotonic()
         self._unwatched_seconds += now - self._closed_at
-        self.is_open, self.count = True, self.count + 1
+        self.is_open, self._is_wanted, self.count = True, False, self.count + 1
         self._quiet_calls, self._quiet_since, self._quiet_seconds = 0, now, 0.0
         self._least_calls = min(max(self._step_calls(), LEAST_CALLS), QUIET_CALLS)
         self._silence()
