@@ -50,9 +50,10 @@ def judge(request, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "status"),
     [
-        pytest.param(name, status, marks=mac(torch=release, memory="200MB", no_hazards=off))
+        pytest.param(name, status, marks=[mac(torch=release, memory="200MB", no_hazards=off), *slow])
         for name, (hazard, release) in HAZARDS.items()
         for status, off in (("confirmed", []), ("refuted", [hazard]))
+        for slow in [[pytest.mark.slow] if (name, status) == ("threads", "refuted") else []]
     ],
 )
 def test_an_assumption_is_confirmed_only_while_its_hazard_is_on(judge, name, status):

@@ -7,6 +7,7 @@ from bug_programs import CULPRITS, line_of, program_of
 
 import torchport
 from torchport.sim.bugs import catalog
+from torchport.verification.doctor import worker
 from torchport.verification.doctor.bug_probes import SLOW, probe_for
 from torchport.verification.explaining import narrowing
 
@@ -97,8 +98,9 @@ def test_a_bug_is_found_healed_and_remembered(bug, tmp_path, later_run, monkeypa
 
 @pytest.mark.parametrize("bug", EACH_BUG)
 def test_default_sampling_names_the_op_and_line(bug, tmp_path, monkeypatch):
+    monkeypatch.setattr(narrowing.Narrowing, "run", lambda self: self)  # tested above, and slow
     if bug in SLOW:
-        monkeypatch.setattr(narrowing.Narrowing, "run", lambda self: self)  # tested above, and slow
+        monkeypatch.setattr(narrowing.Narrowing, "repeats", True)
     program = program_of(bug, tmp_path)
     with pytest.raises(AssertionError), torchport.verify(quiet=True) as verification:
         runpy.run_path(str(program))
@@ -110,6 +112,14 @@ def test_doctors_probe_meets_the_trigger(bug):
     with torchport.verify(quiet=True) as verification:
         probe_for(bug)("mps")
     assert verification.findings[0].known_bug["id"] == bug
+
+
+@pytest.mark.slow
+def test_a_healthy_mac_passes_all_of_doctors_probes():
+    probes = [each for each in worker.probes("mps", heal=False) if each[0] in ("known bug", "common op")]
+    outcomes = {(group, name): probe()["status"] for group, name, probe in probes}
+    assert "wrong" not in outcomes.values()
+    assert {status for (group, _), status in outcomes.items() if group == "common op"} == {"right"}
 
 
 @pytest.mark.sim_mps(bugs=["arange-zeros", "cast-reinterprets-bits"])
