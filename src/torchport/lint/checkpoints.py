@@ -45,10 +45,15 @@ def _is_made_by_this_run(module: Module, call: ast.Call, names: str) -> bool:
         "TemporaryFile(" in module.source.line(s.lineno) for s in openers
     ):
         return True
-    if re.search(r"\.(best|last)_model_path\b", names):  # of Lightning's callback
-        return ".fit(" in module.code(module.scope(call))
+    if re.search(r"best|last_model_path", names) and _follows_training(module, call):
+        return True
     in_a_test = module.scope(call) is not module.tree and is_test_file(module)
     return in_a_test and string(file) is None and not _FROM_ELSEWHERE.search(names)
+
+
+def _follows_training(module: Module, call: ast.Call) -> bool:
+    earlier = (s for s in module.scope(call).body if s.end_lineno < call.lineno and not hasattr(s, "decorator_list"))
+    return any(word in module.code(statement) for statement in earlier for word in (".fit(", ".backward("))
 
 
 def _names(module: Module, call: ast.Call) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import contextlib
 import gc
-import os
 from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
@@ -56,7 +55,7 @@ class Outcome:  # not a dataclass, whose module is slow to import
 
 def lint(paths: list[str], torch: str | None = None) -> Outcome:
     outcome, configs = Outcome(), Configs(CODES, torch)
-    project = Project()
+    project = Project(paths)
     found: list[tuple[Module, Hit, Finding]] = []
     with without_gc():
         for source in read_sources(paths, configs, outcome):
@@ -67,19 +66,11 @@ def lint(paths: list[str], torch: str | None = None) -> Outcome:
                     found += [(module, hit, as_finding(module, hit)) for hit in hits]
                     project.keep(module)
                 outcome.files += 1
-        reach = Reach(project, {module for module, hit, _ in found if _stops_the_import(module, hit)})
-        # The callers of a file that is named alone, as by pre-commit, are unknown.
-        folders = tuple(os.path.join(os.path.abspath(path), "") for path in paths if os.path.isdir(path))
+        reach = Reach(project, [(module, hit.code, hit.site.node) for module, hit, _ in found])
         outcome.findings = [
-            finding
-            for module, hit, finding in found
-            if not (os.path.abspath(finding.file).startswith(folders) and reach.misses(module, hit.site.node))
+            finding for module, hit, finding in found if not reach.misses(module, hit.code, hit.site.node)
         ]
     return outcome
-
-
-def _stops_the_import(module: Module, hit: Hit) -> bool:
-    return hit.code in ("TP016", "TP022") and module.scope(hit.site.node) is module.tree
 
 
 def read_sources(paths: list[str], configs: Configs, outcome: Outcome) -> Iterator[Source]:

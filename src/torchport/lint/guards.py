@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from torchport.lint.checks import CUDA_WORD, MPS_WORD, Check, Kind, checks_in
 from torchport.lint.in_tests import is_test_file
-from torchport.lint.module import Function, Module, last_name
+from torchport.lint.module import Function, Module, imported_names, last_name
 from torchport.lint.names import all_uses
 from torchport.lint.values import is_cpu, targets
 
@@ -100,6 +100,7 @@ def _guards_at(module: Module, child: Any, parent: Any) -> Iterator[Guard]:
     if isinstance(parent, ast.If) or (isinstance(parent, ast.While) and block is parent.body):
         module.own_nodes(parent)
         yield Guard(parent, checks_in(module, parent.test, block is parent.body), block)
+        yield from _special(parent, any(map(_imports_tensorrt, block[:index])) and not _is_main_block(module, parent))
     elif isinstance(parent, ast.For):
         module.own_nodes(parent)
         yield from _loop_over_gpus(module, parent, parent.iter)
@@ -107,6 +108,13 @@ def _guards_at(module: Module, child: Any, parent: Any) -> Iterator[Guard]:
         yield from _special(parent, any(_recovers(module, handler) for handler in parent.handlers))
     elif isinstance(parent, Function | ast.ClassDef):
         yield from _special(parent, _is_for_cuda(module, parent))
+
+
+def _imports_tensorrt(statement: ast.AST) -> bool:
+    """A branch that does is for NVIDIA's runtime, and has no port."""
+    if not isinstance(statement, ast.Import | ast.ImportFrom):
+        return False
+    return any(re.match(r"(torch_)?tensorrt|torch2trt", target) for _, target in imported_names(statement))
 
 
 def _special(owner: Any, applies: object) -> Iterator[Guard]:
@@ -202,7 +210,7 @@ def _holds_the_program(module: Module, guard: Guard) -> bool:
     owner = guard.owner
     if not isinstance(owner, ast.If | ast.Assert | ast.Try | ast.For) or not _is_at_the_start(module, owner):
         return False
-    if not isinstance(owner, ast.If) or exit_checks(module, owner) or "__main__" in module.code(owner.test):
+    if not isinstance(owner, ast.If) or exit_checks(module, owner) or _is_main_block(module, owner):
         return True
     other_side = owner.body if guard.region is owner.orelse else owner.orelse
     has_other_work = any(_MAIN_WORK.search(module.code(statement)) for statement in other_side)
@@ -212,8 +220,11 @@ def _holds_the_program(module: Module, guard: Guard) -> bool:
 def _is_at_the_start(module: Module, statement: ast.AST) -> bool:
     """At the top level, under the main guard or directly in `main`."""
     parent = module.parent(statement)
-    is_main_block = isinstance(parent, ast.If) and "__main__" in module.code(parent.test)
-    return parent is module.tree or is_main_block or getattr(parent, "name", "") == "main"
+    return parent is module.tree or _is_main_block(module, parent) or getattr(parent, "name", "") == "main"
+
+
+def _is_main_block(module: Module, statement: ast.AST) -> bool:
+    return isinstance(statement, ast.If) and "__main__" in module.code(statement.test)
 
 
 def _is_marked_for_cuda(module: Module, definition: Any) -> bool:

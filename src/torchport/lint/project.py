@@ -6,8 +6,10 @@ import ast
 import os
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
+from torchport.lint.checks import MPS_WORD
 from torchport.lint.module import Function, Module, last_name
 from torchport.lint.source import Source
 from torchport.lint.values import is_annotation, string
@@ -21,7 +23,8 @@ class Use(NamedTuple):
 class Project:
     """Trees are large, so a file without findings is kept as text, and parsed again if it is needed."""
 
-    def __init__(self) -> None:
+    def __init__(self, paths: list[str]) -> None:
+        self._folders = tuple(os.path.join(os.path.abspath(path), "") for path in paths if os.path.isdir(path))
         self._modules: dict[Source, Module] = {}
         self._unparsed: dict[Source, None] = {}
 
@@ -31,6 +34,18 @@ class Project:
     def keep(self, module: Module) -> None:
         self._unparsed.pop(module.source, None)
         self._modules[module.source] = module
+
+    def surrounds(self, module: Module) -> bool:
+        """Not if the file is named alone, as by pre-commit. Its callers are then unknown."""
+        return os.path.abspath(module.source.path).startswith(self._folders)
+
+    def is_whole(self, module: Module) -> bool:
+        """The file's repository, if it has one, is given from the top."""
+        folder = os.path.dirname(os.path.abspath(module.source.path))
+        while not os.path.exists(os.path.join(folder, ".git")):
+            if folder == (folder := os.path.dirname(folder)):
+                return True
+        return os.path.join(folder, "").startswith(self._folders)
 
     def uses(self, home: Module, definition: ast.AST, name: str) -> Iterator[Use]:
         """Of a method, or of something that `home` defines at its top level. Those in `home` come first."""
@@ -49,6 +64,13 @@ class Project:
             for node in module.nodes_with([name]) if module is not home else ():
                 if name in _imported_parts(node) or _is_spelled_out(node, name):
                     yield Use(module, node)
+
+    @cached_property
+    def has_tests_for_mps(self) -> bool:
+        sources = [*self._modules, *self._unparsed]
+        return any(
+            "test" in source.path and "mps" in source.text and MPS_WORD.search(source.text) for source in sources
+        )
 
     def _with(self, home: Module, name: str) -> Iterator[Module]:
         """Lazily, and those already parsed first, because one use often settles the question."""
@@ -82,7 +104,8 @@ def _names_a_global(module: Module, node: Any, name: str, home: Module) -> bool:
 
 
 def _only_names_a_type(module: Module, node: ast.AST) -> bool:
-    return is_annotation(module, node) or last_name(getattr(module.parent(node), "func", None)) == "isinstance"
+    asker = last_name(getattr(module.parent(node), "func", None))
+    return asker in ("isinstance", "super") or is_annotation(module, node)
 
 
 def _takes_fixtures(module: Module, function: Function) -> bool:

@@ -1,11 +1,12 @@
 """Which findings a machine without CUDA never gets to, judging by all the files of the given folders.
 
-Any doubt keeps the finding: a name that is published, registered, passed on or never used counts as reached.
+Any doubt keeps the finding. A name that is published or registered counts as reached, as does a library's unused one.
 """
 
 from __future__ import annotations
 
 import ast
+import os
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -27,17 +28,25 @@ _PLAIN_DECORATOR = re.compile(
     r"|dataclass|(pytest\.)?fixture(?!.*autouse)",
     re.DOTALL,
 )
+_CALLS_BY_NAME = re.compile(r"globals\(\)|locals\(\)|vars\(\)|eval\((?!\))|exec\(|Fire\(\)|sys\.modules")
 _CATCHES_A_FAILED_IMPORT = re.compile(r"ImportError|ModuleNotFoundError|Exception")
 
 
 class Reach:
-    def __init__(self, project: Project, unimportable: set[Module]) -> None:
+    def __init__(self, project: Project, sites: list[tuple[Module, str, ast.AST]]) -> None:
         self._project = project
-        self._unimportable = unimportable  # without CUDA
+        self._unimportable = {  # without CUDA
+            module for module, code, node in sites if code in ("TP016", "TP022") and module.scope(node) is module.tree
+        }
+        self._choose_a_device = {module for module, code, _ in sites if code in ("TP001", "TP002")}
         self._known: dict[ast.AST, bool] = {}
         self._depth = 0
 
-    def misses(self, module: Module, node: ast.AST) -> bool:
+    def misses(self, module: Module, code: str, node: ast.AST) -> bool:
+        if not self._project.surrounds(module):
+            return False
+        if code in ("TP013", "TP014") and is_test_file(module) and not self._may_test_on_mps(module):
+            return True
         try:
             return (
                 self._is_unused_default(module, node)
@@ -46,6 +55,10 @@ class Reach:
             )
         except (Unreadable, RecursionError):  # a file that may hold a use cannot be read
             return False
+
+    def _may_test_on_mps(self, module: Module) -> bool:
+        """It does now, or will once its choice of a device is ported."""
+        return module in self._choose_a_device or self._project.has_tests_for_mps
 
     def _is_unused_default(self, module: Module, node: ast.AST) -> bool:
         """Every call passes its own value."""
@@ -106,6 +119,8 @@ class Reach:
         else:
             uses = self._project.uses(module, definition, definition.name)
         outside = (use for use in uses if all(parent is not definition for _, parent in use.module.lineage(use.node)))
+        if _has_no_other_users(module, definition) and self._project.is_whole(module):
+            return all(is_called_only_with_cuda(*use) or self._lies_in_cuda_code(*use) for use in outside)
         if _is_named_for_cuda(definition):  # its users know what it needs, so only a call can show otherwise
             calls = (use for use in outside if isinstance(use.node, ast.Name | ast.Attribute))
             return all(is_called_only_with_cuda(*use) or self._lies_in_cuda_code(*use) for use in calls)
@@ -140,6 +155,15 @@ def _has_named_uses_only(module: Module, definition: Any) -> bool:
         return not (is_test_file(module) and "def test" in module.code(definition))
     may_override = isinstance(owner, ast.ClassDef) and any(last_name(base) != "object" for base in owner.bases)
     return not may_override or (name != "forward" and is_test_file(module)) or _is_called_here(module, name)
+
+
+def _has_no_other_users(module: Module, definition: Any) -> bool:
+    """A function of a script outside any package never runs if nothing names it."""
+    if not (isinstance(definition, Function) and module.parent(definition) is module.tree):
+        return False
+    if "__main__" not in module.text or module.mentions(_CALLS_BY_NAME) or definition.name.startswith("test_"):
+        return False
+    return not os.path.exists(os.path.join(os.path.dirname(module.source.path), "__init__.py"))
 
 
 def _is_named_for_cuda(definition: Any) -> bool:

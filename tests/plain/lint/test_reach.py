@@ -10,6 +10,8 @@ PLACE = "def place(x, device='cuda'):\n    return x.to(device)\n"
 MODEL = "class Model:\n    def __init__(self, device='cuda'):\n        self.device = device\n"
 LOADER = "class Loader:\n    def wait(self):\n        x.cuda()\n"
 KERNEL = "import triton\n"
+MAIN = "if __name__ == '__main__':\n    start()\n"
+DOUBLES = "import pytest\ndef test(device):\n    x.double().to(device)\n"
 IF_CUDA = "def step():\n    if torch.cuda.is_available():\n        "
 SKIPPED = "import pytest\n@pytest.mark.skipif(not torch.cuda.is_available(), reason='')\ndef test():\n    "
 
@@ -29,9 +31,16 @@ OUT_OF_REACH = [
     ("def reset_cuda_memory():\n    torch.cuda.reset_peak_memory_stats()\n", {"__init__.py": "from .lib import *"}),
     (KERNEL, {"a.py": "try:\n    from lib import kernel\nexcept ImportError:\n    kernel = None"}),
     (KERNEL, {"a.py": f"{IF_CUDA}from . import lib"}),
+    ("class A:\n    def __init__(self, device='cuda'):\n        super(A, self).__init__()\n", {"a.py": "A(where)"}),
+    (MOVE + MAIN, {}),
+    (DOUBLES, {}),
 ]
 IN_REACH = [
     (MOVE, {}),
+    (MOVE + MAIN, {"a.py": "move(x)"}),
+    (MOVE + MAIN, {"__init__.py": ""}),
+    (f"{MOVE}{MAIN}globals()[name]()", {}),
+    (DOUBLES, {"conftest.py": "DEVICES = ['cpu', 'mps']"}),
     (MOVE, {"a.py": f"{IF_CUDA}move(x)", "b.py": "move(x)"}),
     (MOVE, {"a.py": f"{IF_CUDA}move(x)", "b.py": "from lib import move as send"}),
     (MOVE, {"a.py": f"{IF_CUDA}move(x)", "b.py": "getattr(lib, 'move')"}),
@@ -67,6 +76,13 @@ def test_only_cuda_gets_there(text, others, tmp_path):
 @pytest.mark.parametrize(("text", "others"), IN_REACH)
 def test_another_machine_may_get_there(text, others):
     assert [found.partition(":")[0] for found in findings_in_folder({"lib.py": text, **others})] == ["lib.py"]
+
+
+def test_the_rest_of_a_repository_may_call_a_function_of_a_script(tmp_path):
+    for folder in (".git", "tools"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "tools" / "lib.py").write_text(MOVE + MAIN)
+    assert [len(lint([str(folder)]).findings) for folder in (tmp_path, tmp_path / "tools")] == [0, 1]
 
 
 @pytest.mark.parametrize(

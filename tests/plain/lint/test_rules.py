@@ -126,6 +126,7 @@ FOUND = {
         "data = torch.load(p)\nnet.load_state_dict(data)",
         "torch.load(path)",
         "torch.load(callback.best_model_path)",
+        "def train():\n    loss.backward()\nmodel.load_state_dict(torch.load(best_path))",
         "import pytest\ndef test():\n    torch.load(download(name))",
         "from torch import load\nload(path, weights_only=True)",
     ],
@@ -206,6 +207,7 @@ FOUND = {
         "def work(i):\n    return table[i]\nif __name__ == '__main__':\n    table = [1]\n"
         "    with torch.multiprocessing.Pool() as pool:\n        pool.map(work, [0])",
         "from concurrent.futures import ProcessPoolExecutor\nProcessPoolExecutor().map(f, x)",
+        "from concurrent.futures import ProcessPoolExecutor\nwith ProcessPoolExecutor() as p:\n    p.map(f, x)",
     ],
     "TP022": [
         "from torch.utils.cpp_extension import load\nfiles = ['a.cpp', 'a.cu']\nload('k', [root / f for f in files])",
@@ -233,6 +235,9 @@ FOUND = {
 CLEAN = [
     "class A:\n    def _f(self, x, device='cuda'):\n        x.to(device)\n    def g(self):\n        self._f(x, where)",
     "if False:\n    x.cuda()",
+    "if use_engine:\n    import tensorrt\n    x.cuda()",
+    "def train():\n    for x in data:\n        loss.backward()\n    model.load_state_dict(torch.load(best_path))",
+    "from concurrent.futures import ProcessPoolExecutor\np = ProcessPoolExecutor()\ndef f():\n    p.map(g, x)",
     "@pytest.mark.skip(reason='slow')\ndef test():\n    x.cuda()",
     "@pytest.mark.multi_gpu\ndef test():\n    x.cuda()",
     "pytestmark = [pytest.mark.skipif(not torch.cuda.is_available())]\ndef test():\n    x.cuda()",

@@ -79,9 +79,12 @@ def _task_obstacle(module: Module, pool: ast.Call) -> str:
 def _starts_at_import(module: Module, call: ast.Call, kind: str) -> bool:
     if is_in_a_cell(module, call) or not _runs_at_import(module, call):
         return False
+    reads = _variable_reads(module, call)
+    if last_name(call.func) == "ProcessPoolExecutor" and reads is not None:  # it starts workers with its first task
+        uses = (read for read in reads if last_name(module.parent(read)) not in ("__enter__", "shutdown"))
+        return any(_runs_at_import(module, use) for use in uses)
     if kind != "DataLoader":
         return True
-    reads = _variable_reads(module, call)
     # A loader starts its workers when it is iterated, and a module may only define one for a guarded script.
     return any(
         _is_iterated(module, use) and _runs_at_import(module, use) for use in ([call] if reads is None else reads)
