@@ -52,14 +52,20 @@ class Spool:
         return self._journal is not None and not self.has(JOURNAL)
 
     def add_to_journal(self, process: str, record: dict[str, Any]) -> bool:
-        if self._journal is None or not self._is_awaited():
+        if (descriptor := self._journal_descriptor()) is None or not self._is_awaited():
             return False
-        descriptor, opened = self._journal
         line = b"\n" + json.dumps([process, record], default=str).encode() + b"\n"
-        try:  # the program may have closed it, and opened a file of its own under that number
-            return os.path.samestat(os.fstat(descriptor), opened) and os.write(descriptor, line) == len(line)
+        try:
+            return os.write(descriptor, line) == len(line)
         except OSError:
             return False
+
+    def _journal_descriptor(self) -> int | None:
+        """The program may have closed it, and opened a file of its own under that number."""
+        with contextlib.suppress(OSError):
+            if self._journal is not None and os.path.samestat(os.fstat(self._journal[0]), self._journal[1]):
+                return self._journal[0]
+        return None
 
     def _is_awaited(self) -> bool:
         if self._launcher is None:
@@ -71,7 +77,7 @@ class Spool:
         return True
 
     def write(self, process: str, record: dict[str, Any]) -> None:
-        if self._journal is None and not os.path.isdir(self.folder) and self._is_awaited():
+        if not os.path.isdir(self.folder) and self._journal_descriptor() is None and self._is_awaited():
             os.makedirs(self.folder, 0o700, exist_ok=True)
         write_atomically(os.path.join(self.folder, f"{process}.json"), json.dumps(record, default=str).encode())
 

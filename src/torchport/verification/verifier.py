@@ -14,6 +14,7 @@ import torch
 from torch.utils.data import get_worker_info
 
 from torchport.compat.patching import wrap
+from torchport.compat.private_attributes import is_tracing_tensor
 from torchport.compat.private_names import OpOverload, _dispatch_key_for_device
 from torchport.compat.schemas import tensors_in
 from torchport.core.events import Events
@@ -114,6 +115,8 @@ class Verifier:
         windows = self._sampled.windows if self._sampled else None
         coverage, unwatched = self._inspector.coverage, windows.unwatched_seconds if windows else 0.0
         summary = coverage.as_json(windows.count if windows else None, unwatched, self._ended)
+        if unwatched and coverage.started is None and not self._is_forked_helper:
+            summary["blind_spots"].append("any use of the device by a data loader's worker, between windows")
         if self.findings.left_out:
             summary["blind_spots"].append(
                 f"{self.findings.left_out:,} further wrong results, past the limit of findings"
@@ -170,7 +173,8 @@ class Verifier:
     def _of_subclass(self, op: Op, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         seen, result = self._calls_seen, self._inside.of_subclass(op.overload, types, args, kwargs)
         is_about_form = op.family in _ABOUT_FORM or op.family.startswith(("sym_", "_nested_get_"))
-        if op.has_values and not is_about_form and seen == self._calls_seen:
+        computes = op.has_values and not is_about_form and not any(map(is_tracing_tensor, types))
+        if computes and seen == self._calls_seen:
             self._inspector.coverage.add_unchecked(op.name, "a tensor subclass computes it, and no op in it was seen")
             if self._sampled is not None:
                 self._sampled.windows.saw_call()

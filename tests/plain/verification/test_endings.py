@@ -70,6 +70,7 @@ def test_a_terminated_run_reports_what_it_checked(cli, tmp_path):
         ("spool.write('a', record(0)); spool.write('b', record(1))", 0),
         ("spool.open_journal(); spool.remove(); spool.add_to_journal('a', wrong)", 3),
         ("spool.remove(); spool.write('a', wrong)", 3),
+        ("spool.open_journal(); os.closerange(3, 99); spool.remove(); spool.write('a', wrong)", 3),
     ],
 )
 def test_the_exit_status(code, status, monkeypatch):

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from broken_kernels import altered
+from torch._subclasses import FakeTensorMode
 from torch.nn.attention.flex_attention import flex_attention
 from torch.testing._internal.two_tensor import TwoTensor
 
@@ -86,3 +87,10 @@ def test_what_hides_its_work_is_disclosed():
         secretive.tanh(), device_only(x)
     reasons = {each["op"]: each["reason"] for each in verification.coverage["unchecked"]}
     assert "subclass" in reasons["aten::tanh"] and reasons["inside::device_only"] == "the CPU has no kernel for it"
+
+
+def test_tracing_with_fake_tensors_is_not_counted_as_unchecked():
+    real = torch.ones(2, device="mps")
+    with torchport.verify(quiet=True) as verification, FakeTensorMode() as tracing:
+        tracing.from_tensor(real).relu()
+    assert verification.coverage["unchecked"] == []
