@@ -54,23 +54,25 @@ class Outcome:  # not a dataclass, whose module is slow to import
 
 
 def lint(paths: list[str], torch: str | None = None) -> Outcome:
-    outcome, configs = Outcome(), Configs(CODES, torch)
+    outcome = Outcome()
+    with without_gc():  # the trees must be gone before it ends, or the collector goes through them all
+        outcome.findings = _findings(paths, Configs(CODES, torch), outcome)
+    return outcome
+
+
+def _findings(paths: list[str], configs: Configs, outcome: Outcome) -> list[Finding]:
     project = Project(paths)
     found: list[tuple[Module, Hit, Finding]] = []
-    with without_gc():
-        for source in read_sources(paths, configs, outcome):
-            project.add(source)
-            with skipping(source.path, outcome):
-                module = Module(source)
-                if hits := [hit for hit in examine(module, configs.for_file(source.path)) if hit.is_finding]:
-                    found += [(module, hit, as_finding(module, hit)) for hit in hits]
-                    project.keep(module)
-                outcome.files += 1
-        reach = Reach(project, [(module, hit.code, hit.site.node) for module, hit, _ in found])
-        outcome.findings = [
-            finding for module, hit, finding in found if not reach.misses(module, hit.code, hit.site.node)
-        ]
-    return outcome
+    for source in read_sources(paths, configs, outcome):
+        project.add(source)
+        with skipping(source.path, outcome):
+            module = Module(source)
+            if hits := [hit for hit in examine(module, configs.for_file(source.path)) if hit.is_finding]:
+                found += [(module, hit, as_finding(module, hit)) for hit in hits]
+                project.keep(module)
+            outcome.files += 1
+    reach = Reach(project, [(module, hit.code, hit.site.node) for module, hit, _ in found])
+    return [finding for module, hit, finding in found if not reach.misses(module, hit.code, hit.site.node)]
 
 
 def read_sources(paths: list[str], configs: Configs, outcome: Outcome) -> Iterator[Source]:

@@ -14,6 +14,9 @@ from torchport.lint.module import Function, Module, last_name
 from torchport.lint.source import Source
 from torchport.lint.values import is_annotation, string
 
+# What follows shows a longer word, or a sentence.
+_GOES_ON_AS_TEXT = re.compile(r"\w| +(?!(?:as|async|if|else|for|from|in|is|and|or|not|import)\b)\w")
+
 
 class Use(NamedTuple):
     module: Module
@@ -77,10 +80,19 @@ class Project:
         yield home
         yield from (module for module in list(self._modules.values()) if module is not home and name in module.text)
         for source in list(self._unparsed):
-            if name in source.text and re.search(rf"{re.escape(name)}\b(?<!\w{re.escape(name)})", source.text):
+            if _may_be_in_code(source.text, name):
                 if source not in self._modules:
                     self.keep(Module(source))
                 yield self._modules[source]
+
+
+def _may_be_in_code(text: str, name: str) -> bool:
+    offset = -1
+    while (offset := text.find(name, offset + 1)) >= 0:
+        before = text[offset - 1 : offset]
+        if not (before.isalnum() or before == "_" or _GOES_ON_AS_TEXT.match(text, offset + len(name))):
+            return True
+    return False
 
 
 def _names_a_method(node: ast.AST, name: str) -> bool:
