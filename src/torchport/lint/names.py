@@ -13,7 +13,6 @@ from torchport.lint.values import argument, method, string
 _DECLARES_AN_OPTION = {"add_argument", "add_option", "addoption", "option", "argument"}
 # dataclasses, attrs, pydantic, typer and traitlets: the call stands for its default.
 _DECLARES_A_FIELD = {"field", "Field", "ib", "attrib", "Option", "Argument", "Unicode"}
-_IS_A_PROGRAM = re.compile(r"__main__|unittest\.TestCase")
 _FACTORIES = ("default_factory", "factory")
 # A function that looks a key up -> the position of the key. The default follows it.
 _LOOKUPS = {"get": 0, "getenv": 0, "pop": 0, "setdefault": 0, "putenv": 0, "DEFINE_string": 0, "DEFINE_enum": 0}
@@ -108,7 +107,8 @@ def reads_of(module: Module, binding: Any, name: str) -> list[ast.Name]:
 def all_uses(module: Module, function: Function) -> list[Any]:
     """Of a private function, or one at the top of a script. None of any other, which other files may use."""
     is_private = re.match(r"_[^_]", function.name)
-    if not (is_private or (module.parent(function) is module.tree and module.mentions(_IS_A_PROGRAM))):
+    is_a_program = module.mentions("__main__") or module.mentions("unittest.TestCase")
+    if not (is_private or (module.parent(function) is module.tree and is_a_program)):
         return []
     nodes = module.nodes_with([function.name])
     return [node for node in nodes if last_name(node) == function.name and (is_private or isinstance(node, ast.Name))]

@@ -87,7 +87,9 @@ class Spelling(NamedTuple):
                 before += f"\thas_cuda = {self.has_cuda} if {compiling} else {has_cuda}\n"
                 has_cuda = "has_cuda"
         if needs.compiling and self.oldest >= (2, 6):
-            has_mps = f"({self.torch}.accelerator.is_available() if {compiling} else {has_mps})"
+            accelerator, mps = f"{self.torch}.accelerator", self.quoted("mps")
+            traced = f"{accelerator}.is_available() and {accelerator}.current_accelerator().type == {mps}"
+            has_mps = f"({traced} if {compiling} else {has_mps})"
         text = _HELPER.format(
             name=name,
             torch=self.torch,

@@ -82,6 +82,8 @@ def _cuda_call(module: Module, call: ast.Call) -> UnderRun:
 
 
 def _library_option(module: Module, node: Any) -> UnderRun:
+    if isinstance(node, ast.Constant) and node.value is True:  # use_flash_attention_2, which transformers has removed
+        return _UNHANDLED
     index = module.callee(node).partition("faiss.GpuIndex")[2]
     return _handled() if index in ("", "Flat", "FlatL2", "FlatIP", "IVFFlat", "IVFPQ") else _UNHANDLED
 

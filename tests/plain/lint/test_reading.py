@@ -111,6 +111,11 @@ def test_run_has_only_some_of_the_indices_of_faiss(tmp_path):
     assert [finding.under_run.verdict for finding in lint([str(tmp_path)]).findings] == ["handled", "unhandled"]
 
 
+def test_run_does_not_bring_back_an_option_that_transformers_removed(tmp_path):
+    (tmp_path / "a.py").write_text("load(attn_implementation='flash_attention_2')\nload(use_flash_attention_2=True)")
+    assert [finding.under_run.verdict for finding in lint([str(tmp_path)]).findings] == ["handled", "unhandled"]
+
+
 def test_every_format_says_what_run_handles(tmp_path):
     (tmp_path / "a.py").write_text("import vllm\nx.cuda()\nx.to('cuda:2')\n")
     outcome = lint([str(tmp_path)])

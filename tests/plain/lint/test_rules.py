@@ -4,6 +4,7 @@ import re
 import pytest
 from plain.lint.helpers import codes
 
+from torchport.lint.engine import lint
 from torchport.lint.rules import RULES
 
 FOUND = {
@@ -141,6 +142,7 @@ FOUND = {
         "class M:\n    def __init__(s):\n        s.b = torch.nn.Buffer(torch.zeros(3, dtype=torch.double))",
         "model.double()\nprint(1)\nmodel.to(device)",
         "x.to(where, torch.float64)",
+        "def accuracy(output, labels):\n    return output.argmax(1).eq(labels).double().mean()",
         "torch.zeros(3, dtype=torch.float64, device=x.device)",
         "x.double().to(device)",
         "x.to(device, torch.double)",
@@ -235,6 +237,7 @@ FOUND = {
 CLEAN = [
     "class A:\n    def _f(self, x, device='cuda'):\n        x.to(device)\n    def g(self):\n        self._f(x, where)",
     "if False:\n    x.cuda()",
+    "def accuracy(output, labels):\n    return output.cpu().argmax(1).eq(labels).double().mean()",
     "if use_engine:\n    import tensorrt\n    x.cuda()",
     "def train():\n    for x in data:\n        loss.backward()\n    model.load_state_dict(torch.load(best_path))",
     "from concurrent.futures import ProcessPoolExecutor\np = ProcessPoolExecutor()\ndef f():\n    p.map(g, x)",
@@ -362,6 +365,15 @@ def test_the_release_decides_what_mps_lacks():
 )
 def test_ops_that_recent_releases_gained(call, lacks, has):
     assert (codes(call, lacks), codes(call, has)) == (["TP014"], [])
+
+
+def test_no_message_advises_what_an_older_torch_lacks(tmp_path):
+    for code, texts in FOUND.items():
+        for number, text in enumerate(texts):
+            (tmp_path / f"{code}_{number}.py").write_text(f"import torch\n{text}")
+    messages = {finding.message for finding in lint(list(map(str, tmp_path.iterdir())), "2.13").findings}
+    newer = [message for message in messages if re.search(r"torch\.(accelerator|get_device_module)", message)]
+    assert len(messages) > len(RULES) and all("with torch 2.6 or later" in message for message in newer)
 
 
 def test_every_rule_has_samples_and_a_docs_entry():

@@ -9,6 +9,7 @@ import torchport
 from torchport.lint.engine import lint
 
 PRELUDE = "import numpy as np\nimport torch\nx = torch.ones(2)\n"
+SEED_CUDA = "if torch.cuda.is_available(): torch.cuda.manual_seed(1)"
 PROGRAMS = [
     ("TP001", "x.cuda()"),
     ("TP001", "x.to({}.get('device', 'cuda'))"),
@@ -26,12 +27,14 @@ PROGRAMS = [
     ("TP013", "torch.from_numpy(np.linspace(0, 1, 3)).to(x.to(0).device)"),
     ("TP013", "m = torch.nn.Identity()\nm.register_buffer('b', x.double())\nm.to(0)"),
     ("TP014", "torch.mode(x.to(0))"),
+    ("TP015", "if x.to(0).is_mps:\n    raise ValueError('mps has no bfloat16')"),
     ("TP016", "import vllm"),
     ("TP017", "assert torch.cuda.is_available()"),
     ("TP018", "torch.cuda.get_device_name()"),
     ("TP018", "torch.cuda.set_device(1)"),
     ("TP018", "torch.cuda.utilization()"),
     ("TP019", "4 // torch.cuda.device_count()"),
+    ("TP024", f"def f():\n    {SEED_CUDA}\n    return torch.rand(4, device=0)\nassert f().equal(f())"),
 ]
 if torch.__version__ < "2.14":
     PROGRAMS += [("TP020", "x.pin_memory()"), ("TP020", "torch.zeros(2, pin_memory=True)")]
@@ -51,7 +54,7 @@ def test_the_verdict_is_what_happens(tmp_path, code, program):
     (finding,) = lint([str(tmp_path)]).findings
     assert finding.code == code and not works()
     with torchport.enable(device="mps", written_for="cuda", quiet=True):
-        assert works() == (finding.under_run.verdict == "handled")
+        assert works() == (finding.under_run.verdict == "handled" or "--written-for cuda" in finding.under_run.note)
     if finding.under_run.verdict == "partly":
         with torchport.enable(device="mps", written_for="cuda", quiet=True, gpus=2):
             assert works()

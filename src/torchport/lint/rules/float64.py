@@ -12,7 +12,17 @@ from torchport.lint.in_tests import is_a_test_on_the_cpu
 from torchport.lint.module import Module, last_name, path_of
 from torchport.lint.names import reads_of
 from torchport.lint.rule import Site, rule
-from torchport.lint.values import argument, destination, is_cpu, is_on_host, latest_value, method, receiver, targets
+from torchport.lint.values import (
+    argument,
+    destination,
+    is_cpu,
+    is_on_host,
+    latest_binding,
+    latest_value,
+    method,
+    receiver,
+    targets,
+)
 
 _SOURCES = ("float64", "double", "Double", "complex128", "dtype=float,", "dtype=float)")
 _WORDS = (*_SOURCES, ".to(", ".cuda(", "tensor(", "asarray(", "register_buffer(", "Parameter(", "Buffer(")
@@ -136,7 +146,16 @@ def _is_made_there(module: Module, call: ast.Call) -> bool:
         operand = receiver(call) if method(call) else None
     if operand is None or is_on_host(module, operand) or last_name(module.parent(call)) == "numpy":
         return False
+    if _counts_matches(module, operand):
+        return True
     return _was_moved(module, operand) or getattr(module.scope(call), "name", "") == "forward"
+
+
+def _counts_matches(module: Module, node: Any) -> bool:
+    """`predictions.eq(labels)` of a function's own argument, as accuracy is counted where the model is."""
+    if method(node) != "eq" or not node.args or not isinstance(labels := node.args[0], ast.Name):
+        return False
+    return isinstance(latest_binding(module, labels), ast.arg) and ".cpu()" not in module.code(module.scope(node))
 
 
 def _was_moved(module: Module, node: Any) -> bool:

@@ -19,7 +19,7 @@ def lacks(release: str, name: str) -> bool:
     return release in LACKING.get(name, "").split()
 
 
-@rule("TP014", "op-missing-on-mps", (_CALLS,), ast.Call)
+@rule("TP014", "op-missing-on-mps", (_CALLS,), ast.Call, may_apply=lambda text: "torch" in text)
 def check(module: Module, call: ast.Call, config: Config) -> Iterator[Site]:
     """An op that mps lacks in the chosen torch release."""
     name, operands = module.callee(call), call.args[:1]
