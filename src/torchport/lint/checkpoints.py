@@ -19,6 +19,7 @@ _NO_DEVICE_TENSORS = re.compile(
 _DATA = re.compile(r"data|stats|cache|feat|embed|(?<![a-z])(spec|mel|index|indices|tokens?|samples?)(?![a-z])", re.I)
 _WEIGHTS = re.compile(r"model|ckpt|checkpoint|weight|state|net(?![a-z])|pretrain|resume|param|snapshot|\.pth", re.I)
 _FROM_ELSEWHERE = re.compile(r"pretrain|download|url|hub|__file__", re.IGNORECASE)
+_TRAINING = (".fit(", ".backward(", "torch.save(")
 _NEARBY = 1000  # characters
 
 
@@ -53,7 +54,7 @@ def _is_made_by_this_run(module: Module, call: ast.Call, names: str) -> bool:
 
 def _follows_training(module: Module, call: ast.Call) -> bool:
     earlier = (s for s in module.scope(call).body if s.end_lineno < call.lineno and not hasattr(s, "decorator_list"))
-    return any(word in module.code(statement) for statement in earlier for word in (".fit(", ".backward("))
+    return any(word in module.code(statement) for statement in earlier for word in _TRAINING)
 
 
 def _names(module: Module, call: ast.Call) -> str:

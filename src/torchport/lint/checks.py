@@ -13,7 +13,8 @@ from torchport.lint.values import is_constant, string
 FLAG_NAME = re.compile(r"_*(?:(?:use|using|with|enable|on|is)_?)?(?:cuda|gpu)(?:_enabled|_flag)?", re.IGNORECASE)
 NEGATIVE_FLAG_NAME = re.compile(r"_*(?:no|disable|without)_?(?:cuda|gpu)", re.IGNORECASE)
 CUDA_WORD = re.compile(
-    r"cuda|nccl|nvidia|rocm|triton|flash_att|nvml|nvtx|\bhip\b|tensorrt|transformer_?engine|sagemaker_mp|smddp",
+    r"cuda|nccl|nvidia|rocm|triton|flash_att|nvml|nvtx|\bhip\b|tensorrt|transformer_?engine|sagemaker_mp|smddp"
+    r"|(?<![a-z])cupy",
     re.IGNORECASE,
 )
 MPS_WORD = re.compile(r"(?<![a-z])mps(?![a-z])|(?<![A-Z])MPS")
@@ -150,9 +151,10 @@ def _variable(module: Module, node: ast.Name | ast.Attribute, truth: bool, seen:
         return [Check(node, Kind.TENSOR)] if truth else []
     suggestive = CUDA_WORD.search(name) or _GPU_WORD.search(name)
     if path not in seen and len(seen) < _MAX_STEPS and (suggestive or isinstance(node, ast.Name)):
-        key = ("checks", *module.definitions(node), truth, path)
+        bindings = _bindings_in_force(module, node)
+        key = ("checks", *bindings, truth, path)
         if key not in module.memo:
-            module.memo[key] = _defined_checks(module, node, truth, (*seen, path))
+            module.memo[key] = _defined_checks(module, bindings, truth, (*seen, path))
         if module.memo[key]:
             return [Check(node, Kind.VARIABLE), *module.memo[key]]
     if NEGATIVE_FLAG_NAME.fullmatch(name):
@@ -163,9 +165,18 @@ def _variable(module: Module, node: ast.Name | ast.Attribute, truth: bool, seen:
     return [Check(node, Kind.FLAG if is_flag else Kind.OPAQUE)]
 
 
-def _defined_checks(module: Module, node: ast.expr, truth: bool, seen: tuple[str, ...]) -> list[Check]:
+def _bindings_in_force(module: Module, node: ast.expr) -> list[Any]:
+    """Without a parameter that is replaced first, as by `timed = timed and CHECK`."""
+    bindings = module.definitions(node)
+    if len(bindings) == 2 and isinstance(bindings[0], ast.arg) and not FLAG_NAME.fullmatch(bindings[0].arg):
+        is_unconditional = isinstance(module.parent(bindings[1]), Function)
+        return bindings[1:] if is_unconditional and bindings[1].end_lineno < node.lineno else bindings
+    return bindings
+
+
+def _defined_checks(module: Module, bindings: list[Any], truth: bool, seen: tuple[str, ...]) -> list[Check]:
     found = []
-    for binding in module.definitions(node):
+    for binding in bindings:
         value = module.assigned(binding)
         if is_constant(value, not truth):
             continue

@@ -67,7 +67,8 @@ def _findings(paths: list[str], configs: Configs, outcome: Outcome) -> list[Find
         project.add(source)
         with skipping(source.path, outcome):
             module = Module(source)
-            if hits := [hit for hit in examine(module, configs.for_file(source.path)) if hit.is_finding]:
+            hits = examine(module, configs.for_file(source.path))
+            if hits := [hit for hit in hits if hit.is_finding and not hit.site.is_harmless]:
                 found += [(module, hit, as_finding(module, hit)) for hit in hits]
                 project.keep(module)
             outcome.files += 1

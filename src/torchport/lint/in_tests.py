@@ -10,7 +10,7 @@ from torchport.lint.module import Module, parameters
 from torchport.lint.values import is_constant
 
 _IMPORTS_A_RUNNER = re.compile(r"(?:import|from) (?:pytest|unittest)\b(?!\.mock| import mock)")
-_FOLDERS = {"tests", "unittests"}
+_FOLDERS = {"tests", "unittests", "testing"}
 _MAX_FOLDERS_UP = 2  # a whole project may lie under some folder of that name
 
 
@@ -24,7 +24,7 @@ def picks_a_variant_of_a_test(module: Module, flag: ast.AST) -> bool:
     """`def test(cuda=False)` runs on the CPU, and its twin for CUDA calls it."""
     if not (isinstance(flag, ast.arg) and is_test_file(module)):
         return False
-    return is_constant(dict(parameters(module.parent(module.parent(flag)))).get(flag), False)
+    return not is_constant(dict(parameters(module.parent(module.parent(flag)))).get(flag), True)
 
 
 def is_a_test_on_the_cpu(module: Module, node: ast.AST) -> bool:

@@ -22,6 +22,7 @@ class Site(NamedTuple):
     fix: Fix | None = None
     is_the_check: bool = False  # the check itself is the fault, so only the checks around it count
     enabled_by: Any = None  # an argument that switches the code off, as a guard would
+    is_harmless: bool = False  # it works without CUDA, so `lint` is silent, but `fix` changes it with its neighbours
 
 
 class Rule(NamedTuple):

@@ -94,7 +94,7 @@ def _argument_use(module: Module, node: Any) -> str | None:
     name = module.callee(parent)
     if parent.args[:1] != [node]:
         return "device" if name == "torch.load" else "string" if name == "safetensors.torch.load_file" else None
-    if name == "torch.device" and _is_compared(module, parent):
+    if name == "torch.device" and (_is_compared(module, parent) or _is_data_of_a_test(module, parent)):
         return ""
     if last_name(parent.func) == "init_device_mesh":
         return "string"
@@ -113,6 +113,14 @@ def _keyword_use(module: Module, entry: ast.keyword, call: Any) -> str | None:
     if in_a_test and last_name(getattr(call, "func", None)) in ("SimpleNamespace", "Mock", "MagicMock"):
         return ""  # it stands for something on a GPU, so that the test needs none
     return "device" if method(call) == "to" or re.fullmatch(r"torch\.\w+", name) else "string"
+
+
+def _is_data_of_a_test(module: Module, device: ast.Call) -> bool:
+    """A `torch.device` can be made on any machine. One in a list that a loop goes through is likely to be used."""
+    table = module.parent(device)
+    is_looped_over = getattr(module.parent(table), "iter", None) is table
+    is_in_a_test = isinstance(module.scope(device), Function) and is_test_file(module)
+    return isinstance(table, ast.List | ast.Tuple) and is_in_a_test and not is_looped_over
 
 
 def _is_compared(module: Module, node: ast.AST) -> bool:

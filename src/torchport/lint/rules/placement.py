@@ -18,6 +18,10 @@ from torchport.lint.uses import is_unused_default, use_of
 from torchport.lint.values import argument, cuda_name, keyword, method, option_name, receiver, string, targets, unpacks
 
 _CUDA_KEYWORDS = {None, "device", "device_id", "non_blocking", "memory_format"}
+_NO_PARAMETERS = re.compile(
+    r"torch\.nn\.((?!Adaptive|Linear)\w+Loss|(Log)?(Softmax|Sigmoid)|(Leaky)?ReLU|Tanh|\w*Pool\dd|Upsampl\w+"
+    r"|CosineSimilarity|PairwiseDistance)"
+)
 _NEXT_STEP = "Use a tensor's .device, or choose among CUDA, mps and the CPU."
 
 
@@ -27,7 +31,8 @@ def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
     if method(node) == "cuda":
         other_framework = "paddle" in module.aliases and "import torch" not in module.text
         if not other_framework and all(entry.arg in _CUDA_KEYWORDS for entry in node.keywords):
-            yield Site(node, f"`.cuda()` fails without CUDA. {_NEXT_STEP}", partial(_fix_call, node))
+            message = f"`.cuda()` fails without CUDA. {_NEXT_STEP}"
+            yield Site(node, message, partial(_fix_call, node), is_harmless=_holds_no_tensor(module, receiver(node)))
     elif _is_unbound_cuda(module, node):
         yield Site(node, f"`.cuda()` fails without CUDA. {_NEXT_STEP}")
     elif cuda_name(node) and (use := use_of(module, node)) and not _is_last_resort(module, node):
@@ -39,6 +44,20 @@ def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
     elif module.callee(node) == "torch.cuda.current_device" and (use := use_of(module, node)):
         fix = partial(_fix_current_device, node) if use == "device" else None
         yield Site(node, f"The current CUDA device does not exist without CUDA. {_NEXT_STEP}", fix)
+
+
+def _holds_no_tensor(module: Module, moved: Any) -> bool:
+    """A loss or an activation has nothing to move."""
+    values = module.values(moved) if path_of(moved) else [moved]
+    made = [value for value in values if not (method(value) == "cuda" and path_of(receiver(value)) == path_of(moved))]
+    return bool(made) and all(_is_without_weights(module, value) for value in made)
+
+
+def _is_without_weights(module: Module, call: Any) -> bool:
+    if not _NO_PARAMETERS.fullmatch(name := module.callee(call)) or unpacks(call):
+        return False
+    takes_weights = name.endswith("Loss") and any(not isinstance(given, ast.Constant) for given in call.args)
+    return not takes_weights and not any("weight" in entry.arg for entry in call.keywords)
 
 
 def _is_unbound_cuda(module: Module, node: Any) -> bool:
