@@ -45,6 +45,8 @@ class Mode(plain_mode_base()):  # type: ignore[misc]
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         for key in self._lazy_keys:  # a handler starts with these off, and kernels that conjugate lazily go wrong
             _dispatch_tls_set_dispatch_key_excluded(key, False)
+        if types:  # torch 2.9 also names a plain tensor's class, when autograd detaches it
+            types = tuple(each for each in types if each.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__)
         with DisableTorchFunction():
             return self._handler(op, types, args, kwargs or {})
 
