@@ -41,7 +41,8 @@ def looks_like_data(module: Module, call: ast.Call) -> bool:
 
 def _is_made_by_this_run(module: Module, call: ast.Call, names: str) -> bool:
     file = argument(call, 0, "f")
-    openers = module.definitions(file) if isinstance(file, ast.Name) else []
+    bindings = module.definitions(file) if isinstance(file, ast.Name) else []
+    openers = (binding for binding in bindings if isinstance(binding, ast.With))
     if re.search(r"\btmp_?(path|dir)\b", names) or any(
         "TemporaryFile(" in module.source.line(s.lineno) for s in openers
     ):

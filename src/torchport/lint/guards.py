@@ -235,7 +235,7 @@ def _marks_its_tests_for_cuda(module: Module, owner: ast.Module | ast.ClassDef) 
     """By `pytestmark`."""
     if "pytestmark" not in module.text:
         return False
-    values = (statement.value for statement in owner.body if targets(statement) == ["pytestmark"])  # type: ignore[attr-defined]
+    values = filter(None, (module.assigned(each) for each in owner.body if targets(each) == ["pytestmark"]))
     return any(_MARKS_FOR_CUDA.match(module.code(mark)) for value in values for mark in getattr(value, "elts", [value]))
 
 

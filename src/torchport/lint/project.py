@@ -52,7 +52,7 @@ class Project:
 
     def uses(self, home: Module, definition: ast.AST, name: str) -> Iterator[Use]:
         """Of a method, or of something that `home` defines at its top level. Those in `home` come first."""
-        is_method = isinstance(home.parent(definition), ast.ClassDef)
+        is_method = home.enclosing(definition, ast.ClassDef) is not None
         for module in self._with(home, name):
             for node in module.nodes_with([name]):
                 is_use = _names_a_method(node, name) if is_method else _names_a_global(module, node, name, home)

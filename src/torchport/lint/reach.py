@@ -81,7 +81,7 @@ class Reach:
         statement = module.statement(node)
         if not cuda_name(node) or len(names := targets(statement)) != 1 or not names[0].isidentifier():
             return False
-        calls = (part for part in ast.walk(statement.value) if isinstance(part, ast.Call))
+        calls = (part for part in ast.walk(statement) if isinstance(part, ast.Call))
         if any(module.callee(call) != "torch.device" for call in calls):
             return False
         if module.parent(statement) is module.tree:
@@ -146,7 +146,7 @@ class Reach:
 
 def _has_named_uses_only(module: Module, definition: Any) -> bool:
     """Not if Python, a test runner, a registry or a base class may call it."""
-    name, owner = definition.name, module.parent(definition)
+    name, owner = definition.name, module.enclosing(definition, Function | ast.ClassDef)
     if re.match(r"__.*__$|(?i:test|set_?up|tear_?down)" if is_test_file(module) else r"__.*__$", name):
         return False
     if not all(_PLAIN_DECORATOR.match(module.code(mark)) for mark in definition.decorator_list):

@@ -55,6 +55,8 @@ IN_REACH = [
     (MOVE, {"a.py": "def f():\n    move(x), g()\ndef g():\n    f()"}),
     ("class Net(Module):\n    def forward(self):\n        x.cuda()\n", {"a.py": f"Net()\n{IF_CUDA}net.forward()"}),
     ("class Table:\n    zeros = x.cuda()\n", {"a.py": f"{IF_CUDA}Table()"}),
+    ("class A:\n    if new:\n        def on_cuda(self):\n            x.cuda()\n    self.on_cuda()\n", {}),
+    ("where: torch.device('cuda')\n", {}),
     (PLACE, {}),
     (PLACE, {"a.py": "place(x, where), place(*both)"}),
     (PLACE, {"a.py": "place(x, where), map(place, xs)"}),
