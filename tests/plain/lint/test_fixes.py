@@ -39,6 +39,11 @@ FIXES = [
         "x.to(_pick_device())\nif d.type == 'cuda':\n    torch.cuda.synchronize()\n"
         "elif d.type == 'mps':\n    torch.mps.synchronize()",
     ),
+    (
+        "d = torch.accelerator.current_accelerator()\ntorch.cuda.synchronize()",
+        "d = torch.accelerator.current_accelerator()\n"
+        "if torch.accelerator.is_available():\n    torch.accelerator.synchronize()",
+    ),
     ("a; torch.cuda.synchronize()", "a; torch.get_device_module(_pick_device()).synchronize()"),
     ("torch.cuda.set_device(0)", f"if {CUDA}:\n    torch.cuda.set_device(0)"),
     ("torch.cuda.manual_seed(n)", f"if {CUDA}:\n    torch.cuda.manual_seed(n)\nelse:\n    torch.manual_seed(n)"),

@@ -19,6 +19,8 @@ def check(module: Module, call: ast.Call, _config: object) -> Iterator[Site]:
 
 
 def _fix(call: ast.Call, rewrite: Rewrite) -> None:
+    if _wait_for_any_accelerator(call, rewrite):
+        return
     try:
         statement, margin = only_with_cuda(call, rewrite)
     except CannotFix:
@@ -27,6 +29,19 @@ def _fix(call: ast.Call, rewrite: Rewrite) -> None:
         rewrite.replace(call.func, f"{rewrite.torch}.get_device_module({rewrite.device()}).synchronize")
     else:
         rewrite.append_lines(statement, rewrite.spelling.or_wait_for_mps(margin))
+
+
+def _wait_for_any_accelerator(call: ast.Call, rewrite: Rewrite) -> bool:
+    """A file that uses torch.accelerator may run on xpu, where a wait for CUDA or mps would do nothing."""
+    module, statement = rewrite.module, rewrite.module.parent(call)
+    uses = (module.dotted(node) == "torch.accelerator" for node in module.nodes_with([".accelerator"]))
+    if call.args or call.keywords or rewrite.surroundings.oldest < (2, 6) or not any(uses):
+        return False
+    if not isinstance(statement, ast.Expr) or (margin := own_line_indent(module, statement)) is None:
+        return False
+    accelerator, indent = f"{rewrite.torch}.accelerator", margin + rewrite.spelling.indent
+    rewrite.replace(statement, f"if {accelerator}.is_available():\n{indent}{accelerator}.synchronize()")
+    return True
 
 
 def only_with_cuda(call: ast.Call, rewrite: Rewrite) -> tuple[ast.stmt, str]:
