@@ -38,7 +38,7 @@ NAMES = {
     "torch._C._dynamo.eval_frame": "_FrameAction _FrameExecStrategy set_code_exec_strategy",
     "torch._C._functorch": """
         get_dynamic_layer_stack_depth get_unwrapped is_functorch_wrapped_tensor
-        pop_dynamic_layer_stack_and_undo_to_depth
+        pop_dynamic_layer_stack
     """,
     "torch._C._nn": "_parse_to",
     "torch._VF": "_pack_padded_sequence _pad_packed_sequence norm",

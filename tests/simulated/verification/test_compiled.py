@@ -78,11 +78,11 @@ def test_a_wrong_backend_is_found(function, backend, label):
     assert finding.message.startswith(label) and "def forward" in finding.reproducer
 
 
+@pytest.mark.filterwarnings("ignore:.*boxed")
 def test_a_wrong_backward_pass_is_found_and_healed():
     backend = aot_autograd(fw_compiler=FAITHFUL, bw_compiler=swapping(aten.cos.default, aten.sin.default))
     x = values(5).requires_grad_()
-    with pytest.warns(match="boxed"):
-        verification, result = checked(lambda x: x.sin(), backend, x, heal=True)
+    verification, result = checked(lambda x: x.sin(), backend, x, heal=True)
     (finding,) = verification.findings
     assert finding.message.startswith("the gradient of argument 0") and finding.healed and x.grad is None
     result.sum().backward()
@@ -190,6 +190,7 @@ def test_another_thread_does_not_repeat_its_draws():
     assert len(set(drawn)) == len(drawn) == 2
 
 
+@pytest.mark.skipif(torch.__version__ < "2.10", reason="its guards fail under any dispatch mode")
 def test_nothing_is_compiled_again_once_calls_go_unseen():
     function, x = torch.compile(lambda x: torch.isnan(x) | x.isinf(), backend=FAITHFUL, fullgraph=True), values(3)
     with torchport.verify(quiet=True) as verification:

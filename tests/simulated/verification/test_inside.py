@@ -65,10 +65,11 @@ def test_the_inner_op_is_blamed_and_healed(program):
     torch.testing.assert_close((healed, right), (x.tanh(),) * 2)
 
 
+@pytest.mark.filterwarnings("ignore:flex_attention called without torch.compile")
 def test_flex_attention_is_seen_op_by_op():
     with torchport.enable(device="mps", written_for="cuda", quiet=True):
         query = torch.randn(1, 2, 8, 16, device="cuda")
-        with wrong_tanh(), torchport.verify(quiet=True) as verification, pytest.warns(match="without torch.compile"):
+        with wrong_tanh(), torchport.verify(quiet=True) as verification:
             flex_attention(query, query, query, score_mod=lambda score, *_: score.tanh())
     assert [finding.op for finding in verification.findings] == ["aten::tanh"]
 

@@ -13,7 +13,7 @@ from torchport.compat.private_names import (
     _saved_tensors_hooks_is_enabled,
     current,
     get_dynamic_layer_stack_depth,
-    pop_dynamic_layer_stack_and_undo_to_depth,
+    pop_dynamic_layer_stack,
 )
 
 _ATTENTION_KERNELS = ("flash", "mem_efficient", "math", "cudnn")
@@ -41,7 +41,8 @@ def closing_on_failure(device: torch.device) -> Iterator[None]:
         torch.set_autocast_dtype("cpu", on_host[1])
         for name, is_enabled in kernels.items():
             getattr(torch.backends.cuda, f"enable_{name}_sdp")(is_enabled)
-        pop_dynamic_layer_stack_and_undo_to_depth(transforms)
+        for _ in range(get_dynamic_layer_stack_depth() - transforms):
+            pop_dynamic_layer_stack()
         while current("_current_level") > dual_level:
             forward_ad.exit_dual_level()
         if has_hooks:

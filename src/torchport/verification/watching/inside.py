@@ -45,6 +45,8 @@ class Inside:
         """A subclass gets its turn with the mode still on only if the mode declines the op."""
         if any(map(is_tracing_tensor, types)):
             return overload(*args, **kwargs)
+        if overload is torch.ops.aten.detach.default:  # on torch 2.9 each call of it makes another, without end
+            return NotImplemented
         self._thread.is_handing_over = True
         try:
             with self._mode.seeing():
