@@ -263,3 +263,45 @@ def test_a_scan_may_stall_only_as_cudas_does(scan, shape, dim, is_wrong):
 def test_lost_updates_are_not_put_down_to_half_precision(count, keep):
     with one_by_one(keep):
         assert [finding.op for finding in findings_of(scattered(count))] == ["aten::index_add"]
+
+
+def causal_mask(fill, dtype=torch.float32):
+    return torch.full((8, 8), fill, dtype=dtype, device="mps").triu(1)
+
+
+def masked_scores(fill, dtype):
+    left, right = (rand(2, 8, 4, dtype=dtype) * 9, rand(2, 4, 8, dtype=dtype))
+    return torch.baddbmm(causal_mask(fill, dtype), left, right)
+
+
+@pytest.mark.parametrize(
+    "op, spoiled, program",
+    [
+        (aten.baddbmm.default, torch.isfinite, lambda: masked_scores(-torch.inf, B)),
+        (aten.baddbmm.default, torch.isfinite, lambda: masked_scores(torch.finfo(H).min, H)),
+        (aten._log_softmax.default, torch.isinf, lambda: (rand(8, 8) + causal_mask(-torch.inf)).log_softmax(1)),
+    ],
+)
+def test_a_mask_excuses_no_nan(op, spoiled, program):
+    with altered(op, lambda result, *_: result.masked_fill(spoiled(result), torch.nan)):
+        assert [each.kind for each in findings_of(program)] == ["non-finite"]
+
+
+def test_a_masked_score_may_stop_at_the_least_number():
+    with altered(aten.baddbmm.default, lambda result, *_: result.nan_to_num()):
+        assert findings_of(lambda: masked_scores(torch.finfo(H).min, H)) == []
+
+
+def test_halves_must_round_to_even():
+    with altered(aten.round.default, lambda _, x: (x.cpu() + 0.5).floor()):
+        assert [each.kind for each in findings_of(lambda: (torch.arange(9, device="mps") + 0.5).round())] == ["values"]
+
+
+def test_dropout_may_overflow_where_it_keeps_a_large_value():
+    def program():
+        x = torch.tensor([6e4, 1, 2], dtype=H, device="mps")
+        return [torch.native_dropout(x, 0.5, True) for _ in range(40)]
+
+    assert findings_of(program) == []
+    with altered(aten.native_dropout.default, lambda results, *_: (results[0] * torch.inf, results[1])):
+        assert "times the mask" in findings_of(program)[0].message

@@ -53,7 +53,7 @@ class Op:
         )
         self.is_seeded = torch.Tag.nondeterministic_seeded in overload.tags or self.family == "lstm_mps_backward"
         self.is_seeded |= self.family in families.RECURRENT or self.family in families.ATTENTION
-        self.is_exact = self.family in families.EXACT
+        self.is_exact = self.family in families.EXACT and "decimals" not in self.defaults
         self.is_elementwise = (
             torch.Tag.pointwise in overload.tags
             or self.family in families.ELEMENTWISE

@@ -30,6 +30,7 @@ EXACT = _names("""
     scalar_tensor _local_scalar_dense cat stack flip roll repeat tril triu constant_pad_nd reflection_pad1d
     reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d index index_select gather
     take embedding masked_select masked_fill masked_scatter index_fill index_copy where abs neg sign floor ceil trunc
+    round frac fmax fmin
     relu threshold threshold_backward clamp clamp_min clamp_max hardtanh maximum minimum max min amax amin aminmax
     sort topk kthvalue median nanmedian mode cummax cummin max_pool2d max_pool2d_with_indices max_pool3d_with_indices
     adaptive_max_pool2d adaptive_max_pool3d select_backward slice_backward pixel_shuffle pixel_unshuffle im2col
@@ -90,6 +91,8 @@ ABSOLUTE_ERRORS = _names("""
     binary_cross_entropy binary_cross_entropy_with_logits soft_margin_loss _cdist_forward _euclidean_dist
     _log_softmax_backward_data _fft_r2c _fft_c2r
 """)
+# Minus infinity in `self` is a mask: every algorithm passes it on, and it spoils no other element.
+MASKED_BY_SELF = _names("addmm baddbmm addbmm addmv _log_softmax logsumexp _logcumsumexp")
 # CUDA's kernels hold their constants in float32, also for float64.
 FLOAT32_CONSTANTS = _names("hardswish hardswish_backward hardsigmoid hardsigmoid_backward")
 

@@ -51,6 +51,8 @@ def impossibility(call: Call, device: torch.device, results: list[Tensor], sampl
     family, drawn = call.op.family, results[0]
     if drawn.is_complex() or not drawn.numel():
         return None
+    if family == "native_dropout" and call.get("p") < 1:
+        return None if _is_masked_input(call, *results) else "the result is not the input times the mask"
     if family not in _HEAVY_TAILED and samples[0].isfinite().all() and not drawn.isfinite().all():
         return "it drew NaN or infinity"
     if bounds := _bounds(call):
@@ -73,12 +75,14 @@ def impossibility(call: Call, device: torch.device, results: list[Tensor], sampl
         is_impossible = ((drawn != 0) & (drawn != 1)) | ((chance == 0) & (drawn != 0))
         if is_impossible.any() or ((chance == 1) & (drawn != 1)).sum() > misses:
             return "it drew a value whose probability is zero"
-    if family == "native_dropout" and call.get("p") < 1:
-        kept = (call.get("input").double() * results[1] / (1 - call.get("p"))).to(drawn.dtype)
-        limits = torch.finfo(drawn.dtype)
-        if (((drawn - kept).abs() > 4 * limits.eps * kept.abs() + limits.tiny) & drawn.isfinite()).any():
-            return "the result is not the input times the mask"
     return None
+
+
+def _is_masked_input(call: Call, drawn: Tensor, mask: Tensor) -> bool:
+    """A large value that is kept may overflow, where the CPU's own mask drops it."""
+    given, limits = call.get("input").double(), torch.finfo(drawn.dtype)
+    kept, got = (each.clamp(limits.min, limits.max) for each in (given * mask / (1 - call.get("p")), drawn.double()))
+    return bool((((got - kept).abs() <= 4 * limits.eps * kept.abs() + limits.tiny) | ~given.isfinite()).all())
 
 
 def _impossible_choice(call: Call, drawn: Tensor, sample: Tensor) -> str | None:

@@ -36,6 +36,7 @@ class Rule(NamedTuple):
     underflows: bool  # it keeps intermediate values in the result's dtype, where small ones lose their digits
     spreads_overflow: bool  # one infinity may reach other elements, by a route that depends on the algorithm
     is_relative: bool = False  # an element's allowance owes nothing to the other elements
+    has_mask: bool = False
 
 
 class Gap(NamedTuple):
@@ -72,7 +73,16 @@ def rule_for(call: Call, device: torch.device) -> Rule:
     underflows = op.family in families.ATTENTION or op.family in families.RECURRENT
     is_exact = op.is_exact and not is_complex
     is_relative = op.family in families.RELATIVE and not is_complex and call.get("rounding_mode") is None
-    return Rule(is_exact, op.is_elementwise, allowed, steps, underflows, op.family in families.PRODUCTS, is_relative)
+    spreads = op.family in families.PRODUCTS
+    return Rule(is_exact, op.is_elementwise, allowed, steps, underflows, spreads, is_relative, _has_mask(call))
+
+
+def _has_mask(call: Call) -> bool:
+    """Whether `self` holds minus infinity or the least number, and the other tensors are finite."""
+    if call.op.family not in families.MASKED_BY_SELF or not (mask := call.get("self")).is_floating_point():
+        return False
+    others = [each for name, each in call.leaves() if name != "self" and name not in call.op.outs]
+    return bool((mask < torch.finfo(mask.dtype).min / 2).any()) and all(each.isfinite().all() for each in others)
 
 
 def _may_accumulate_in_float16(family: str, device: torch.device) -> bool:
@@ -142,11 +152,17 @@ class Tolerance:
         """A mask value such as `finfo.min` would swamp the statistics of the values beside it."""
         return precise.abs() < self.limits.max / 2
 
+    def _is_overflow(self, expected: Tensor, precise: Tensor) -> Tensor:
+        overflows = ~expected.isfinite()
+        if self.rule.has_mask:
+            overflows &= ~(expected.isneginf() & (precise < self.limits.min / 2))
+        return overflows
+
     def _survey(self) -> tuple[float, float, bool]:
         middles, squares, count, noise, has_overflow = [], 0.0, 0, 0.0, False
         for _, (expected, precise) in _chunks(self.expected, self.precise):
             expected, precise = wide(expected), wide(precise)
-            has_overflow = has_overflow or not bool(expected.isfinite().all())
+            has_overflow = has_overflow or bool(self._is_overflow(expected, precise).any())
             ordinary = self.is_ordinary(precise) & expected.isfinite()
             size = torch.where(ordinary, precise.abs(), 0)
             error = torch.where(ordinary, (expected - precise).abs(), 0)
@@ -176,7 +192,7 @@ class Tolerance:
             matches = (got == expected) | (got == precise) | (got.isnan() & (expected.isnan() | precise.isnan()))
             if not self.rule.is_elementwise or got.is_complex():  # whether inf or NaN comes out depends on the order
                 spreads = self.has_overflow and self.rule.spreads_overflow
-                matches |= ~got.isfinite() & (~expected.isfinite() | spreads)
+                matches |= ~got.isfinite() & (self._is_overflow(expected, precise) | spreads)
             precise = torch.where(precise.isfinite(), precise, expected)
             own_error = (expected - precise).abs().nan_to_num(0.0, 0.0)
             sensitivity = self.sensitivity
