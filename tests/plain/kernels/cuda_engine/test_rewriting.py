@@ -41,6 +41,8 @@ def test_loops_are_unrolled_only_where_the_compiler_chooses():
         "__global__ void declared(int);",
         'asm volatile("" ::: "memory"); __attribute__((__noinline__)) void f();',
         "while (a[i++] < x); do { f(); } while (0);",
+        "void PARALLEL_FOR(int n) { f(); __syncthreads(); g(); } do { f(); __syncthreads(); g(); } while (0);",
+        "#define FOR_LANE(i) if (lane == i)\n{ FOR_LANE(0) { f(); __syncthreads(); g(); } }",
         "for (int gap = lane; gap > 0; gap /= 2) v += __shfl_xor_sync(m, v, gap);",
         "for (int gap = 16; gap > 0; gap /= 2) v += __shfl_xor_sync(m, w, gap);",
         "for (int gap = 16; gap > 0; gap /= 2) v[gap] += __shfl_xor_sync(m, v[gap], gap);",
@@ -57,6 +59,20 @@ def test_loops_are_unrolled_only_where_the_compiler_chooses():
 )
 def test_lookalikes_are_left_alone(source):
     assert rewritten(source).replace(" ::torchport_cuda::Saturated<int>() = lane", " lane") == source
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for (;;) BODY",
+        "do BODY while (more());",
+        "CUDA_1D_KERNEL_LOOP(i, n) BODY",
+        "\n#define EACH(i) while (next(i))\nEACH(i) BODY",
+    ],
+)
+def test_every_kind_of_loop_with_a_barrier_keeps_its_rounds_together(loop):
+    source = "{ " + loop.replace("BODY", "{ write(); __syncthreads(); read(); }") + " }"
+    assert "{ ::torchport_cuda::let_others_catch_up(); write();" in rewritten(source)
 
 
 def test_reduction_and_scan_loops_become_one_call():

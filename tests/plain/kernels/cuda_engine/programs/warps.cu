@@ -76,7 +76,26 @@ __device__ int counts_by_turns(int t) {
   return counts - 1000 * count_if(true);
 }
 
+#define UP_TO(i, n) for (int i = 0; i < (n); i++)
+#define TWICE(i) UP_TO(i, 2)
+struct Turn {
+  __device__ int count(bool wanted) const;
+};
+__device__ int Turn::count(bool wanted) const { return wanted ? __popc(__activemask()) : 0; }
+
+__device__ int counts_by_hidden_turns(int t) {
+  int counts = 0;
+  TWICE(i) {
+    if (t % 2 == i) counts += __popc(__activemask());
+  }
+  const auto active = [&](bool wanted) { return wanted ? __popc(__activemask()) : 0; };
+  for (int i = 0; i < 2; i++) counts += 10 * active(t % 2 == i);
+  for (int i = 0; i < 2; i++) counts += 100 * Turn().count(t % 2 == i);
+  return counts;
+}
+
 CASE(active_lanes) {
+  EXPECT_IN_BLOCK(8, counts_by_hidden_turns(t), 444);
   EXPECT_IN_BLOCK(8, counts_in_nested_loops(t), t % 2 ? 8484 : 88);
   EXPECT_IN_BLOCK(8, counts_by_turns(t), t < 5 ? 5444 : -2556);
   EXPECT_IN_BLOCK(32, active_by_branch(t), 0x11111111);

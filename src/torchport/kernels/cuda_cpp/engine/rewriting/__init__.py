@@ -8,6 +8,7 @@ from torchport.kernels.cuda_cpp.engine.rewriting import (
     includes,
     kernels,
     keywords,
+    loops,
     reductions,
     waiting,
 )
@@ -29,10 +30,10 @@ def rewrite(text: str, is_cuda: bool = False) -> str:
         return join(tokens)
     keywords.drop_unroll_pragmas(directives)
     kernels.rewrite_bodies(codes)
-    asking = active_lanes.asking_words(codes)
+    asking, loop_macros = active_lanes.asking_words(codes), loops.loop_macros(codes)
     for code in codes:
         keywords.rewrite(code)
         casts.rewrite(code)
-        waiting.rewrite(code, asking)
+        waiting.rewrite(code, asking, list(loops.heads_of_loops(code, loop_macros)))
         reductions.rewrite(code)
     return _SUPPORT + join(tokens)

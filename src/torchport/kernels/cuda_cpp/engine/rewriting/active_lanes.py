@@ -35,16 +35,15 @@ def asking_words(codes: list[Code]) -> set[str]:
     return asking
 
 
-def rewrite(code: Code, asking: set[str], steps: set[int]) -> None:
+def rewrite(code: Code, asking: set[str], steps: set[int], loop_heads: list[int]) -> None:
     """`steps` are the tokens at which lanes meet without asking: the uses of volatile pointers."""
-    asking = _add_callers(code, asking) if code.find(*asking) else set()
+    asking = _with_other_askers(code, _add_callers(code, asking)) if code.find(*asking) else set()
     if not (meetings := steps.union(code.find(*asking))):
         return
     branches = _BRANCHES | (asking - _ASKING)  # a function or a macro may hold one
     ends: list[int] = []
-    for keyword in code.find("for", "while", "do"):
-        head = keyword if code.text(keyword) == "do" else code.partner(keyword + 1)
-        if head is None or (end := _end_of_statement(code, head + 1)) is None:
+    for head in loop_heads:
+        if (end := _end_of_statement(code, head + 1)) is None:
             continue
         if not (branches.isdisjoint(code.texts(head, end)) or meetings.isdisjoint(range(head, end))):
             code.tokens[head].after += _ROUND_START
@@ -90,6 +89,24 @@ def _add_callers(code: Code, words: set[str]) -> set[str]:
             code.tokens[closer].before += f"{'' if has_none else ', '}{_PARAMETER} /* of {code.text(name)} */"
             code.tokens[body].after += _CALL
     return asking
+
+
+def _with_other_askers(code: Code, words: set[str]) -> set[str]:
+    """Adds the lambdas and functions that ask and cannot take a parameter. Their rounds can still be told apart."""
+    bodies = [(name, set(code.texts(body, code.partner(body) or 0))) for name, body in _named_bodies(code)]
+    while new := {name for name, body in bodies if not body.isdisjoint(words)} - words:
+        words = words | new
+    return words
+
+
+def _named_bodies(code: Code) -> Iterator[tuple[str, int]]:
+    for start in code.find("__device__", "["):
+        if code.text(start) == "[":
+            name = start - 2 if code.text(start - 1) == "=" else -1
+        else:
+            name = (code.next_of(start, "(", ";", "=") or 0) - 1
+        if name > 0 and code.is_name(name) and code.text(body := code.next_of(start, "{", ";") or 0) == "{":
+            yield code.text(name), body
 
 
 def _extensible_functions(code: Code) -> Iterator[_Function]:

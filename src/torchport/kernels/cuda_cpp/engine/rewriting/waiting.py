@@ -10,22 +10,25 @@ _ASSIGNMENTS = frozenset({"=", "+=", "-=", "*=", "/=", "|=", "&=", "^="})
 _FENCES = frozenset({"__threadfence", "__threadfence_block", "__threadfence_system", "(", ")", ";"})
 
 
-def rewrite(code: Code, asking: set[str]) -> None:
+def rewrite(code: Code, asking: set[str], loop_heads: list[int]) -> None:
     """`asking` are the words that ask for the active lanes."""
     steps: set[int] = set()
     volatile_names = {name for index in code.find("volatile") if (name := _step_together(code, index, steps))}
-    active_lanes.rewrite(code, asking, steps)
-    for keyword in code.find("for", "while"):
-        if code.text(keyword + 1) == "(" and (closer := code.partner(keyword + 1)):
-            _keep_rounds_together(code, closer + 1)
-            if code.text(keyword) == "while" and _may_spin(code, keyword, closer, volatile_names):
-                code.tokens[keyword + 1].after += "::torchport_cuda::spin(), "
+    active_lanes.rewrite(code, asking, steps, loop_heads)
+    for head in loop_heads:
+        _keep_rounds_together(code, head + 1)
+    for keyword in code.find("while"):
+        closer = code.partner(keyword + 1) if code.text(keyword + 1) == "(" else None
+        if closer and _may_spin(code, keyword, closer, volatile_names):
+            code.tokens[keyword + 1].after += "::torchport_cuda::spin(), "
 
 
 def _keep_rounds_together(code: Code, start: int) -> None:
     """No thread may start a loop's next round while another is still in the last. PointNet++ lacks that barrier."""
     end = code.partner(start)
     if code.text(start) != "{" or end is None or not _BARRIERS.intersection(code.texts(start, end)):
+        return
+    if code.text(start - 1) == "do" and code.texts(end + 3, end + 5) in (["0", ")"], ["false", ")"]):
         return
     barrier = ["__syncthreads", "(", ")", ";"]
     ends_with_one = code.texts(end - 4, end) == barrier and code.text(end - 5) in (";", "}")
