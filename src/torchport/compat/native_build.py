@@ -183,8 +183,12 @@ def find_compiler(title: str, names: Sequence[str] = ("g++", "c++", "clang++")) 
         if shutil.which(candidate[0]) and (chosen or not _lacks_apple_tools()):
             return candidate
     problem = f"CXX names {chosen!r}, which was not found" if chosen else "none was found"
+    raise UsageError(f"{title} needs a C++ compiler once, and {problem}. {how_to_get_a_compiler()}")
+
+
+def how_to_get_a_compiler() -> str:
     install = "Run `xcode-select --install`" if sys.platform == "darwin" else "Install g++ (`apt-get install g++`)"
-    raise UsageError(f"{title} needs a C++ compiler once, and {problem}. {install}, or set CXX to a compiler.")
+    return f"{install}, or set CXX to a compiler."
 
 
 def _lacks_apple_tools() -> bool:

@@ -97,6 +97,7 @@ def _with_builder(toolchain: Toolchain, title: str, steps: Callable[[Builder], P
     try:
         return native_build.in_cache(FOLDER, title, lambda folder: steps(Builder(toolchain, Cache(folder))))
     except CompilerFailed as error:
+        toolchain.require_cpp20(title)
         raise _failure(title, toolchain, str(error)) from None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 import shutil
@@ -16,6 +17,7 @@ from torchport.core.messages import say
 from torchport.kernels.cuda_cpp import engine
 from torchport.kernels.cuda_cpp.building import torch_headers
 from torchport.kernels.cuda_cpp.building.cache import Cache, CompilerFailed, digest_of
+from torchport.kernels.cuda_cpp.building.flags import linked_files
 from torchport.kernels.cuda_cpp.building.sources import Unit, mend_copies
 from torchport.kernels.cuda_cpp.building.toolchain import NATIVE, Toolchain
 
@@ -39,7 +41,8 @@ class Step(NamedTuple):
 class Builder:
     def __init__(self, toolchain: Toolchain, cache: Cache) -> None:
         self._tools, self._cache = toolchain, cache
-        self._ours = digest_of(engine.fingerprint(), [file.read_bytes() for file in sorted(NATIVE.glob("*/*.h"))])
+        ours = sorted([*NATIVE.glob("*/*.h"), *Path(__file__).parent.glob("*.py")])  # these choose flags and edit too
+        self._ours = digest_of(engine.fingerprint(), _digests_of(*ours))
         self._torch = digest_of(toolchain.torch_identity, toolchain.system_folders, torch_headers.fingerprint())
 
     def _step(self, kind: str, title: str, key: object, fill: Callable[[Path], object]) -> Step:
@@ -82,7 +85,7 @@ class Builder:
     def runtime(self) -> Step:
         """The engine, which is loaded globally."""
         sources = [*engine.RUNTIME_SOURCES, NATIVE / "gate.cpp"]
-        key = engine.fingerprint(), _bytes_of(*sources), _OUR_OWN_CODE
+        key = engine.fingerprint(), _digests_of(*sources), _OUR_OWN_CODE
 
         def fill(to: Path) -> None:
             for source in sources:
@@ -98,7 +101,7 @@ class Builder:
             self._compile(to, *self._with_torch(), _OUR_OWN_CODE, "-c", source, "-o", to / _OBJECT)
             self._link(to, to / _OBJECT, *linking)
 
-        return self._step("calls", "the link to torch", [self._torch, _bytes_of(source, NATIVE / "memory.h")], fill)
+        return self._step("calls", "the link to torch", [self._torch, _digests_of(source, NATIVE / "memory.h")], fill)
 
     def precompiled(self) -> Step:
         def fill(to: Path) -> None:
@@ -175,12 +178,11 @@ class Builder:
             self._compile(to, f'-DTORCHPORT_STAMP="{stamp}"', "-c", source, "-o", to / _OBJECT)
             self._link(to, *files, to / _OBJECT, *linking)
 
-        given = [Path(flag) for flag in flags if os.path.isfile(flag)]
-        return self._step("extension", title, [files, linking, stamp, _bytes_of(source, *given)], fill)
+        return self._step("extension", title, [files, linking, stamp, _digests_of(source, *linked_files(flags))], fill)
 
 
-def _bytes_of(*files: Path) -> list[bytes]:
-    return [file.read_bytes() for file in files]
+def _digests_of(*files: Path) -> list[bytes]:
+    return [hashlib.sha256(file.read_bytes()).digest() for file in files]
 
 
 def _compilers_at_once() -> int:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 _OPTION = re.compile(
@@ -68,3 +70,12 @@ def link_flags(given: Iterable[str]) -> list[str]:
         if is_library and not _PROVIDED.fullmatch(word):
             kept.append(word)
     return kept
+
+
+def linked_files(flags: Sequence[str]) -> list[Path]:
+    """The objects and libraries among `link_flags`, and each that an `-l` may mean in a folder of `-L`."""
+    folders = [Path(flag[2:]) for flag in flags if flag.startswith("-L")]
+    names = [flag[3:] for flag in flags if flag.startswith("-l:")]
+    names += [f"lib{flag[2:]}.{kind}" for flag in flags if flag.startswith("-l") for kind in ("a", "so", "dylib")]
+    given = [Path(part) for flag in flags for part in (flag.split(",") if flag.startswith("-Wl,") else [flag])]
+    return list(filter(os.path.isfile, [*given, *(folder / name for folder in folders for name in names)]))

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from torchport.compat import native_build
 from torchport.compat.private_names import _GLIBCXX_USE_CXX11_ABI
+from torchport.core.errors import UsageError
 from torchport.kernels.cuda_cpp import engine
 
 NATIVE = Path(__file__).parents[1] / "native"
@@ -52,6 +53,12 @@ class Toolchain(NamedTuple):
     def zeroing_flags(self) -> list[str]:
         """Stale addresses in the padding of a kernel's arguments would stop the check of thread orders."""
         return [_ZEROING] * _accepts(self.command, _ZEROING)
+
+    def require_cpp20(self, title: str) -> None:
+        """For after a failure, of which an old compiler or one without its standard library may be the cause."""
+        if not _accepts(self.command, "-std=c++20", "-include", "version"):
+            problem = f"{title} needs a C++20 compiler with its standard library, and {self.command[0]} is not one"
+            raise UsageError(f"{problem}. {native_build.how_to_get_a_compiler()}")
 
     def link_flags(self, with_torch: bool) -> list[str]:
         flags = ["-shared", "-pthread", *(("-undefined", "dynamic_lookup") if self.for_mac else ("-ldl",))]
@@ -96,9 +103,9 @@ def common_flags(is_clang: bool, for_mac: bool) -> tuple[str, ...]:
 
 
 @functools.cache
-def _accepts(command: tuple[str, ...], flag: str) -> bool:
+def _accepts(command: tuple[str, ...], *flags: str) -> bool:
     return not subprocess.run(
-        [*command, flag, "-fsyntax-only", "-x", "c++", os.devnull], capture_output=True
+        [*command, *flags, "-fsyntax-only", "-x", "c++", os.devnull], capture_output=True
     ).returncode
 
 
