@@ -7,6 +7,7 @@ import pytest
 import torch
 from broken_kernels import altered
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.utils import counters
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
@@ -119,6 +120,46 @@ def test_other_random_numbers_are_disclosed_and_the_rest_is_judged():
     assert verification.findings[0].message.startswith("result 1")
 
 
+def shifting(graph, inputs):
+    return lambda *args: [each + 100 for each in graph(*args)]
+
+
+@pytest.mark.parametrize(
+    ("function", "backend"),
+    [(lambda x: x.log().sum(), swapping("log", "abs")), (lambda x: (x * x - x.square()).sqrt().sum(), shifting)],
+)
+def test_a_difference_that_a_nan_hides_is_disclosed(function, backend):
+    verification, _ = checked(function, backend, values(99))
+    assert not verification.findings and "NaN" in verification.coverage["unchecked"][0]["reason"]
+    assert not checked(function, FAITHFUL, values(99))[0].coverage["unchecked"]
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda table, index: table.gather(0, index[:, None]),
+        lambda table, index: table.t()[:, index],
+        lambda table, index: functional.embedding(index, table),
+        lambda table, index: functional.nll_loss(table.t().expand(len(index), -1), index),
+    ],
+)
+def test_rounded_runs_keep_indices_in_range(pick):
+    """Here one out of range would cost the check. On CUDA it would end the program."""
+    shares = torch.full([20], 0.999999, device="mps")
+    verification, _ = checked(lambda table, x: pick(table, (x * 10).long()), shifting, values(10, 1), shares)
+    assert [finding.op for finding in verification.findings] == ["torch.compile"]
+
+
+def test_rounded_runs_leave_a_custom_ops_constant_alone():
+    table = torch.full([9], 0.3, device="mps")
+    with torch.library._scoped_library("keeping", "DEF") as library:
+        library.define("table(Tensor x) -> Tensor")
+        library.impl("table", lambda x: table, "MPS")
+        library.impl("table", torch.empty_like, "Meta")
+        assert checked(lambda x: torch.ops.keeping.table(x) * x, shifting, values(9))[0].findings
+    assert torch.equal(table.cpu(), torch.full([9], 0.3))
+
+
 def test_the_program_computes_what_it_did_without():
     def train():
         torch.manual_seed(0)
@@ -212,6 +253,7 @@ def test_a_compiler_that_says_whether_it_replays_is_believed(replays, monkeypatc
 
 def test_a_graph_from_before_is_named(monkeypatch):
     monkeypatch.setattr("torchport.verification.compiled.graphs.Graphs.seen", 0)
+    monkeypatch.setitem(counters["stats"], "unique_graphs", 0)  # or every later verification would name it
     function = torch.compile(lambda x: x.cos(), backend=FAITHFUL)
     function(values(2))
     with torchport.verify(quiet=True) as verification:

@@ -43,6 +43,13 @@ class Expectation:
         self._worst = max(self._worst, float(distance.max()) if len(distance) else 0.0)
         self._mean = max(self._mean, _root_mean_square(distance))
 
+    def is_blind_to(self, actual: Item) -> bool:
+        """Whether it differs in an element that may hold anything."""
+        if not self._is_open.any():
+            return False
+        expected, values = (_wide(each.values)[self._is_open] for each in (self.item, actual))
+        return not bool(((values == expected) | (values.isnan() & expected.isnan())).all())
+
     def judge(self, actual: Item | None) -> Verdict:
         item, label = self.item, self.label
         if actual is None:

@@ -93,7 +93,11 @@ class GraphCheck:
         while True:
             with _DisableTorchDispatch():
                 verdicts = [(each, each.judge(items.get(each.label))) for each in waiting]
-            self._agreed.update(each.label for each, verdict in verdicts if not verdict.problem)
+                for each in (each for each, verdict in verdicts if not verdict.problem):
+                    if each.is_blind_to(items[each.label]):
+                        self.left_out["eager code gives NaN in it, or would with other rounding"] = None
+                    else:
+                        self._agreed.add(each.label)
             worst = max([worst, *(verdict.ratio for _, verdict in verdicts if not verdict.problem)])
             verdicts = [(each, verdict) for each, verdict in verdicts if verdict.problem and not self._excuse(each)]
             if not (waiting := [each for each, _ in verdicts]):

@@ -28,6 +28,32 @@ _BREAKING_TIES = ("sort", "topk", "kthvalue", "median", "mode")
 _SUBNORMAL_HALF = 2.0**-24
 
 
+def _with_valid_indices(call: Call) -> Call:
+    """An index that is computed from moved values can leave its range, as 0.99999 * n does when it becomes n."""
+    family, source = call.op.family, call.get("self")
+    if call.op.namespace != "aten":
+        return call
+    if family in ("embedding", "embedding_dense_backward"):
+        count = call.get("num_weights") or len(call.get("weight"))
+        return call.replace(indices=call.get("indices").clamp(0, count - 1))
+    if family in ("take", "put"):
+        return call.replace(index=call.get("index").clamp(-source.numel(), source.numel() - 1))
+    if isinstance(index := call.get("index"), Tensor) and "dim" in call.op.defaults and source is not None:
+        count = source.shape[call.get("dim")] if source.dim() else 1
+        return call.replace(index=index.clamp(-count if family == "index_fill" else 0, count - 1))
+    if family in ("index", "index_put", "_index_put_impl"):
+        indices, dim = [], 0
+        for each in call.get("indices"):
+            is_mask = each is not None and each.dtype in (torch.bool, torch.uint8)
+            indices.append(each if each is None or is_mask else each.clamp(-source.shape[dim], source.shape[dim] - 1))
+            dim += each.dim() if is_mask else 1
+        return call.replace(indices=indices)
+    if family.startswith("nll_loss"):
+        target, count = call.get("target"), source.shape[min(source.dim() - 1, 1)]
+        return call.replace(target=target.where(target == call.get("ignore_index"), target.clamp(0, count - 1)))
+    return call
+
+
 class Rounder:
     """For one run. In some, all elements of a tensor move together, as equal values do when they are rounded."""
 
@@ -46,12 +72,17 @@ class Rounder:
         call = Call.bind(op := op_of(overload), args, kwargs)
         if op.is_composite and not types:  # inference mode hands it over whole
             return self.mode.look_inside(op, device.type if device else "cpu", args, kwargs)
+        if op.family == "_assert_async":  # like an index out of range, it would end the program on CUDA
+            return None
+        call = _with_valid_indices(call)
         accumulates = op.family in _ACCUMULATING or ("backward" in op.family and "upsample" in op.family)
         result = self._run(call, accumulates)
         if "empty" in op.family and not op.has_values:  # what is never written may hold anything
             return result.fill_(torch.nan if result.is_floating_point() else self._is_other_way)
         if not op.has_values or call.is_random or (op.is_exact and op.family not in ("_to_copy", "copy")):
             return result
+        if op.namespace != "aten" and not op.returned:  # it may hand out a tensor that it keeps
+            result = map_tensors(Tensor.clone, result)
         made = [*tensors_in(result)][: op.shared_results] + [call.get(n) for n in op.writes if n not in op.returned]
         least = TF32_STEP if device is not None and may_use_tf32(op.family, device) else 0.0
         for tensor in tensors_in(made):
