@@ -2,6 +2,7 @@
 
 Atomic additions and scans do that, in an order of their own. Such a sum stops growing once a term is under half a
 step of it: in bfloat16, 5,000 ones add up to 256. So its error is bounded by the terms, not by the result.
+A long scan in float32 drifts in the same way.
 """
 
 from __future__ import annotations
@@ -27,6 +28,10 @@ def _is_resampling(family: str) -> bool:
 
 def error_bound(call: Call, result: Tensor, precise: Tensor) -> Tensor | None:
     """How far rounding after every term can move each element of the first result. None if the op does not do that."""
+    if call.op.family == "cumsum" and result.dtype == torch.float32 and result.numel():  # the CPU adds in float64
+        count = torch.ones_like(precise).cumsum(call.get("dim"))
+        running = precise.abs().nan_to_num(0.0, 0.0).cumsum(call.get("dim"))
+        return running / count * _scan_roundings(call, count) * torch.finfo(result.dtype).eps / 2
     if result.dtype not in HALVES or not result.numel():
         return None
     family, reduce, step = call.op.family, call.get("reduce"), torch.finfo(result.dtype).eps / 2
@@ -57,7 +62,9 @@ def error_bound(call: Call, result: Tensor, precise: Tensor) -> Tensor | None:
     # Terms of one sign still add up until they are lost in the sum, so most of them cannot simply be missing.
     reached = torch.minimum(total, total / count.clamp(min=1) / step) / 2
     bound = torch.where(precise.abs() > 0.99 * total, torch.minimum(bound, total - reached), bound)
-    return bound.masked_fill(total > torch.finfo(result.dtype).max, math.inf)  # a running sum may overflow
+    bound = bound.masked_fill(total > torch.finfo(result.dtype).max, math.inf)  # a running sum may overflow
+    # No order loses an infinite term, but an interpolation may skip one whose weight is zero.
+    return bound if _is_resampling(family) else bound.masked_fill(~precise.isfinite(), 0)
 
 
 def _scan_roundings(call: Call, count: Tensor) -> Tensor:

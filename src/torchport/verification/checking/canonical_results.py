@@ -84,24 +84,50 @@ def with_statistics(given: dict[str, Any], results: list[Any]) -> list[Any]:
 
 
 def written_once(given: dict[str, Any], results: list[Any]) -> list[Any]:
-    """Where indices repeat, any of the values may win."""
+    """Where indices repeat, any of the values may win, but one of them must."""
     if given.get("accumulate") or given.get("reduce") or "value" in given:
         return results
-    counts = torch.zeros(results[0].shape, device="cpu")
+    result = results[0]
+    places = torch.arange(result.numel(), dtype=torch.int32, device="cpu").view(result.shape)
     if "src" in given:
-        counts.scatter_add_(given["dim"], given["index"].long(), torch.ones(given["index"].shape, device="cpu"))
+        places = places.gather(given["dim"], given["index"].long())
+        values = torch.atleast_1d(given["src"])[tuple(map(slice, places.shape))] if places.numel() else places
     elif "values" in given:
-        torch.ops.aten.index_put_(counts, given["indices"], torch.ones((), device="cpu"), True)
+        places, values = torch.ops.aten.index(places, given["indices"]), given["values"]
     elif "output_size" in given:
         planes = -len(given["output_size"])
-        indices = given["indices"].flatten(planes)
-        counts.flatten(planes).scatter_add_(-1, indices, torch.ones(indices.shape, device="cpu"))
+        places, values = places.flatten(planes).gather(-1, given["indices"].flatten(planes)), given["self"]
     elif "dim" in given:
-        counts.index_add_(given["dim"], given["index"], torch.ones(given["source"].shape, device="cpu"))
+        places, values = places.index_select(given["dim"], given["index"]), given["source"]
     else:
-        counts.put_(given["index"], torch.ones(given["index"].shape, device="cpu"), accumulate=True)
-    is_uniform = "values" in given and given["values"].numel() == 1
-    return results if is_uniform else [results[0].masked_fill(counts > 1, 0)]
+        places, values = places.take(given["index"]), given["source"]
+    if values.numel() != places.numel():
+        values = values.reshape(values.shape[max(values.dim() - places.dim(), 0) :]).expand(places.shape)
+    places, values = places.flatten(), values.flatten()
+    held = result.flatten()[places]
+    counts, matches = torch.zeros(2, result.numel(), dtype=torch.int32, device="cpu")
+    counts.index_add_(0, places, torch.ones_like(places))
+    matches.index_add_(0, places, ((held == values) | ((held != held) & (values != values))).int())
+    is_repeated = (counts > 1).view(result.shape)
+    return [result.masked_fill(is_repeated, 0), ~is_repeated | (matches > 0).view(result.shape)]
+
+
+def attended(given: dict[str, Any], results: list[Any]) -> list[Any]:
+    """Rounding decides what is left of a row's scores under a finite mask of them all. It need only be finite."""
+    mask = given.get("attn_bias", given.get("attn_mask"))
+    if mask is None or not mask.is_floating_point() or not mask.numel():
+        return results
+    largest = mask.amax(-1, keepdim=True)
+    is_swamped = largest.isfinite() & (largest < -5000)
+    return [torch.where(is_swamped, results[0] * 0, results[0])] if is_swamped.any() else results
+
+
+def thresholded(given: dict[str, Any], results: list[Any]) -> list[Any]:
+    """CUDA rounds the threshold to half precision, and the CPU does not."""
+    rounded = torch.tensor(given["threshold"], device="cpu").to(given["self"].dtype)
+    if rounded.dtype not in (torch.float16, torch.bfloat16) or rounded.item() <= given["threshold"]:
+        return results
+    return [results[0].masked_fill(given["self"] == rounded, 0)]
 
 
 def representable(given: dict[str, Any], results: list[Any]) -> list[Any]:
@@ -139,6 +165,9 @@ _FAMILIES: dict[Form, str] = {
     likelihood: "nll_loss_forward nll_loss2d_forward",
     with_statistics: "native_layer_norm native_group_norm _weight_norm_interface",
     written_once: "scatter index_put _index_put_impl _unsafe_index_put index_copy put max_unpool2d max_unpool3d",
+    attended: """_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention
+        _scaled_dot_product_attention_math_for_mps""",
+    thresholded: "threshold threshold_backward",
     representable: "_to_copy copy",
     evenly_spaced: "linspace logspace",
 }

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torchport.verification.checking.calls import Call
-from torchport.verification.checking.reference import is_inexact
+from torchport.verification.checking.reference import UncheckableError, is_inexact
 from torchport.verification.checking.residuals import EQUATIONS, in_double
 from torchport.verification.checking.tolerance import CPU_ERRORS, TF32_STEP, may_use_tf32
 from torchport.verification.checking.verdicts import Verdict, unravel, worst_of, wrong
@@ -30,7 +30,7 @@ def rounding_step(call: Call) -> float:
 def judge(call: Call, device: torch.device, actual: list[Any], expected: list[Any]) -> Verdict:
     matrices, equations, eps = _matrices(call), EQUATIONS[call.op.family], rounding_step(call)
     if not all(each.isfinite().all() for each in matrices):  # LAPACK defines no result
-        return Verdict(0.0)
+        raise UncheckableError("a matrix holds NaN or infinity")
     given = {name: in_double(value) for name, value in {**call.op.defaults, **call.arguments}.items()}
     rows = max(max(each.shape[-2:], default=1) for each in matrices)
     limit = (equations.steps + equations.steps_per_row * rows) * eps

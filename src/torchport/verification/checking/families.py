@@ -30,11 +30,15 @@ EXACT = _names("""
     scalar_tensor _local_scalar_dense cat stack flip roll repeat tril triu constant_pad_nd reflection_pad1d
     reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d index index_select gather
     take embedding masked_select masked_fill masked_scatter index_fill index_copy where abs neg sign floor ceil trunc
-    round frac fmax fmin
+    round frac fmax fmin nextafter copysign heaviside nan_to_num slice_scatter select_scatter diagonal_scatter
+    diag_embed channel_shuffle _unsafe_index max_unpool2d max_unpool3d upsample_nearest1d upsample_nearest2d
+    upsample_nearest3d _unique _unique2 unique_dim unique_consecutive
     relu threshold threshold_backward clamp clamp_min clamp_max hardtanh maximum minimum max min amax amin aminmax
     sort topk kthvalue median nanmedian mode cummax cummin max_pool2d max_pool2d_with_indices max_pool3d_with_indices
     adaptive_max_pool2d adaptive_max_pool3d select_backward slice_backward pixel_shuffle pixel_unshuffle im2col
 """)
+# Likewise, unless they are told to accumulate or reduce.
+OVERWRITING = _names("scatter index_put _index_put_impl _unsafe_index_put put")
 
 # Each result element depends on the same element of the arguments, although torch doesn't tag them as pointwise.
 ELEMENTWISE = _names("""
@@ -57,6 +61,11 @@ CONVOLUTIONS = _names("convolution _convolution convolution_backward")
 RECURRENT = _names("_cudnn_rnn _cudnn_rnn_backward _lstm_mps lstm_mps_backward")
 # Sums of products: they accumulate in float32 whatever the dtype, and CUDA may round their inputs to TF32.
 PRODUCTS = ATTENTION | MATRIX_PRODUCTS | CONVOLUTIONS | RECURRENT
+# Their CUDA kernels call cuBLAS, which may do the same.
+WITH_PRODUCTS_INSIDE = _names("""
+    _native_multi_head_attention _transformer_encoder_layer_fwd affine_grid_generator conv_tbc cholesky_solve
+    cholesky_inverse triangular_solve
+""")
 
 BATCH_NORMS = _names("""
     native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training _batch_norm_with_update
@@ -93,6 +102,8 @@ ABSOLUTE_ERRORS = _names("""
 """)
 # Minus infinity in `self` is a mask: every algorithm passes it on, and it spoils no other element.
 MASKED_BY_SELF = _names("addmm baddbmm addbmm addmv _log_softmax logsumexp _logcumsumexp")
+# They first take the largest of a row from the others, which is exact however large a mask has made them all.
+SOFTMAXES = _names("_softmax _safe_softmax _log_softmax")
 # CUDA's kernels hold their constants in float32, also for float64.
 FLOAT32_CONSTANTS = _names("hardswish hardswish_backward hardsigmoid hardsigmoid_backward")
 

@@ -18,7 +18,7 @@ _FAMILIES = (*_SELECTING, "sum", "mean", "linalg_vector_norm")
 
 
 def on_partial_results(call: Call) -> Call | None:
-    """The same op on a short tensor, one element a block, whose result is that of the whole call."""
+    """The same op on a short tensor, a few elements a block, whose result is that of the whole call."""
     op, tensor = call.op, call.get("self")
     if op.family not in _FAMILIES or op.writes or len(list(call.leaves())) != 1 or check.size_of(tensor) > MAX_BYTES:
         return None
@@ -27,7 +27,7 @@ def on_partial_results(call: Call) -> Call | None:
     if not is_whole or not op.returns_one_tensor or tensor.is_complex() or call.get("ord") == 0:
         return None
     most = max(min(check.MAX_BYTES // 32 // tensor.element_size(), tensor.numel() // LEAST_BLOCKS), 1)
-    partial = torch.stack([_reduced(call, memory.to_host(block)) for block in _blocks(tensor, most)])
+    partial = torch.cat([_reduced(call, memory.to_host(block)).view(-1) for block in _blocks(tensor, most)])
     if op.family == "mean":
         partial *= len(partial) / tensor.numel()
     if partial.is_floating_point():
@@ -53,4 +53,9 @@ def _reduced(call: Call, block: Tensor) -> Tensor:
     block = block.to(call.get("dtype") or block.dtype)
     if call.op.family == "linalg_vector_norm":
         return torch.linalg.vector_norm(block, call.get("ord"), dtype=torch.float64)
-    return block.sum(dtype=torch.float64 if block.is_floating_point() else torch.int64)
+    if not block.is_floating_point():
+        return block.sum(dtype=torch.int64)
+    # A sum that cancels hides how large its terms were, and so its rounding errors. Two more terms keep that.
+    length = torch.linalg.vector_norm(block, dtype=torch.float64).nan_to_num(0.0, 0.0)
+    length = length.clamp(max=torch.finfo(block.dtype).max / 4)
+    return torch.stack([length, -length, block.sum(dtype=torch.float64)])

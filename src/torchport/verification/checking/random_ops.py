@@ -55,6 +55,10 @@ def impossibility(call: Call, device: torch.device, results: list[Tensor], sampl
         return None if _is_masked_input(call, *results) else "the result is not the input times the mask"
     if family not in _HEAVY_TAILED and samples[0].isfinite().all() and not drawn.isfinite().all():
         return "it drew NaN or infinity"
+    # CUDA's uniform numbers lie in (0, 1], and are 1 once in 2**25.
+    ones = 4 + drawn.numel() // 2**20 if device.type == "cuda" else 0
+    if family == "geometric" and (drawn == 0).sum() <= ones:  # it takes their logarithm
+        drawn = drawn.masked_fill(drawn == 0, 1)
     if bounds := _bounds(call):
         low, high = (
             torch.tensor(end, device=HOST).to(drawn.dtype).item() if math.isfinite(end) else end for end in bounds
@@ -70,8 +74,7 @@ def impossibility(call: Call, device: torch.device, results: list[Tensor], sampl
         return _impossible_choice(call, drawn, samples[0])
     if family == "bernoulli":
         chance = call.get("self") if call.get("p") is None else torch.as_tensor(call.get("p"), device=HOST)
-        # CUDA tests whether a number in (0, 1] is below a scalar `p`, so a certain outcome fails once in 2**25.
-        misses = 4 + drawn.numel() // 2**20 if device.type == "cuda" and not isinstance(call.get("p"), Tensor) else 0
+        misses = 0 if isinstance(call.get("p"), Tensor) else ones  # it tests whether they are below a scalar `p`
         is_impossible = ((drawn != 0) & (drawn != 1)) | ((chance == 0) & (drawn != 0))
         if is_impossible.any() or ((chance == 1) & (drawn != 1)).sum() > misses:
             return "it drew a value whose probability is zero"

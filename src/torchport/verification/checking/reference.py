@@ -20,6 +20,7 @@ from torchport.verification.checking.calls import HALVES, Call
 from torchport.verification.checking.cpu_versions import cpu_version_of
 from torchport.verification.checking.own_generator import taking_generator
 
+MASKED = -5000.0  # below it a score is masked: programs use -1e4, -1e9, the least number or minus infinity
 # The CPU lacks this case, as opposed to the arguments being wrong.
 _LACKING = re.compile(
     r"not (yet |currently )?(implemented|supported)|unsupported|(only|n't|not) supports?|only (available|implemented)"
@@ -124,6 +125,9 @@ def nudged(precise: Call, steps: dict[str, float], only: str | None, seed: int) 
         if tensor.dim() == 0:  # a flag or a step count, as often as not
             return tensor
         factor = torch.empty(tensor.shape, dtype=torch.float64, device=HOST)
-        return tensor * factor.uniform_(1 - steps[name], 1 + steps[name], generator=generator)
+        factor.uniform_(1 - steps[name], 1 + steps[name], generator=generator)
+        if precise.op.family in families.SOFTMAXES:  # one token would win a row that is all masked
+            factor.masked_fill_(tensor < MASKED, 1)
+        return tensor * factor
 
     return precise.map(nudge)

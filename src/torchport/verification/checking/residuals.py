@@ -220,7 +220,10 @@ def pseudo_inverse(given: dict[str, Any], results: list[Any], eps: float) -> dic
     distance = (values - cut.unsqueeze(-1)).abs().amin(-1)
     residual = relative(size(results[0] - true), torch.linalg.matrix_norm(true, 2) ** 2 * largest)
     is_ambiguous = distance <= max(8, max(matrix.shape[-2:]) / 2) * eps * largest
-    return {"X is the pseudo-inverse of A": residual.masked_fill(is_ambiguous, 0)}
+    # Either way, A X A lacks no more of A than the values that were dropped.
+    lost = (size(matrix @ results[0] @ matrix - matrix) - 2 * cut).clamp(min=0)
+    either = relative(lost, largest**2 * torch.linalg.matrix_norm(results[0]))
+    return {"X is the pseudo-inverse of A": torch.where(is_ambiguous, either, residual)}
 
 
 def determinant(given: dict[str, Any], results: list[Any], eps: float) -> dict[str, Any]:

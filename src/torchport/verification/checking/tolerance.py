@@ -12,7 +12,7 @@ from torch import Tensor
 from torchport.host import HOST
 from torchport.verification.checking import families
 from torchport.verification.checking.calls import HALVES, Call
-from torchport.verification.checking.reference import is_inexact
+from torchport.verification.checking.reference import MASKED, is_inexact
 
 CHUNK = 2**20
 TF32_STEP = 2.0**-10
@@ -37,6 +37,7 @@ class Rule(NamedTuple):
     spreads_overflow: bool  # one infinity may reach other elements, by a route that depends on the algorithm
     is_relative: bool = False  # an element's allowance owes nothing to the other elements
     has_mask: bool = False
+    has_separate_sums: bool = False  # a NaN among its arguments reaches only the elements that it is a term of
 
 
 class Gap(NamedTuple):
@@ -71,18 +72,29 @@ def rule_for(call: Call, device: torch.device) -> Rule:
     is_complex = any(tensor.is_complex() for _, tensor in call.leaves())
     allowed = ARITHMETIC_STEPS if op.family in families.ARITHMETIC and not is_complex else allowed
     underflows = op.family in families.ATTENTION or op.family in families.RECURRENT
-    is_exact = op.is_exact and not is_complex
+    overwrites = op.family in families.OVERWRITING and not (call.get("accumulate") or call.get("reduce"))
+    is_exact = not is_complex and (op.is_exact or overwrites or _divides_whole_numbers(call, steps))
     is_relative = op.family in families.RELATIVE and not is_complex and call.get("rounding_mode") is None
-    spreads = op.family in families.PRODUCTS
-    return Rule(is_exact, op.is_elementwise, allowed, steps, underflows, spreads, is_relative, _has_mask(call))
+    spreads, is_separate = op.family in families.PRODUCTS, op.family in families.MATRIX_PRODUCTS
+    has_mask = _has_mask(call)
+    return Rule(is_exact, op.is_elementwise, allowed, steps, underflows, spreads, is_relative, has_mask, is_separate)
+
+
+def _divides_whole_numbers(call: Call, steps: dict[str, float]) -> bool:
+    """Nothing is rounded then, but nudged inputs would excuse 6 % 3 = 3. CUDA's "trunc" uses a reciprocal."""
+    if call.op.family not in ("remainder", "fmod", "floor_divide") and call.get("rounding_mode") != "floor":
+        return False
+    largest = 1 / max([2.0**-20, *steps.values()])
+    operands = (torch.as_tensor(call.get(name), dtype=torch.float64, device=HOST) for name in ("self", "other"))
+    return all(((each == each.round()) & (each.abs() <= largest)).all() for each in operands)
 
 
 def _has_mask(call: Call) -> bool:
-    """Whether `self` holds minus infinity or the least number, and the other tensors are finite."""
+    """Whether `self` holds a masked score, and the other tensors are finite."""
     if call.op.family not in families.MASKED_BY_SELF or not (mask := call.get("self")).is_floating_point():
         return False
     others = [each for name, each in call.leaves() if name != "self" and name not in call.op.outs]
-    return bool((mask < torch.finfo(mask.dtype).min / 2).any()) and all(each.isfinite().all() for each in others)
+    return bool((mask < MASKED).any()) and all(each.isfinite().all() for each in others)
 
 
 def _may_accumulate_in_float16(family: str, device: torch.device) -> bool:
@@ -91,7 +103,8 @@ def _may_accumulate_in_float16(family: str, device: torch.device) -> bool:
 
 
 def may_use_tf32(family: str, device: torch.device) -> bool:
-    if device.type != "cuda" or not (family in families.PRODUCTS or "linalg" in family or "dist" in family):
+    multiplies = family in families.PRODUCTS or family in families.WITH_PRODUCTS_INSIDE
+    if device.type != "cuda" or not (multiplies or "linalg" in family or "dist" in family):
         return False
     backends = [torch.backends.cuda.matmul]
     if family in families.CONVOLUTIONS or family in families.RECURRENT:
@@ -150,7 +163,8 @@ class Tolerance:
 
     def is_ordinary(self, precise: Tensor) -> Tensor:
         """A mask value such as `finfo.min` would swamp the statistics of the values beside it."""
-        return precise.abs() < self.limits.max / 2
+        is_moderate = precise.abs() < self.limits.max / 2
+        return is_moderate & (precise >= MASKED) if self.rule.has_mask else is_moderate
 
     def _is_overflow(self, expected: Tensor, precise: Tensor) -> Tensor:
         overflows = ~expected.isfinite()
@@ -160,20 +174,24 @@ class Tolerance:
 
     def _survey(self) -> tuple[float, float, bool]:
         middles, squares, count, noise, has_overflow = [], 0.0, 0, 0.0, False
+        may_spread = not self.rule.has_separate_sums
         for _, (expected, precise) in _chunks(self.expected, self.precise):
             expected, precise = wide(expected), wide(precise)
             has_overflow = has_overflow or bool(self._is_overflow(expected, precise).any())
+            # Near the end of the range, a part of any sum may overflow.
+            may_spread = may_spread or bool((precise.abs().nan_to_num(0.0, 0.0) > self.limits.max / 16).any())
             ordinary = self.is_ordinary(precise) & expected.isfinite()
             size = torch.where(ordinary, precise.abs(), 0)
             error = torch.where(ordinary, (expected - precise).abs(), 0)
             if self.rule.is_elementwise:  # only cancellation tells on other elements; rounding is each one's own
                 error = torch.where(error > 4 * self.step * size, error, 0)
-                sample = size[:: len(size) // 1021 + 1]
+                every = len(size) // 1021 + 1
+                sample = size[::every][precise[::every].real >= MASKED]
                 middles += [float(sample[sample > 0].median())] if sample.any() else []
             noise = max(noise, float(error.max()))
             squares, count = squares + float(size.clamp(max=1e150).square().sum()), count + len(size)
         typical = min(middles, default=0.0) if self.rule.is_elementwise else math.sqrt(squares / max(count, 1))
-        return typical, noise, has_overflow
+        return typical, noise, has_overflow and may_spread
 
     def learn(self, moved: Tensor) -> None:
         """Widen the allowance by how far the reference `moved` when the inputs were nudged."""
