@@ -21,6 +21,12 @@ def {name}(device=None):
 {before}\tif {has_cuda}:
 \t\treturn {torch}.device({cuda}) if device is None else {torch}.device({cuda}, device)
 \treturn {torch}.device({mps} if {has_mps} else {cpu})'''
+_SHORT_HELPER = '''\
+def {name}():
+\t"""CUDA, else Apple's GPU, else the CPU."""
+{import_torch}\tif {has_cuda}:
+\t\treturn {torch}.device({cuda})
+\treturn {torch}.device({mps} if {has_mps} else {cpu})'''
 
 
 class Needs(NamedTuple):
@@ -28,6 +34,7 @@ class Needs(NamedTuple):
 
     cuda_unstarted: bool
     compiling: bool
+    argument: bool = True
 
 
 class Spelling(NamedTuple):
@@ -71,11 +78,12 @@ class Spelling(NamedTuple):
         """The statement that sets `device`."""
         if not self.is_before_mps:
             return f"device = {self.device}"
-        branches = {f"if {self.has_cuda}": "cuda", f"elif {self.has_mps}": "mps", "else": "cpu"}
-        return "\n".join(
-            f"{test}:\n{self.indent}device = {self.torch}.device({self.quoted(kind)})"
-            for test, kind in branches.items()
-        )
+        return self.branches(f"device = {self.torch}.device(", self.quoted("cuda"), ")")
+
+    def branches(self, before: str, cuda: str, after: str) -> str:
+        """A statement for each device, with its name between `before` and `after`."""
+        names = {f"if {self.has_cuda}": cuda, f"elif {self.has_mps}": self.quoted("mps"), "else": self.quoted("cpu")}
+        return "\n".join(f"{test}:\n{self.indent}{before}{name}{after}" for test, name in names.items())
 
     def helper(self, name: str, needs: Needs, *, imports_torch: bool = False) -> str:
         has_cuda, has_mps, before = self.has_cuda, self.has_mps, ""
@@ -90,7 +98,7 @@ class Spelling(NamedTuple):
             accelerator, mps = f"{self.torch}.accelerator", self.quoted("mps")
             traced = f"{accelerator}.is_available() and {accelerator}.current_accelerator().type == {mps}"
             has_mps = f"({traced} if {compiling} else {has_mps})"
-        text = _HELPER.format(
+        text = (_HELPER if any(needs) else _SHORT_HELPER).format(
             name=name,
             torch=self.torch,
             import_torch="\timport torch\n\n" * imports_torch,

@@ -171,6 +171,18 @@ def test_a_script_gets_a_variable_in_place_of_its_tensor_types():
     assert fix_program(before, unsafe=True) == "import torch\n" + textwrap.dedent(after)
 
 
+def test_deleted_lines_that_were_a_paragraph_leave_no_gap():
+    types = "F = torch.cuda.FloatTensor\nL = torch.cuda.LongTensor\n"
+    assert fixed(f"x = 1\n\n{types}\ny = F([1.0]), L([1])").startswith("x = 1\n\ndevice =")
+    assert fixed(f"x = 1\n{types}\ny = F([1.0]), L([1])").startswith("x = 1\n\ndevice =")
+
+
+@pytest.mark.parametrize(("line", "cuda"), [("dev = torch.device({})", "'cuda:0'"), ("self.device = {}", "'cuda'")])
+def test_a_choice_for_a_torch_before_mps_takes_a_line_for_each_device(line, cuda):
+    lines = fixed(line.format(f"{cuda} if {CUDA} else 'cpu'"), unsafe=True, oldest="1.5").splitlines()
+    assert lines[1::2] == ["    " + line.format(name) for name in (cuda, "'mps'", "'cpu'")]
+
+
 def test_a_script_chooses_in_place_unless_cuda_must_start_later():
     assert fixed("device = 'cuda:0'") == f"device = 'cuda:0' if {CUDA} else 'mps' if {MPS} else 'cpu'"
     assert fixed("device = 'cuda'\nos.fork()") == "device = _pick_device().type\nos.fork()"

@@ -40,3 +40,22 @@ def test_a_later_fix_imports_the_same_helper():
 def test_a_script_that_imports_none_of_the_project_can_still_be_run_in_any_way():
     files = {"a.py": MOVES + MAIN, "b.py": MOVES, "p/__init__.py": "", "p/test_c.py": MOVES + MAIN}
     assert list(fix_files(files)[0]) == list(files)
+
+
+def test_a_files_own_helper_gains_its_parameter_when_a_call_needs_it():
+    short = fix_files({"a.py": MOVES + MAIN})[0]["a.py"].decode()
+    assert "def _pick_device():" in short
+    more = "\n\ndef g(x):\n    return x.cuda(0)\n"
+    assert fix_files({"a.py": short + more})[0] == fix_files({"a.py": MOVES + MAIN + more})[0]
+    edited = short.replace("'mps' if", "'xpu' if")
+    after = fix_files({"a.py": edited + more})[0]["a.py"].decode()
+    assert "'xpu' if" in after and "x.to(_pick_device_(0))" in after
+
+
+@pytest.mark.parametrize(
+    ("start", "may_fork"),
+    [("mp.spawn(f)", False), ("mp.spawn(f, start_method='fork')", True), ("mp.spawn(f)\nmp.Process(target=f)", True)],
+)
+def test_the_helper_allows_for_a_fork_only_where_one_may_come(start, may_fork):
+    after = fix_files({"a.py": f"import torch.multiprocessing as mp\n{MOVES}{start}"})[0]["a.py"]
+    assert (b"device_count()" in after) == may_fork

@@ -86,6 +86,7 @@ OBSTACLES = [
     ("x.cuda()\nif torch.cuda.is_available():\n    torch.cuda.set_rng_state(s)", "restores the random state"),
     (CHOICE + "with torch.random.fork_rng():\n    pass", "restores the random state"),
     (CHOICE + "SIZES = {'cuda': 64, 'cpu': 4}\nSIZES[device]", "expects the name"),
+    (CHOICE + "with torch.cuda.device(-1 if device == 'cpu' else 0):\n    pass", "on mps would stop at"),
     (CHOICE + "y.type(x.type())", "casts by the name"),
     (CHOICE + "torch.distributed.all_reduce(x)", "collectives"),
     ("torch.distributed.init_process_group('nccl')\ntorch.distributed.all_reduce(x)", "collectives"),
@@ -168,3 +169,10 @@ def test_code_that_another_file_scripts_stays_scriptable(script):
 def test_what_a_moved_program_saves_loads_elsewhere(name):
     text = f"{CHOICE}if saving:\n    torch.save({name}, path)\nelse:\n    {name} = torch.load(path)"
     assert "map_location=dict.fromkeys(['cuda:0', 'mps']" in fix_program(text, unsafe=True)
+
+
+def test_a_choice_by_a_flag_alone_is_no_fallback():
+    wish = "args.cuda = not args.no_cuda\ndevice = torch.device('cuda' if args.cuda else 'cpu')\n"
+    assert fixed(wish).endswith("torch.device(_pick_device() if args.cuda else 'cpu')")
+    assert "needs --test" in why_not(wish + "try:\n    x.to(device)\nexcept Exception:\n    device = 'cpu'")
+    assert "needs --test" in why_not(wish.replace("no_cuda", "no_cuda and torch.cuda.is_available()"))

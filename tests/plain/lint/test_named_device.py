@@ -46,3 +46,9 @@ def test_no_variable_where_it_could_be_unset_or_be_seen(body):
 def test_a_module_that_is_imported_gets_no_new_global():
     files = {"a.py": "import torch\nx = A().cuda()\ny = B().cuda()\n", "b.py": "from a import *\n"}
     assert b"\ndevice =" not in fix_files(files)[0]["a.py"]
+
+
+def test_a_flag_that_is_stored_beside_the_option_is_followed():
+    uses = 'args.cuda = not args.no_cuda\ndevice = torch.device("cuda" if args.cuda else "cpu")\nnet.to(device)'
+    assert fixed(OPTION + uses, unsafe=True).endswith(ASKED.replace("use_cuda", "args.cuda") + "net.to(device)")
+    assert "if args.cuda else" in fixed(f"{OPTION}def off(o):\n    o.cuda = False\n{uses}", unsafe=True)

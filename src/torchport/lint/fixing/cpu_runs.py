@@ -15,12 +15,13 @@ from torchport.lint.fixing.draft import Draft
 from torchport.lint.fixing.groups import imported_by, starts, with_imports
 from torchport.lint.fixing.program import Program
 from torchport.lint.fixing.sure_to_stop import is_sure_to_stop, suppresses
-from torchport.lint.guards import knows_mps
+from torchport.lint.guards import guards_of, knows_mps
 from torchport.lint.module import Function, Module, last_name
 from torchport.lint.values import cuda_name, destination, is_constant, string, targets
 
 _MAX_CALLS = 3  # deep, from a `try`
 _ABOUT_A_VALUE = {"startswith", "endswith", "lower", "len", "str", "int", "isinstance"}
+_MAY_DO_WITHOUT = re.compile(r"is_available|device_count|\bexcept\b(?! *(Import|Keyboard|Stop))|suppress\(")
 Where = tuple[Draft, Any]
 
 
@@ -33,6 +34,8 @@ def cpu_fallbacks(program: Program, live: list[Draft]) -> list[Where]:
     """The code that makes do with the CPU. The plain choices, TP002, come first."""
     reached = {draft for start in live for draft in with_imports(start)}
     chosen = [(draft, hit.site.node) for draft in program.drafts for hit in draft.hits if _is_a_choice(hit)]
+    if not any(_MAY_DO_WITHOUT.search(draft.source.text) for draft in reached):
+        chosen = [(draft, node) for draft, node in chosen if not _is_the_users_wish(draft.module, node)]
     found = [*chosen, *cpu_choices(program), *_replaced_by_cpu(program), *_attempts(program)]
     return [(draft, node) for draft, node in dict.fromkeys(found) if draft in reached]
 
@@ -53,6 +56,12 @@ def lasting_fallbacks(program: Program, fallbacks: list[Where]) -> Iterator[str]
 
 def _is_a_choice(hit: Hit) -> bool:
     return hit.code == "TP002" and not hit.guards
+
+
+def _is_the_users_wish(module: Module, name: Any) -> bool:
+    """`"cuda" if args.cuda else "cpu"` is no fallback: it raises on a Mac, unless the user asks for the CPU."""
+    kinds = {check.kind for guard in guards_of(module, name) for check in guard.checks}
+    return bool(cuda_name(name)) and kinds - {Kind.VARIABLE} == {Kind.FLAG}
 
 
 def _replaced_by_cpu(program: Program) -> Iterator[Where]:

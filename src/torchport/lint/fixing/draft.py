@@ -7,6 +7,7 @@ import re
 from bisect import bisect_left, insort
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 from torchport.lint.config import Config
@@ -17,7 +18,7 @@ from torchport.lint.notebook import load_source
 from torchport.lint.rewrite import SharedEdit
 from torchport.lint.rule import Site
 from torchport.lint.source import Edit, Source, Unreadable
-from torchport.lint.spelling import HELPER_MARK, HELPER_NAME, Release
+from torchport.lint.spelling import HELPER_MARK, HELPER_NAME, Needs, Release, Spelling
 
 MPS_GAPS = ("TP013", "TP014")
 
@@ -78,7 +79,7 @@ class Draft:
         return location(self.source.path, self.original.place(self.origin(node.lineno)))
 
     def apply(self) -> None:
-        edits, source = self.edits, self.source
+        edits, source = _without_emptied_paragraphs(self.source, self.edits), self.source
         origins = self.origins[:] or list(range(1, len(source.line_starts) + 1))
         for edit in reversed(edits):
             first, last = source.line_at(edit.start), source.line_at(edit.end)
@@ -100,14 +101,46 @@ class Draft:
         self.__dict__.pop("hits", None)
 
 
+def _without_emptied_paragraphs(source: Source, edits: list[Edit]) -> list[Edit]:
+    """Where several deleted lines were a paragraph together, the blank line after them goes too."""
+    result, starts, first = list(edits), source.line_starts, 0
+    for index, (edit, following) in enumerate(zip(edits, [*edits[1:], None], strict=False)):
+        top, below = source.line_at(edit.start), source.line_at(edit.end)
+        if edit.text or top == below or (edit.start, edit.end) != (starts[top - 1], starts[below - 1]):
+            first = 0
+        elif following and following.start == edit.end:
+            first = first or top
+        else:
+            is_paragraph = first > 1 and not (source.line(first - 1) + source.line(below)).strip()
+            is_free = below < len(starts) and not (following and following.start < starts[below])
+            if is_paragraph and is_free and source.place(first - 1).cell == source.place(below + 1).cell:
+                result[index] = Edit(edit.start, starts[below], "")
+            first = 0
+    return result
+
+
 def helper_in(module: Module) -> str:
     """The name of the helper that the file defines or imports."""
     for statement in module.tree.body:
         is_named = isinstance(statement, ast.FunctionDef) and statement.name.startswith(HELPER_NAME)
         if is_named and HELPER_MARK in module.code(statement):
             return statement.name  # type: ignore[attr-defined]
+    if short := short_helper_in(module):
+        return short.name
     shared = re.compile(rf"(.*\.)?_device_*\.{HELPER_NAME}")
     return next((name for name, target in module.aliases.items() if shared.fullmatch(target)), "")
+
+
+def short_helper_in(module: Module) -> ast.FunctionDef | None:
+    """The form without a parameter, as a fix wrote it. A later fix may replace it, so an edited one does not count."""
+    names = ["torch", *(name for name, target in module.aliases.items() if target == "torch")]
+    for node in module.tree.body:
+        if isinstance(node, ast.FunctionDef) and node.name.startswith(HELPER_NAME) and "#" not in module.code(node):
+            for oldest, torch, is_lazy in product(((0, 0), (2, 0)), names, (False, True)):
+                text = Spelling(oldest, torch).helper(node.name, Needs(False, False, False), imports_torch=is_lazy)
+                if ast.unparse(ast.parse(text)) == ast.unparse(node):
+                    return node
+    return None
 
 
 Change = tuple[Draft, list[Edit]]

@@ -11,6 +11,7 @@ from torchport.lint.availability import asks_for_any_gpu
 from torchport.lint.checks import Kind, checks_in
 from torchport.lint.fixing.device_checks import consumer
 from torchport.lint.fixing.draft import Change, Draft
+from torchport.lint.fixing.groups import with_imports
 from torchport.lint.fixing.program import Program
 from torchport.lint.guards import guards_of, sets_cpu
 from torchport.lint.module import last_name, path_of
@@ -106,8 +107,15 @@ class FlagUses:
         if isinstance(test, ast.BoolOp):
             is_conjunction = isinstance(test.op, ast.And) == truth
             return is_conjunction and all(self._asks_only_the_flag(value, truth, depth) for value in test.values)
-        values = self.module.values(test) if depth and isinstance(test, ast.Name) else []
+        values = self.module.values(test) if depth and (isinstance(test, ast.Name) or self._is_set_once(test)) else []
         return len(values) == 1 and self._asks_only_the_flag(values[0], truth, depth - 1)
+
+    def _is_set_once(self, node: Any) -> bool:
+        """An attribute such as `args.cuda`, which no code that runs with this file stores a second time."""
+        if not isinstance(node, ast.Attribute) or self.draft.importers:
+            return False
+        parts = (part for draft in with_imports(self.draft) for part in draft.module.nodes_with([node.attr]))
+        return sum(getattr(part, "attr", "") == node.attr and isinstance(part.ctx, ast.Store) for part in parts) == 1
 
     def _drop_if_unused(self, test: ast.expr, rewrite: Rewrite) -> None:
         """Remove the local variable that only this choice read."""

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import ast
 import os
+import re
 
-from torchport.lint.fixing.draft import Draft, helper_in
+from torchport.lint.fixing.draft import Draft, helper_in, short_helper_in
 from torchport.lint.fixing.groups import is_script
 from torchport.lint.fixing.helper_home import Home, home_of, module_name
 from torchport.lint.fixing.imports import is_package
 from torchport.lint.layout import indent_unit, is_apart, line_end, quote_mark, start_with_comments
-from torchport.lint.module import Function, Module, first_line, imported_names, last_line
+from torchport.lint.module import Function, Module, first_line, imported_names, last_line, path_of
 from torchport.lint.source import LINE_END, Edit
 from torchport.lint.spelling import BEFORE_CUDA, HELPER_NAME, Needs, Spelling
+
+_MULTIPROCESSING = re.compile(r"(?:import torch\.|from torch import )multiprocessing as (\w+)")
 
 
 def add_helpers(drafts: list[Draft]) -> dict[str, bytes]:
     """Give each draft that calls the helper its import or definition. Returns the modules to create."""
+    for draft in drafts:
+        if draft.is_changed and (short := short_helper_in(draft.module)) and any(needs := _own_needs(draft)):
+            _lengthen(draft, short, needs)
     needy = [draft for draft in drafts if draft.is_changed and _first_call(draft) and not helper_in(draft.module)]
     homes = {draft: home_of(draft) for draft in needy}
     created = {}
@@ -32,7 +38,7 @@ def add_helpers(drafts: list[Draft]) -> dict[str, bytes]:
             alias = f" as {draft.helper}" * (draft.helper != HELPER_NAME)
             draft.edits = [_import(draft, f"from {home.prefix}{name} import {HELPER_NAME}{alias}", home)]
         else:
-            draft.edits = [_definition(draft, _needs([draft]))]
+            draft.edits = [_definition(draft, _own_needs(draft))]
         draft.apply()
     return created
 
@@ -41,7 +47,7 @@ def _needs(users: list[Draft]) -> Needs:
     linked = list(users)
     for draft in linked:
         linked += (draft.imports | draft.importers).difference(linked)
-    texts = [draft.source.text for draft in linked]
+    text = "\n".join(draft.source.text for draft in linked)
     # Whoever imports a library may fork afterwards.
     calls = (
         (user.module, node) for user in users if not is_script(user) for node in user.module.nodes_with([user.helper])
@@ -49,9 +55,29 @@ def _needs(users: list[Draft]) -> Needs:
     is_called_at_import = any(
         isinstance(node, ast.Name) and module.scope(node) is module.tree for module, node in calls
     )
-    return Needs(
-        is_called_at_import or any(map(BEFORE_CUDA.search, texts)), any("torch.compile" in text for text in texts)
-    )
+    return Needs(is_called_at_import or _may_act_before_cuda(text), "torch.compile" in text)
+
+
+def _may_act_before_cuda(text: str) -> bool:
+    """`mp.spawn` starts fresh processes, which do not mind that CUDA has started in this one."""
+    rest = _MULTIPROCESSING.sub("", text)
+    other_uses = (re.search(rf"\b{alias}\b(?!\.spawn\()", rest) for alias in set(_MULTIPROCESSING.findall(text)))
+    return bool(BEFORE_CUDA.search(rest)) or any(other_uses)
+
+
+def _own_needs(draft: Draft) -> Needs:
+    """A helper that serves one file has a parameter only if a call uses it."""
+    calls = (node for node in draft.module.nodes_with([draft.helper]) if isinstance(node, ast.Call))
+    return _needs([draft])._replace(argument=any(path_of(call.func) == draft.helper and call.args for call in calls))
+
+
+def _lengthen(draft: Draft, short: ast.FunctionDef, needs: Needs) -> None:
+    module = draft.module
+    torch = module.code(short.body[-1]).removeprefix("return").partition(".")[0].strip()
+    spelling = Spelling(draft.oldest, torch, quote_mark(module), indent_unit(module))
+    text = spelling.helper(short.name, needs, imports_torch=isinstance(short.body[1], ast.Import))
+    draft.edits = [Edit(*module.span(short), text)]
+    draft.apply()
 
 
 def _first_call(draft: Draft) -> int:

@@ -70,7 +70,10 @@ def gaps(program: Program) -> Iterator[tuple[Draft, Any]]:
             parent for _, parent in draft.module.lineage(hit.site.node) if isinstance(parent, ast.If | ast.IfExp)
         )
         is_cuda_only = hit.code in ("TP009", "TP018", "TP020") and hit.site.fix is None
-        if hit.code in MPS_GAPS or (is_cuda_only and any("cpu" in draft.module.code(b.test) for b in branches)):
+        # `torch.cuda.device(-1)` does nothing, and a program may pass that for the CPU alone.
+        may_be_idle = draft.module.callee(hit.site.node) == "torch.cuda.device"
+        may_be_idle = may_be_idle or any("cpu" in draft.module.code(branch.test) for branch in branches)
+        if hit.code in MPS_GAPS or (is_cuda_only and may_be_idle):
             yield draft, hit.site.node
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -19,7 +20,9 @@ from torchport.lint.rewrite import CannotFix, Rewrite
 from torchport.lint.tensor_types import is_decided_alias
 from torchport.lint.values import cuda_name, is_cpu, method, receiver, string, targets, unwrap_device
 
-_USUAL_CHOICE = "device = torch.device('cuda' if torch.cuda.is_available() else 'cpu')"
+_USUAL_CHOICE = re.compile(
+    r"([\w.]+ = (?:torch\.device\()?)([\"']cuda(?::0)?[\"']) if torch\.cuda\.is_available\(\) else [\"']cpu[\"'](\)?)"
+)
 Steps = list[Callable[[], Change]]
 
 
@@ -67,9 +70,10 @@ def _fallback(module: Module, guard: Guard, name: Any) -> ast.expr | None:
 def _offer_mps(cpu: ast.expr, rewrite: Rewrite) -> None:
     spelling = rewrite.spelling._replace(quote=rewrite.module.code(cpu)[-1])
     module, statement = rewrite.module, rewrite.module.statement(cpu)
-    is_usual = ast.unparse(statement) == _USUAL_CHOICE
-    if spelling.is_before_mps and is_usual and (margin := own_line_indent(module, statement)) is not None:
-        rewrite.replace(statement, spelling.variable.replace("\n", f"\n{margin}"))  # one line would be too long
+    usual = _USUAL_CHOICE.fullmatch(ast.unparse(statement).replace("'", spelling.quote))
+    if spelling.is_before_mps and usual and (margin := own_line_indent(module, statement)) is not None:
+        # One line would be too long.
+        rewrite.replace(statement, spelling.branches(*usual.groups()).replace("\n", f"\n{margin}"))
     else:
         rewrite.replace(cpu, spelling.without_cuda)
 
