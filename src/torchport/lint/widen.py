@@ -11,6 +11,7 @@ from torchport.lint.module import last_name
 from torchport.lint.rewrite import CannotFix, Rewrite, binds_tightly
 from torchport.lint.values import is_constant
 
+OWN_IS_CUDA = re.compile(r"\.is_cuda *=[^=]|def is_cuda")
 _COUNTS = {">0": True, ">=1": True, "!=0": True, "==0": False, "<1": False, "<=0": False}  # whether there is a GPU
 
 
@@ -20,7 +21,7 @@ def widen(rewrite: Rewrite, check: Check) -> None:
     if check.kind is Kind.AVAILABLE:
         _widen_availability(rewrite, node)
     elif check.kind is Kind.TENSOR:
-        if module.mentions(re.compile(r"\.is_cuda *=[^=]|def is_cuda")):
+        if module.mentions(OWN_IS_CUDA):
             raise CannotFix("this file defines an `is_cuda` of its own")
         parent = module.parent(node)
         if isinstance(parent, ast.UnaryOp) and module.code(parent) == f"not {module.code(node)}":

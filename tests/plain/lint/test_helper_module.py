@@ -59,3 +59,16 @@ def test_a_files_own_helper_gains_its_parameter_when_a_call_needs_it():
 def test_the_helper_allows_for_a_fork_only_where_one_may_come(start, may_fork):
     after = fix_files({"a.py": f"import torch.multiprocessing as mp\n{MOVES}{start}"})[0]["a.py"]
     assert (b"device_count()" in after) == may_fork
+
+
+def test_the_shared_helper_does_not_tie_scripts_together():
+    script = """
+        import torch, nets
+        def main():
+            parser.add_argument("--no_cuda", action="store_true")
+            args = parser.parse_args()
+            net.to(torch.device("cpu" if args.no_cuda else "cuda"))
+    """
+    files = {"a.py": script, "b.py": script, "nets.py": ""}
+    plain, _ = fix_files(files)
+    assert "_device.py" in plain and not fix_files(plain, unsafe=True)[1]

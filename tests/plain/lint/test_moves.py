@@ -176,3 +176,18 @@ def test_a_choice_by_a_flag_alone_is_no_fallback():
     assert fixed(wish).endswith("torch.device(_pick_device() if args.cuda else 'cpu')")
     assert "needs --test" in why_not(wish + "try:\n    x.to(device)\nexcept Exception:\n    device = 'cpu'")
     assert "needs --test" in why_not(wish.replace("no_cuda", "no_cuda and torch.cuda.is_available()"))
+
+
+def test_a_choice_that_follows_a_tensor_asks_the_tensor():
+    text = "def f(x):\n    kind = 'cuda' if x.is_cuda else 'cpu'\n    return torch.ones(1, device=kind)\n"
+    assert "kind = x.device.type\n" in fixed(text, unsafe=True)
+    exact = "kind = 'cuda' if x.is_cuda else 'mps' if x.device.type == 'mps' else 'cpu'\n"
+    assert exact in fixed(text + "f(torch.ones(1, device='meta'))", unsafe=True)
+
+
+@pytest.mark.parametrize(("more", "is_left"), [("", True), ("\n    torch.cuda.set_stream(s)", False)])
+def test_a_flag_above_cudas_seed_needs_no_further_check(more, is_left):
+    start = CHOICE + "cuda = wanted and torch.cuda.is_available()\nif cuda:\n    net.cuda()\ntorch.manual_seed(0)\n"
+    seeding = "if cuda:\n    torch.cuda.manual_seed(0)" + more
+    text = fixed(start + seeding, unsafe=True)
+    assert "net.to(" in text and text.endswith(seeding) == is_left

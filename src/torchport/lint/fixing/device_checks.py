@@ -257,10 +257,20 @@ def _other_uses(
             continue
         if own[0].kind is Kind.TENSOR or _sets_a_flag(program, draft, node) or _is_only_shown(module, node):
             continue
+        if _only_seeds_cuda(module, user):
+            continue
         around = checks_in(module, condition, True) + checks_in(module, condition, False)
         around += [check for guard in guards_of(module, node) for check in guard.checks]
         if not any(check.kind in (Kind.AVAILABLE, Kind.SPECIAL) and check.node not in kept for check in around):
             yield _rewrite(program, draft, node, partial(_narrow, node))
+
+
+def _only_seeds_cuda(module: Module, branch: Any) -> bool:
+    """Without CUDA that does nothing, so it needs no check."""
+    if not isinstance(branch, ast.If) or branch.orelse:
+        return False
+    calls = (statement.value if isinstance(statement, ast.Expr) else statement for statement in branch.body)
+    return all(module.callee(call).startswith("torch.cuda.manual_seed") for call in calls)
 
 
 def _is_only_shown(module: Module, node: ast.AST) -> bool:

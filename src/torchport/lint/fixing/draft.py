@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import os
 import re
 from bisect import bisect_left, insort
 from collections.abc import Iterable
@@ -56,7 +57,11 @@ class Draft:
 
     @property
     def has_device_code(self) -> bool:
-        return any(hit.code not in MPS_GAPS for hit in self.hits) or "cuda.is_available" in self.source.text
+        """Not the helper's own module: scripts that share only that need not agree about anything."""
+        text = self.source.text
+        if re.fullmatch(r"_device_*\.py", os.path.basename(self.source.path)) and HELPER_MARK in text:
+            return False
+        return any(hit.code not in MPS_GAPS for hit in self.hits) or "cuda.is_available" in text or HELPER_NAME in text
 
     @property
     def is_changed(self) -> bool:

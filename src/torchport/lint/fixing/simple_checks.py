@@ -15,14 +15,16 @@ from torchport.lint.fixing.draft import Change, Draft
 from torchport.lint.fixing.program import Program
 from torchport.lint.guards import Guard
 from torchport.lint.layout import own_line_indent
-from torchport.lint.module import Module, last_name
+from torchport.lint.module import Module, last_name, path_of
 from torchport.lint.rewrite import CannotFix, Rewrite
 from torchport.lint.tensor_types import is_decided_alias
 from torchport.lint.values import cuda_name, is_cpu, method, receiver, string, targets, unwrap_device
+from torchport.lint.widen import OWN_IS_CUDA
 
 _USUAL_CHOICE = re.compile(
     r"([\w.]+ = (?:torch\.device\()?)([\"']cuda(?::0)?[\"']) if torch\.cuda\.is_available\(\) else [\"']cpu[\"'](\)?)"
 )
+_TELLS_META_FROM_CPU = re.compile(r"\bmeta\b|autocast")
 Steps = list[Callable[[], Change]]
 
 
@@ -40,6 +42,8 @@ def simple_form(program: Program, draft: Draft, guard: Guard) -> Steps:
     first, fixes = placements[0].site.node, [partial(program.fix, draft, hit) for hit in placements]
     if len(placements) == 1 and placements[0].code == "TP006":
         return fixes if is_decided_alias(module, module.statement(first)) else []  # type: ignore[return-value]
+    if _names_a_tensors_device(module, guard):
+        return [partial(program.rewrite, draft, owner, partial(_ask_the_tensor, owner))]
     if not asks_only_for_cuda(module, owner.test):
         return []
     is_choice = any(hit.code == "TP002" and hit.site.node is first and hit.is_wanted for hit in draft.hits)
@@ -48,6 +52,24 @@ def simple_form(program: Program, draft: Draft, guard: Guard) -> Steps:
     if isinstance(owner, ast.If) and _only_places(module, owner, hits):
         return [partial(program.rewrite, draft, owner, partial(_unwrap, owner)), *fixes]
     return []
+
+
+def _names_a_tensors_device(module: Module, guard: Guard) -> bool:
+    """`"cuda" if x.is_cuda else "cpu"`."""
+    choice = guard.owner
+    if not isinstance(choice, ast.IfExp) or (string(choice.body), string(choice.orelse)) != ("cuda", "cpu"):
+        return False
+    is_asked = guard.checks[0].node is choice.test and guard.checks[0].kind is Kind.TENSOR
+    return is_asked and bool(path_of(choice.test)) and not module.mentions(OWN_IS_CUDA)
+
+
+def _ask_the_tensor(choice: Any, rewrite: Rewrite) -> None:
+    kind = f"{path_of(choice.test.value)}.device.type"
+    if rewrite.surroundings.mentions(_TELLS_META_FROM_CPU):
+        mps = rewrite.module.code(choice.orelse).replace("cpu", "mps")
+        rewrite.surround(choice.orelse, f"{mps} if {kind} == {mps} else ", "")
+    else:
+        rewrite.replace(choice, kind)
 
 
 def _fallback(module: Module, guard: Guard, name: Any) -> ast.expr | None:
