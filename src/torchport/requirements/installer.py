@@ -1,12 +1,12 @@
 """pip or uv, as a subprocess, and the user's settings for it."""
 
 import ast
-import importlib.util
 import os
 import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -142,7 +142,7 @@ def find_installer(scratch: Path) -> Installer:
     configuration = Path(sys.prefix, "pyvenv.cfg")
     made_by_uv = configuration.is_file() and "\nuv = " in configuration.read_text(errors="replace")
     uv = shutil.which("uv") or shutil.which("uv", path=os.path.dirname(sys.executable)) or os.environ.get("UV")
-    has_pip = importlib.util.find_spec("pip") is not None
+    has_pip = PathFinder.find_spec("pip") is not None  # a search through setuptools' hook would disable its distutils
     if uv and (made_by_uv or not has_pip):
         return Uv([uv, "pip", "install", "--python", sys.executable], scratch)
     if has_pip:

@@ -86,8 +86,11 @@ class Installation:
         try:
             wheel = self._builder.wheel(folder, wanted.editable, keeps_cuda=True)
         except BuildFailed as error:
-            said = error.last_lines.rpartition("NotPortableError: torchport: ")[2]
-            say(redact(f"could not build the CUDA kernels of {wanted.name}, so it is built without them:\n{said}"))
+            say(
+                redact(
+                    f"could not build the CUDA kernels of {wanted.name}, so it is built without them:\n{error.reason}"
+                )
+            )
             return None
         if names := ", ".join(self._builder.extensions(folder)):
             say(f"built {wanted.name} with {names}. Its CUDA kernels run on the CPU, under `torchport run` only.")

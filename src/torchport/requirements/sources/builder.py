@@ -25,6 +25,7 @@ _METADATA = "prepare_metadata_for_build_wheel"
 # On a Mac the device is mps, which a build never starts. Elsewhere it might be a real GPU, for which nvcc would be run.
 _DEVICE = "auto" if sys.platform == "darwin" else "cpu"
 _UNDER_TORCHPORT = ("-m", "torchport", "run", "--quiet", "--written-for", "cuda", "--device", _DEVICE)
+_OUR_ERROR = re.compile(r"torchport\.core\.errors\.\w+: (?:torchport: )?")
 _PROGRESS = re.compile(r"torchport: ((compiling|waiting|  \[).*)")
 
 
@@ -33,6 +34,7 @@ class BuildFailed(Unreadable):
         lines = [line for line in output.splitlines() if line.strip()] or ["no output"]
         super().__init__(f"its build stops with: {lines[-1].strip()}")
         self.last_lines = "\n".join(lines[-_SHOWN_LINES:])
+        self.reason = _OUR_ERROR.split(self.last_lines)[-1]  # torchport's own messages need no traceback
 
 
 def setup_imports(folder: Path, module: str) -> bool:

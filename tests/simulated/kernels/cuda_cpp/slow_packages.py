@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from torchport.requirements.installer import find_installer
-from torchport.requirements.sources.builder import Builder
+from torchport.requirements.sources.builder import Builder, BuildFailed
 
 FILES = {
     "setup.py": """
@@ -72,3 +72,10 @@ def test_it_runs_under_torchport(site, cli):
 def test_it_refuses_to_load_elsewhere(site, python):
     done = python("-c", "import counter", cwd=site)
     assert "ImportError" in done.stderr and "loads_only_under_torchport_run" in done.stderr
+
+
+def test_a_missing_compiler_is_named_without_a_traceback(site, tmp_path, monkeypatch):
+    monkeypatch.setenv("CXX", "absent")
+    with pytest.raises(BuildFailed) as raised:
+        Builder(find_installer(tmp_path), [], tmp_path).wheel(site.parent / "project", editable=False, keeps_cuda=True)
+    assert raised.value.reason.startswith("the CUDA extension 'counter' needs a C++ compiler")
