@@ -7,9 +7,10 @@ import os
 import re
 
 from torchport.lint.module import Module, parameters
-from torchport.lint.values import is_constant
+from torchport.lint.values import is_constant, targets
 
 _IMPORTS_A_RUNNER = re.compile(r"(?:import|from) (?:pytest|unittest)\b(?!\.mock| import mock)")
+_EXTENDS_A_TEST_CASE = re.compile(r"class \w+\([\w., ]*(TestCase|BaseTest)")
 _FOLDERS = {"tests", "unittests", "testing"}
 _MAX_FOLDERS_UP = 2  # a whole project may lie under some folder of that name
 
@@ -36,10 +37,21 @@ def is_a_test_on_the_cpu(module: Module, node: ast.AST) -> bool:
     return not re.search(r"(?i)dev|cuda|gpu|mps|\.to\(", marks + module.code(function))
 
 
+def pretends_in_a_test(module: Module, device: ast.Call) -> bool:
+    """The test puts nothing on this `torch.device`: it hands it to mocked code, or overwrites an attribute with it."""
+    function = module.scope(device)
+    if not (getattr(function, "name", "").startswith("test") and is_test_file(module)):
+        return False
+    code = " ".join(map(module.code, [*function.decorator_list, function]))
+    is_stored = any("." in name and not name.startswith("self.") for name in targets(module.parent(device)))
+    has_mocks = re.search(r"monkeypatch\.setattr|\bpatch(\.object)?\(|Mock\(", code)
+    return bool(is_stored or has_mocks) and not re.search(r"\.to\(|\.cuda\(|[(,]\s*(device|map_location)=", code)
+
+
 def _is_test_file(path: str, text: str) -> bool:
-    if ("pytest" in text or "unittest" in text) and _IMPORTS_A_RUNNER.search(text) and "def test" in text:
+    if "def test" in text and (_IMPORTS_A_RUNNER.search(text) or _EXTENDS_A_TEST_CASE.search(text)):
         return True
-    folder, name = os.path.split(path)
+    folder, name = os.path.split(os.path.abspath(path))
     if "__main__" in text:
         return False
     is_a_helper = name == "conftest.py" or not _FOLDERS.isdisjoint(folder.split(os.sep)[-_MAX_FOLDERS_UP:])

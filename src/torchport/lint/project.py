@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from torchport.lint.checks import MPS_WORD
 from torchport.lint.module import Function, Module, last_name
+from torchport.lint.off_mps import words_skipped_on_mps
 from torchport.lint.source import Source
 from torchport.lint.values import is_annotation, string
 
@@ -71,19 +72,37 @@ class Project:
     @cached_property
     def has_tests_for_mps(self) -> bool:
         sources = [*self._modules, *self._unparsed]
-        return any(
-            "test" in source.path and "mps" in source.text and MPS_WORD.search(source.text) for source in sources
-        )
+        tests = (source.text for source in sources if "test" in source.path)
+        return any(("mps" in text or "MPS" in text) and MPS_WORD.search(text) for text in tests)
+
+    def skipped_on_mps(self, module: Module) -> list[str]:
+        """The words in a test's name for which a conftest.py above the file skips it on mps."""
+        path = os.path.abspath(module.source.path)
+        return [word for folder, word in self._words_skipped_on_mps if path.startswith(folder)]
+
+    @cached_property
+    def _words_skipped_on_mps(self) -> list[tuple[str, str]]:
+        return [
+            (os.path.abspath(source.path).removesuffix("conftest.py"), word)
+            for source in [*self._modules, *self._unparsed]
+            if os.path.basename(source.path) == "conftest.py" and "add_marker(" in source.text
+            for word in words_skipped_on_mps(self._parsed(source))
+        ]
 
     def _with(self, home: Module, name: str) -> Iterator[Module]:
         """Lazily, and those already parsed first, because one use often settles the question."""
         yield home
-        yield from (module for module in list(self._modules.values()) if module is not home and name in module.text)
-        for source in list(self._unparsed):
+        # Both lists at once: while this waits, the search for another name may parse more files.
+        parsed, unparsed = list(self._modules.values()), list(self._unparsed)
+        yield from (module for module in parsed if module is not home and name in module.text)
+        for source in unparsed:
             if _may_be_in_code(source.text, name):
-                if source not in self._modules:
-                    self.keep(Module(source))
-                yield self._modules[source]
+                yield self._parsed(source)
+
+    def _parsed(self, source: Source) -> Module:
+        if source not in self._modules:
+            self.keep(Module(source))
+        return self._modules[source]
 
 
 def _may_be_in_code(text: str, name: str) -> bool:
@@ -104,7 +123,8 @@ def _names_a_global(module: Module, node: Any, name: str, home: Module) -> bool:
         if node.id != name or not isinstance(node.ctx, ast.Load):
             return False
         bindings = module.definitions(node)
-        return not bindings or (module is home and module.scope(bindings[0]) is module.tree)
+        is_visible = module is home or name in module.aliases  # an import may have `name = None` as its fallback
+        return not bindings or (is_visible and module.scope(bindings[0]) is module.tree)
     if isinstance(node, ast.Attribute):
         return node.attr == name and last_name(node.value) != "self" and not module.dotted(node).startswith("torch.")
     if isinstance(node, ast.alias):  # a plain import uses nothing, but a package's publishes the name

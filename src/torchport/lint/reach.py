@@ -16,6 +16,7 @@ from torchport.lint.guards import is_called_only_with_cuda
 from torchport.lint.in_tests import is_test_file
 from torchport.lint.module import Function, Module, last_name
 from torchport.lint.names import reads_of
+from torchport.lint.off_mps import is_off_mps, names_around
 from torchport.lint.project import Project, Use
 from torchport.lint.source import Unreadable
 from torchport.lint.uses import defaulted_parameter, is_passed
@@ -39,15 +40,16 @@ class Reach:
             module for module, code, node in sites if code in ("TP016", "TP022") and module.scope(node) is module.tree
         }
         self._choose_a_device = {module for module, code, _ in sites if code in ("TP001", "TP002")}
-        self._known: dict[ast.AST, bool] = {}
+        self._known: dict[object, bool] = {}
         self._depth = 0
 
     def misses(self, module: Module, code: str, node: ast.AST) -> bool:
         if not self._project.surrounds(module):
             return False
-        if code in ("TP013", "TP014") and is_test_file(module) and not self._may_test_on_mps(module):
-            return True
         try:
+            is_a_gap_in_a_test = code in ("TP013", "TP014") and is_test_file(module)
+            if is_a_gap_in_a_test and (not self._may_test_on_mps(module) or self._is_skipped_on_mps(module, node)):
+                return True
             return (
                 self._is_unused_default(module, node)
                 or self._is_unused_name(module, node)
@@ -59,6 +61,21 @@ class Reach:
     def _may_test_on_mps(self, module: Module) -> bool:
         """It does now, or will once its choice of a device is ported."""
         return module in self._choose_a_device or self._project.has_tests_for_mps
+
+    def _is_skipped_on_mps(self, module: Module, node: ast.AST) -> bool:
+        words = self._project.skipped_on_mps(module)
+        if is_off_mps(module, node) or any(
+            word in name.lower() for name in names_around(module, node) for word in words
+        ):
+            return True
+        helper = module.scope(node)
+        if helper is module.tree or not _has_named_uses_only(module, helper):
+            return False
+        return self._remember(("skipped", helper), self._is_used_only_where_skipped, module, helper)
+
+    def _is_used_only_where_skipped(self, module: Module, helper: Function) -> bool:
+        uses = self._uses_outside(module, helper)
+        return self._holds_for_all(module, uses, lambda use: self._is_skipped_on_mps(*use))
 
     def _is_unused_default(self, module: Module, node: ast.AST) -> bool:
         """Every call passes its own value."""
@@ -101,7 +118,7 @@ class Reach:
                 return True
         return self._remember(module.tree, self._is_imported_only_with_cuda, module)
 
-    def _remember(self, key: ast.AST, question: Callable[..., bool], *arguments: Any) -> bool:
+    def _remember(self, key: object, question: Callable[..., bool], *arguments: Any) -> bool:
         if key not in self._known and self._depth < _MAX_DEPTH:
             self._known[key] = False  # functions may call each other
             self._depth += 1
@@ -114,17 +131,20 @@ class Reach:
     def _is_used_only_with_cuda(self, module: Module, definition: Any) -> bool:
         if not _has_named_uses_only(module, definition):
             return False
-        if isinstance(module.enclosing(definition, Function | ast.ClassDef), Function):
-            uses: Iterable[Use] = (Use(module, read) for read in reads_of(module, definition, definition.name))
-        else:
-            uses = self._project.uses(module, definition, definition.name)
-        outside = (use for use in uses if all(parent is not definition for _, parent in use.module.lineage(use.node)))
+        outside = self._uses_outside(module, definition)
         if _has_no_other_users(module, definition) and self._project.is_whole(module):
             return all(is_called_only_with_cuda(*use) or self._lies_in_cuda_code(*use) for use in outside)
         if _is_named_for_cuda(definition):  # its users know what it needs, so only a call can show otherwise
             calls = (use for use in outside if isinstance(use.node, ast.Name | ast.Attribute))
             return all(is_called_only_with_cuda(*use) or self._lies_in_cuda_code(*use) for use in calls)
         return self._holds_for_all(module, outside)
+
+    def _uses_outside(self, module: Module, definition: Any) -> Iterable[Use]:
+        if isinstance(module.enclosing(definition, Function | ast.ClassDef), Function):
+            uses: Iterable[Use] = (Use(module, read) for read in reads_of(module, definition, definition.name))
+        else:
+            uses = self._project.uses(module, definition, definition.name)
+        return (use for use in uses if all(parent is not definition for _, parent in use.module.lineage(use.node)))
 
     def _is_imported_only_with_cuda(self, module: Module) -> bool:
         """Only a file that cannot be imported without CUDA is looked into. Others rarely are guarded."""

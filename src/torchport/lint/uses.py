@@ -6,7 +6,7 @@ import ast
 import re
 from typing import Any
 
-from torchport.lint.in_tests import is_test_file
+from torchport.lint.in_tests import is_test_file, pretends_in_a_test
 from torchport.lint.module import Function, Module, last_name, parameters, path_of
 from torchport.lint.names import all_uses, names_of, passed_on, reads_of
 from torchport.lint.values import argument, cuda_name, is_dtype, method, string, targets
@@ -120,7 +120,8 @@ def _is_data_of_a_test(module: Module, device: ast.Call) -> bool:
     table = module.parent(device)
     is_looped_over = getattr(module.parent(table), "iter", None) is table
     is_in_a_test = isinstance(module.scope(device), Function) and is_test_file(module)
-    return isinstance(table, ast.List | ast.Tuple) and is_in_a_test and not is_looped_over
+    is_listed = isinstance(table, ast.List | ast.Tuple) and is_in_a_test and not is_looped_over
+    return is_listed or pretends_in_a_test(module, device)
 
 
 def _is_compared(module: Module, node: ast.AST) -> bool:

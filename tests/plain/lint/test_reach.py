@@ -13,6 +13,9 @@ KERNEL = "import triton\n"
 MAIN = "if __name__ == '__main__':\n    start()\n"
 DOUBLES = "import pytest\ndef test(device):\n    x.double().to(device)\n"
 IF_CUDA = "def step():\n    if torch.cuda.is_available():\n        "
+SKIPS = "for item in items:\n    if 'grad' in item.name and '[mps' in item.nodeid:\n        item.add_marker(skip)\n"
+GRADIENTS = DOUBLES.replace("test(", "test_grad(")
+HELPER = DOUBLES.replace("test(", "make(") + "def test_grad(device):\n    make(device)\n"
 SKIPPED = "import pytest\n@pytest.mark.skipif(not torch.cuda.is_available(), reason='')\ndef test():\n    "
 
 # The text of lib.py, which has one finding when read alone, and the other files.
@@ -34,9 +37,22 @@ OUT_OF_REACH = [
     ("class A:\n    def __init__(self, device='cuda'):\n        super(A, self).__init__()\n", {"a.py": "A(where)"}),
     (MOVE + MAIN, {}),
     (DOUBLES, {}),
+    (GRADIENTS, {"conftest.py": SKIPS}),
+    (HELPER, {"conftest.py": SKIPS}),
+    (
+        "@cases(grad_inputs=lambda dev: x.double().to(dev))\nclass A(TestCase):\n    def test(): 0",
+        {"conftest.py": SKIPS},
+    ),
 ]
 IN_REACH = [
     (MOVE, {}),
+    (DOUBLES, {"conftest.py": SKIPS}),
+    (DOUBLES, {"conftest.py": "ON_MPS = True"}),
+    (GRADIENTS, {"other/conftest.py": SKIPS}),
+    (GRADIENTS, {"conftest.py": SKIPS.replace("'[mps' in", "'[mps' not in")}),
+    (GRADIENTS, {"conftest.py": SKIPS.replace(":\n        item", " and quick:\n        item")}),
+    (f"{HELPER}def test_values(device):\n    make(device)", {"conftest.py": SKIPS}),
+    (MOVE + MAIN, {"a.py": "try:\n    from lib import move\nexcept ImportError:\n    move = None\nmove(x)"}),
     (MOVE + MAIN, {"a.py": "move(x)"}),
     (MOVE + MAIN, {"__init__.py": ""}),
     (f"{MOVE}{MAIN}globals()[name]()", {}),
@@ -78,6 +94,15 @@ def test_only_cuda_gets_there(text, others, tmp_path):
 @pytest.mark.parametrize(("text", "others"), IN_REACH)
 def test_another_machine_may_get_there(text, others):
     assert [found.partition(":")[0] for found in findings_in_folder({"lib.py": text, **others})] == ["lib.py"]
+
+
+def test_a_use_counts_in_a_file_that_is_parsed_for_another_name():
+    files = {
+        "a.py": MOVE,
+        "b.py": "def batch(xs):\n    return move(xs)\nx.cuda()",
+        "c.py": f"{IF_CUDA}batch(xs)\nmove(x)",
+    }
+    assert findings_in_folder(files) == ["a.py:TP001", "b.py:TP001"]
 
 
 def test_the_rest_of_a_repository_may_call_a_function_of_a_script(tmp_path):

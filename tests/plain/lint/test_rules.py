@@ -7,8 +7,13 @@ from plain.lint.helpers import codes
 from torchport.lint.engine import lint
 from torchport.lint.rules import RULES
 
+DOUBLES = "def test(device):\n    torch.ones(1, dtype=torch.float64, device=device)"
+CHOICE = "    device = 'cuda' if torch.cuda.is_available() else 'cpu'"
+BUILD = "\n    torch.utils.cpp_extension.load('k', ['a.cu'])"
 FOUND = {
     "TP001": [
+        "import pytest\ndef test(monkeypatch):\n    monkeypatch.setattr(a, b)\n    x.to(torch.device('cuda'))",
+        "import pytest\ndef test():\n    train(torch.device('cuda'))",
         "x = x.cuda()",
         "x.to('cuda:1')",
         "torch.zeros(1, device=f'cuda:{i}')",
@@ -74,6 +79,9 @@ FOUND = {
         "x.cuda(), '# noqa'",
     ],
     "TP002": [
+        f"import pytest\ndef test_distribution():\n{CHOICE}",
+        f"def train_distributed():\n{CHOICE}",
+        f"def get_cuda_device():\n{CHOICE}",
         "device = torch.device('cuda' if torch.cuda.is_available() else 'cpu')",
         "device = 'cpu' if not torch.cuda.is_available() else 'cuda:0'",
         "if torch.cuda.is_available():\n    device = 'cuda'\nelse:\n    device = 'cpu'",
@@ -147,6 +155,11 @@ FOUND = {
         "backend = 'nccl'\ntorch.distributed.init_process_group(backend)",
     ],
     "TP013": [
+        f"import pytest\n@pytest.mark.skipif(not torch.mps.is_available(), reason='')\n{DOUBLES}",
+        f"import unittest\n@unittest.skipUnless(HAS_MPS, '')\n{DOUBLES}",
+        f"import pytest\n@pytest.mark.skipif(OLD, reason='double free')\n{DOUBLES}",
+        f"import pytest\n@pytest.mark.parametrize('device', ['cpu', 'mps'])\n{DOUBLES}",
+        f"import pytest\n{DOUBLES}\n    skip_if_lacking(device, torch.float64)",
         "class M:\n    def __init__(s):\n        s.b = torch.nn.Buffer(torch.zeros(3, dtype=torch.double))",
         "model.double()\nprint(1)\nmodel.to(device)",
         "x.to(where, torch.float64)",
@@ -220,6 +233,9 @@ FOUND = {
         "from concurrent.futures import ProcessPoolExecutor\nwith ProcessPoolExecutor() as p:\n    p.map(f, x)",
     ],
     "TP022": [
+        f"import os\nif os.getenv('JIT', '1') == '1':{BUILD}",
+        f"import os\nif os.getenv('JIT') != '0':{BUILD}",
+        f"import os\nif os.getenv('PLAIN'):\n    pass\nelse:{BUILD}",
         "from torch.utils.cpp_extension import load\nfiles = ['a.cpp', 'a.cu']\nload('k', [root / f for f in files])",
         "from torch.utils import cpp_extension\ncpp_extension.load_inline('k', '', cuda_sources=text)",
         "from torch.utils.cpp_extension import CUDAExtension as E\nE('k', files)",
@@ -243,6 +259,17 @@ FOUND = {
     ],
 }
 CLEAN = [
+    f"import os\nJIT = os.getenv('JIT')\nif JIT == 'True':{BUILD}",
+    f"import os\nif os.environ.get('JIT', ''):{BUILD}",
+    f"import pytest\n@skipIfMps\n{DOUBLES}",
+    "import pytest\n@pytest.mark.skipif(ON == 'mps')\nclass TestA:\n    def test(self, device):\n        torch.mode(x)",
+    "import pytest\ndef test(device):\n    skip_if_lacking(device, torch.float64)\n    x.double().to(device)",
+    f"import pytest\n@pytest.mark.distributed\n{DOUBLES}",
+    f"import pytest\ndef test_gloo():\n{CHOICE}",
+    f"def get_mps_device(): pass\ndef get_cuda_device():\n{CHOICE}",
+    "import pytest\ndef test(monkeypatch):\n    monkeypatch.setattr(a, b)\n    cached(torch.device('cuda:1'))",
+    "import pytest\ndef test():\n    model.device = torch.device('cuda')",
+    "class A(BaseTestCase):\n    def test(self, cuda=False):\n        x.to('cuda' if cuda else 'cpu')",
     "class A:\n    def _f(self, x, device='cuda'):\n        x.to(device)\n    def g(self):\n        self._f(x, where)",
     "if False:\n    x.cuda()",
     "from torch import nn\nloss = nn.L1Loss()\nloss = loss.cuda()\nnn.Softmax(dim=1).cuda(), nn.MSELoss().cuda(0)",

@@ -3,10 +3,11 @@
 import ast
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from torchport.lint.module import Module
 from torchport.lint.rule import Site, rule
-from torchport.lint.values import argument, is_constant
+from torchport.lint.values import argument, is_constant, string
 
 _CUDA_FILE = re.compile(r"""\.cu["']""")
 
@@ -15,8 +16,34 @@ _CUDA_FILE = re.compile(r"""\.cu["']""")
 def check(module: Module, call: ast.Call, _config: object) -> Iterator[Site]:
     """An extension is built from CUDA sources."""
     home, _, name = module.callee(call).rpartition(".")
-    if home == "torch.utils.cpp_extension" and _needs_cuda(module, call, name):
+    if home == "torch.utils.cpp_extension" and _needs_cuda(module, call, name) and not _is_on_request(module, call):
         yield Site(call, "This compiles CUDA C++, which needs NVIDIA's toolkit. Keep a plain PyTorch path beside it.")
+
+
+def _is_on_request(module: Module, call: ast.Call) -> bool:
+    """It is built only if an environment variable is set."""
+    for child, branch in module.lineage(call):
+        if isinstance(branch, ast.If) and child in branch.body:
+            module.own_nodes(branch)
+            if _needs_a_variable(module, branch.test):
+                return True
+    return False
+
+
+def _needs_a_variable(module: Module, test: Any) -> bool:
+    wanted = None
+    if isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.Eq):
+        test, wanted = test.left, string(test.comparators[0])
+        if wanted is None:
+            return False
+    if isinstance(test, ast.Name) and len(values := module.values(test)) == 1:
+        test = values[0]
+    if module.callee(test) not in ("os.getenv", "os.environ.get"):
+        return False
+    default = argument(test, 1, "default")
+    if default is None:
+        return True
+    return isinstance(default, ast.Constant) and (not default.value if wanted is None else default.value != wanted)
 
 
 def _needs_cuda(module: Module, call: ast.Call, name: str) -> bool:

@@ -9,6 +9,7 @@ from torchport.lint.checks import Kind
 from torchport.lint.guards import Guard, guards_of, knows_mps, sets_cpu
 from torchport.lint.in_tests import picks_a_variant_of_a_test
 from torchport.lint.module import Module
+from torchport.lint.off_mps import is_a_distributed_test
 from torchport.lint.rule import Site, rule
 from torchport.lint.rules import legacy_type, placement
 from torchport.lint.values import cuda_name, is_cpu, targets
@@ -19,6 +20,8 @@ def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
     """The device is chosen from CUDA and the CPU only."""
     is_device = cuda_name(node) and placement.use_of(module, node)
     if not (is_device or legacy_type.name_of(module, node)) or not (guards := guards_of(module, node)):
+        return
+    if is_a_distributed_test(module, node) or _has_a_twin_for_mps(module, node):
         return
     guard = guards[0]
     flags = (check.node for check in guard.checks if isinstance(check.node, ast.Name))
@@ -32,6 +35,12 @@ def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
     if not has_reason and _falls_back_to_cpu(module, node, guard) and not knows_mps(module, node):
         message = "This chooses CUDA or else the CPU, so a Mac's GPU is never used. Add a branch for mps."
         yield Site(node, message, is_the_check=True)
+
+
+def _has_a_twin_for_mps(module: Module, node: ast.AST) -> bool:
+    """`get_cuda_device` beside `get_mps_device`."""
+    name = getattr(module.scope(node), "name", "")
+    return "cuda" in name and f"def {name.replace('cuda', 'mps')}(" in module.text
 
 
 def _falls_back_to_cpu(module: Module, node: ast.expr, guard: Guard) -> bool:

@@ -11,6 +11,7 @@ from torchport.lint.guards import works_round_mps
 from torchport.lint.in_tests import is_a_test_on_the_cpu
 from torchport.lint.module import Module, last_name, path_of
 from torchport.lint.names import reads_of
+from torchport.lint.off_mps import is_off_mps
 from torchport.lint.rule import Site, rule
 from torchport.lint.values import (
     argument,
@@ -49,7 +50,7 @@ def check(module: Module, call: ast.Call, _config: object) -> Iterator[Site]:
     may_matter = last_name(call.func) in _SINKS or any(entry.arg == "dtype" for entry in call.keywords)
     if not (may_matter and (message := _problem(module, call))):
         return
-    if not (works_round_mps(module, call) or is_a_test_on_the_cpu(module, call)):
+    if not (works_round_mps(module, call) or is_a_test_on_the_cpu(module, call) or is_off_mps(module, call)):
         yield Site(call, message, cast_first(module, call))
 
 

@@ -15,7 +15,7 @@ _FLASH = 'FlashAttention needs CUDA. Ask for "sdpa" elsewhere.'
 # A pattern for the value, one for the setting's name, and the message.
 _SETTINGS = (
     (r"flash_attention_[234]|kernels-community/(vllm-)?flash-attn\d?", r"(attn|attention)_impl(ementation)?$", _FLASH),
-    (r"cuda", r"(^|[._])accelerator$", 'This accelerator fails without CUDA. "gpu" and "auto" also find mps.'),
+    (r"cuda", r"(^|[._])accelerator$", """This accelerator fails without CUDA. Lightning's "auto" also finds mps."""),
 )
 _FAISS_ON_GPU = re.compile(r"faiss\.(StandardGpuResources|index_cpu_to_(all_)?gpu\w*|GpuIndex\w+(?<!Config))")
 _WORDS = ("flash_attention_", "flash-attn", 'cuda"', "cuda'", "enable_xformers", "faiss.")

@@ -9,6 +9,7 @@ from torchport.lint.guards import works_round_mps
 from torchport.lint.in_tests import is_a_test_on_the_cpu
 from torchport.lint.module import Module
 from torchport.lint.mps_table import LACKING, RELEASES
+from torchport.lint.off_mps import is_off_mps
 from torchport.lint.rule import Site, rule
 from torchport.lint.values import argument, is_on_host, is_tensor, method, receiver
 
@@ -27,7 +28,8 @@ def check(module: Module, call: ast.Call, config: Config) -> Iterator[Site]:
         name, operands = f"torch.Tensor.{method(call)}", [receiver(call)]
     if not lacks(config.release, name) or _is_global_average(name, call) or works_round_mps(module, call):
         return
-    if not (any(is_on_host(module, node) for node in (call, *operands)) or is_a_test_on_the_cpu(module, call)):
+    is_on_the_cpu = any(is_on_host(module, node) for node in (call, *operands)) or is_a_test_on_the_cpu(module, call)
+    if not (is_on_the_cpu or is_off_mps(module, call)):
         later = (release for release in RELEASES[RELEASES.index(config.release) :] if not lacks(release, name))
         upgrade = f", or require torch {release}" if (release := next(later, None)) else ""
         yield Site(call, f"mps lacks `{name}` in torch {config.release}. Run it on the CPU there{upgrade}.")
