@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from torchport.catalog import BY_IMPORT_NAME
 from torchport.lint.checks import MPS_WORD
-from torchport.lint.module import Module
-from torchport.lint.values import argument, cuda_name, method
+from torchport.lint.module import Module, last_name
+from torchport.lint.names import option_default
+from torchport.lint.values import argument, cuda_name, is_constant, method
 
 
 class UnderRun(NamedTuple):
@@ -29,6 +30,9 @@ def _partly(condition: str) -> UnderRun:
 _UNHANDLED = UnderRun("unhandled", "run does not handle this")
 # Libraries that take "cuda" for a CUDA runtime of their own, which `run` does not translate.
 _OWN_CUDA = {"xgboost", "lightgbm", "catboost", "warp", "taichi", "jax", "tvm", "mmdeploy", "sherpa_onnx", "open3d"}
+_TAKES_A_GPU_FIRST = re.compile(
+    r"(set_|get_)?device|mem_get|(memory\.)?(reset_|memory_summary)|get_rng|synchronize|Stream|(current|default)_stream"
+)
 
 
 def under_run(module: Module, code: str, node: Any) -> UnderRun:
@@ -46,14 +50,31 @@ def _placement(module: Module, node: Any) -> UnderRun:
         index = argument(node, 0, "device")
     elif index is None and module.callee(call) == "torch.device":
         index = argument(call, 1, "index")
-    return _on_gpu(index)
+    return _on_gpu(module, index)
 
 
-def _on_gpu(index: Any) -> UnderRun:
+def _on_gpu(module: Module, index: Any) -> UnderRun:
+    number = _gpu_number(module, index)
+    return _partly(f"with --gpus {number + 1}") if number > 0 else _handled()
+
+
+def _gpu_number(module: Module, index: Any, steps: int = 4) -> int:
+    """0 unless the file shows another."""
+    if not steps or not isinstance(index, ast.expr):
+        return index if isinstance(index, int) else 0
     if name := cuda_name(index):
         index = name.ordinal
-    number = index.value if isinstance(index, ast.Constant) else index
-    return _partly(f"with --gpus {number + 1}") if isinstance(number, int) and number > 0 else _handled()
+    elif isinstance(index, ast.Constant):
+        return int(index.value) if re.fullmatch("[0-9]{1,4}", str(index.value)) else 0  # type: ignore[arg-type]
+    elif isinstance(index, ast.Name):
+        index = values[0] if len(values := module.values(index)) == 1 else None
+    elif isinstance(index, ast.Attribute):
+        index = option_default(module, index)
+    elif isinstance(index, ast.Call) and last_name(index.func) in ("str", "int", "device") and index.args:
+        index = index.args[-1]
+    else:
+        return 0
+    return _gpu_number(module, index, steps - 1)
 
 
 def _string_device(_module: Module, node: Any) -> UnderRun:
@@ -77,8 +98,15 @@ def _cuda_call(module: Module, call: ast.Call) -> UnderRun:
         return _UNHANDLED
     if name == "cudart":
         return _partly("for some of the runtime's functions")
-    takes_a_gpu = re.match(r"set_device|device|get_device|mem_get", name)
-    return _on_gpu(argument(call, 0, "device") if takes_a_gpu else None)
+    if is_constant(argument(call, None, "interprocess"), True):
+        return _UNHANDLED
+    position = 1 if name.endswith("memory_fraction") else 0 if _TAKES_A_GPU_FIRST.match(name) else None
+    return _on_gpu(module, argument(call, position, "device"))
+
+
+def _legacy_type(module: Module, node: Any) -> UnderRun:
+    call = module.parent(node)
+    return _on_gpu(module, argument(call, None, "device") if getattr(call, "func", None) is node else None)
 
 
 def _library_option(module: Module, node: Any) -> UnderRun:
@@ -100,10 +128,10 @@ _ANSWERS: dict[str, UnderRun | Callable[[Module, Any], UnderRun]] = {
     "TP003": _handled("when the flag asks for CUDA"),
     "TP004": _handled(),
     "TP005": _string_device,
-    "TP006": _handled(),
+    "TP006": _legacy_type,
     "TP007": _handled(),
-    "TP008": _handled(),
-    "TP009": _handled(),
+    "TP008": _cuda_call,
+    "TP009": _cuda_call,
     "TP010": _handled(),
     "TP011": _handled("if the first GPU saved it, else with --gpus"),
     "TP012": _handled("with gloo"),

@@ -10,6 +10,7 @@ from torchport.lint.engine import lint
 
 PRELUDE = "import numpy as np\nimport torch\nx = torch.ones(2)\n"
 SEED_CUDA = "if torch.cuda.is_available(): torch.cuda.manual_seed(1)"
+OPTIONS = "import argparse\np = argparse.ArgumentParser()\n"
 PROGRAMS = [
     ("TP001", "x.cuda()"),
     ("TP001", "x.to({}.get('device', 'cuda'))"),
@@ -33,6 +34,16 @@ PROGRAMS = [
     ("TP018", "torch.cuda.get_device_name()"),
     ("TP018", "torch.cuda.set_device(1)"),
     ("TP018", "torch.cuda.utilization()"),
+    ("TP018", "torch.cuda.reset_peak_memory_stats(1)"),
+    ("TP018", "torch.cuda.set_per_process_memory_fraction(1.0, 1)"),
+    ("TP018", "gpu = 1\ntorch.cuda.get_rng_state(gpu)"),
+    ("TP001", "gpu = 1\nx.to('cuda:' + str(gpu))"),
+    ("TP001", "gpu = 0\nx.cuda(gpu)"),
+    ("TP001", f"{OPTIONS}p.add_argument('--gpu', default='1')\nargs = p.parse_args([])\nx.to('cuda:' + args.gpu)"),
+    ("TP006", "torch.cuda.FloatTensor(2, device=1)"),
+    ("TP008", "torch.cuda.synchronize(1)"),
+    ("TP009", "torch.cuda.Stream(device=1)"),
+    ("TP009", "torch.cuda.Event(interprocess=True).ipc_handle()"),
     ("TP019", "4 // torch.cuda.device_count()"),
     ("TP024", f"def f():\n    {SEED_CUDA}\n    return torch.rand(4, device=0)\nassert f().equal(f())"),
 ]
