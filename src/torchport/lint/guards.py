@@ -32,6 +32,7 @@ _TREATS_MPS_AS_CUDA = re.compile(
 )
 _CHOOSES_MPS = re.compile(
     rf"""["']mps["']\)?\s+if\s+{_MPS_IS_THERE}|if {_MPS_IS_THERE}:\s*(?:[\w.]+ =|return) [\w.(]*["']mps["']"""
+    r"""|(?:\.to\(|device ?= ?(?:\w+\.device\()?)["']mps(?::0)?["'](?!\)?\s+if\b)"""
 )
 # A decorator that is named after CUDA, skips without it, or always skips.
 _MARKS_FOR_CUDA = re.compile(
@@ -39,6 +40,7 @@ _MARKS_FOR_CUDA = re.compile(
     r"|pytest\.mark\.\w*gpu|(?:pytest\.mark|unittest)\.skip\b",
     re.IGNORECASE | re.DOTALL,
 )
+_TENSORRT = re.compile(r"t(?:ensorrt|orch2trt)")
 _MAIN_WORK = re.compile(r"\b_?(main|train|run)\w*[(,]")
 _SETS_A_TEST_UP = re.compile(r"setUp(Class)?|setup(_method|_class)?")
 
@@ -100,7 +102,8 @@ def _guards_at(module: Module, child: Any, parent: Any) -> Iterator[Guard]:
     if isinstance(parent, ast.If) or (isinstance(parent, ast.While) and block is parent.body):
         module.own_nodes(parent)
         yield Guard(parent, checks_in(module, parent.test, block is parent.body), block)
-        yield from _special(parent, any(map(_imports_tensorrt, block[:index])) and not _is_main_block(module, parent))
+        is_for_tensorrt = module.mentions(_TENSORRT) and any(map(_imports_tensorrt, block[:index]))
+        yield from _special(parent, is_for_tensorrt and not _is_main_block(module, parent))
     elif isinstance(parent, ast.For):
         module.own_nodes(parent)
         yield from _loop_over_gpus(module, parent, parent.iter)
@@ -114,7 +117,7 @@ def _imports_tensorrt(statement: ast.AST) -> bool:
     """A branch that does is for NVIDIA's runtime, and has no port."""
     if not isinstance(statement, ast.Import | ast.ImportFrom):
         return False
-    return any(re.match(r"(torch_)?tensorrt|torch2trt", target) for _, target in imported_names(statement))
+    return any(_TENSORRT.match(target.removeprefix("torch_")) for _, target in imported_names(statement))
 
 
 def _special(owner: Any, applies: object) -> Iterator[Guard]:

@@ -155,6 +155,7 @@ FOUND = {
         "backend = 'nccl'\ntorch.distributed.init_process_group(backend)",
     ],
     "TP013": [
+        "def f():\n    device = torch.device('mps')\n    x.double().to(device)",
         f"import pytest\n@pytest.mark.skipif(not torch.mps.is_available(), reason='')\n{DOUBLES}",
         f"import unittest\n@unittest.skipUnless(HAS_MPS, '')\n{DOUBLES}",
         f"import pytest\n@pytest.mark.skipif(OLD, reason='double free')\n{DOUBLES}",
@@ -183,6 +184,7 @@ FOUND = {
         "def forward(self, x):\n    return x.double().sum()",
     ],
     "TP014": [
+        "torch.mode(torch.ones(2, device='mps'))",
         "torch.linalg.eig(x)",
         "import pytest\ndef test(device):\n    torch.linalg.eig(x)",
         "import torch.nn.functional as F\nF.ctc_loss(a, b, c, d)",
@@ -211,6 +213,7 @@ FOUND = {
         "for i in range(torch.cuda.device_count()):\n    Process(target=f).start()",
     ],
     "TP020": [
+        "x.pin_memory().to('mps')",
         "PIN = True\ntorch.empty(2, pin_memory=PIN)",
         "map(torch.Tensor.pin_memory, xs)",
         "x.pin_memory()",
@@ -259,6 +262,7 @@ FOUND = {
     ],
 }
 CLEAN = [
+    "def f(x):\n    return x.float() if x.device == torch.device('mps') else torch.mode(x)",
     f"import os\nJIT = os.getenv('JIT')\nif JIT == 'True':{BUILD}",
     f"import os\nif os.environ.get('JIT', ''):{BUILD}",
     f"import pytest\n@skipIfMps\n{DOUBLES}",

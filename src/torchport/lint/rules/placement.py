@@ -48,9 +48,13 @@ def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
 
 def _holds_no_tensor(module: Module, moved: Any) -> bool:
     """A loss or an activation has nothing to move."""
-    values = module.values(moved) if path_of(moved) else [moved]
-    made = [value for value in values if not (method(value) == "cuda" and path_of(receiver(value)) == path_of(moved))]
-    return bool(made) and all(_is_without_weights(module, value) for value in made)
+    if not (path := path_of(moved)):
+        return _is_without_weights(module, moved)
+    key = ("holds no tensor", path, *module.definitions(moved)[:1])
+    if key not in module.memo:
+        made = [v for v in module.values(moved) if not (method(v) == "cuda" and path_of(receiver(v)) == path)]
+        module.memo[key] = bool(made) and all(_is_without_weights(module, value) for value in made)
+    return module.memo[key]
 
 
 def _is_without_weights(module: Module, call: Any) -> bool:
