@@ -182,3 +182,37 @@ def test_cuda_may_draw_a_geometric_zero_now_and_then(device, zeros, is_wrong):
     drawn = torch.empty(99).geometric_(0.3, generator=torch.Generator().manual_seed(1))
     drawn[:zeros] = 0
     assert bool(problem_on(device, aten.geometric_.default, (torch.zeros(99), 0.3), drawn)) == is_wrong
+
+
+@pytest.mark.parametrize("seed", [68, 69])
+def test_equal_rows_do_not_make_tf32s_rounding_a_miscounted_term(seed, monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda, "matmul", SimpleNamespace(fp32_precision="tf32"))
+    right = torch.randn(96, 200, generator=torch.Generator().manual_seed(seed)) * torch.logspace(0, -12, 96)[:, None]
+    factors = torch.full((64, 96), 0.37), right
+    rounded = [((each.view(torch.int32) + 4096) & -8192).view(torch.float32) for each in factors]
+    assert problem_on("cuda", aten.mm.default, factors, torch.mm(*rounded)) is None
+
+
+@pytest.mark.parametrize("factor, is_wrong", [(1, False), (1.01, True)])
+def test_sharp_attentions_gradients_may_show_what_tensor_cores_lose(factor, is_wrong):
+    query = rand(1, 2, 64, 256).cpu().double() * 20
+    scores = query @ query.flip(2).mT / 16
+    out, sums = (scores.softmax(-1) @ query).float(), scores.logsumexp(-1).float()
+    weights, upstream = (scores - sums[..., None]).exp(), out.double()
+    for_scores = weights * (upstream @ query.mT * (1 - 2**-20) - (upstream * out).sum(-1, keepdim=True)) / 16
+    gradients = for_scores @ query.flip(2), for_scores.mT @ query, weights.mT @ upstream * factor
+    query, seed = query.float(), torch.tensor(0)
+    args = out, query, query.flip(2), query, None, out, sums, seed, seed, 0.0, [True, True, True, False]
+    call = Call.bind(op_of(aten._scaled_dot_product_efficient_attention_backward.default), args, {})
+    actual = Outcome([*(each.float() for each in gradients), None], [])
+    assert bool(Comparison(call, torch.device("cuda"), actual).verdict().problem) == is_wrong
+
+
+def test_a_coordinate_may_be_rounded_past_the_edge_of_an_image():
+    image, grid = rand(1, 1, 12, 12, dtype=B).cpu(), rand(1, 60, 60, 2, dtype=B).cpu() / 2
+    op, args = aten.grid_sampler_2d_backward.default, (rand(1, 1, 60, 60, dtype=B).cpu(), image, grid, 0, 1, False)
+    call = Call.bind(op_of(op), (*args, [True, True]), {})
+    for_image, for_grid = call.run()
+    at_edge = (grid.abs() > 0.9) & (grid.abs() < 11 / 12)
+    actual = Outcome([for_image, for_grid.masked_fill(at_edge, 0)], [])
+    assert for_grid[at_edge].any() and Comparison(call, torch.device("cuda"), actual).verdict().problem is None

@@ -186,7 +186,21 @@ def small_last_part():
     return (rand(256, 64) * torch.tensor([1] * 48 + [0.001] * 16, device="mps")).to(B) @ rand(64, 320, dtype=B)
 
 
+def mean_by_atomics(result, base, dim, index, source, *_):
+    total, count = base.cpu().clone(), torch.ones_like(result)
+    for place, value in zip(index.tolist(), source.cpu(), strict=True):
+        total[place] += value
+        count[place] += 1
+    return total / count
+
+
+def scattered_mean():
+    index, values = torch.zeros(1500, dtype=torch.long, device="mps"), rand(1500, dtype=B).abs()
+    return torch.zeros(2, dtype=B, device="mps").scatter_reduce(0, index, values, "mean")
+
+
 RIGHT = {
+    "a mean whose count stalls": (lambda: altered(aten.scatter_reduce.two, mean_by_atomics), scattered_mean),
     "convolution by Fourier's method": (lambda: altered(aten.convolution.default, by_fourier), blurred_spot),
     "Adam's betas in float32": (lambda: kernel(aten._fused_adam_.default, adam_with_float32_betas), adam_step),
     "NaNs sorted by their bits": (

@@ -54,17 +54,29 @@ def error_bound(call: Call, result: Tensor, precise: Tensor) -> Tensor | None:
     total, count = _sum_of(call, Tensor.abs), _sum_of(call, torch.ones_like)
     if _is_resampling(family) and not any(word in family for word in ("nearest", "max_pool", "_pad")):
         total, count = 2 * total.max(), _MOST_TAPS * count.max().clamp(min=1)  # some weights are small, or negative
-    elif reduce == "mean" or call.get("scale_grad_by_freq"):
-        count = count.new_tensor(call.get("index" if reduce else "indices").numel())
+    elif reduce == "mean":
+        count = _terms_of_means(call)
+    elif call.get("scale_grad_by_freq"):
+        count = count.new_tensor(call.get("indices").numel())
     elif family == "addbmm":
         count = count.new_tensor(len(call.get("batch1")))
     bound = total * ((_scan_roundings(call, count) if family == "cumsum" else count) * step).clamp(max=1)
     # Terms of one sign still add up until they are lost in the sum, so most of them cannot simply be missing.
     reached = torch.minimum(total, total / count.clamp(min=1) / step) / 2
     bound = torch.where(precise.abs() > 0.99 * total, torch.minimum(bound, total - reached), bound)
+    if reduce == "mean":  # its count stalls too, and may do so before the sum
+        largest = max(float(each.abs().max()) for name, each in call.leaves() if name in _TERMS and each.numel())
+        bound = bound.masked_fill(count * step > 1, 4 * largest)
+        total = total * count
     bound = bound.masked_fill(total > torch.finfo(result.dtype).max, math.inf)  # a running sum may overflow
     # No order loses an infinite term, but an interpolation may skip one whose weight is zero.
     return bound if _is_resampling(family) else bound.masked_fill(~precise.isfinite(), 0)
+
+
+def _terms_of_means(call: Call) -> Tensor:
+    add, terms = (Tensor.index_add, "source") if call.op.family == "index_reduce" else (Tensor.scatter_add, "src")
+    own, added = (torch.ones_like(call.get(name), dtype=torch.float64) for name in ("self", terms))
+    return add(own, call.get("dim"), call.get("index"), added)
 
 
 def _scan_roundings(call: Call, count: Tensor) -> Tensor:

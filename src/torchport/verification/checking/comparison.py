@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from torchport.host import HOST
-from torchport.verification.checking import factorisations, random_ops, reference
+from torchport.verification.checking import factorisations, families, random_ops, reference
 from torchport.verification.checking.calls import Call, flatten
 from torchport.verification.checking.canonical_results import FORMS, TIE_ORDER
 from torchport.verification.checking.memory import same_bits
 from torchport.verification.checking.reference import UncheckableError, is_inexact, run_on_host
 from torchport.verification.checking.rounded_results import RoundedResult, verdict_of
-from torchport.verification.checking.tolerance import exact_gap, rule_for
+from torchport.verification.checking.tolerance import COARSE, exact_gap, rule_for
 from torchport.verification.checking.verdicts import Verdict, excerpt, unravel, worst_of, wrong
 
 MAX_NUDGES = 6
@@ -198,6 +198,9 @@ class Comparison:
         precise = reference.in_float64(self.call)
         is_small = sum(tensor.numel() for _, tensor in precise.leaves()) < 2**22
         names: list[str | None] = [*steps] if one_by_one else [None] * (MAX_NUDGES if is_small else 4)
+        # Tensor cores truncate, so the gradient's sums all fall short of the saved output, from which they are taken.
+        if self.call.op.family in families.ATTENTION and 0 < steps.get("out", 0) < COARSE:
+            names.append("out")
         for seed, name in enumerate(names):
             try:
                 moved = Outcome.on_host(reference.nudged(precise, steps, name, seed))

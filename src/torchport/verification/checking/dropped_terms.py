@@ -14,6 +14,7 @@ from torchport.verification.checking.verdicts import Verdict, unravel, wrong_at
 
 MAX_ELEMENTS = 2**24  # of a factor
 SIGNIFICANT = 6.5  # standard deviations
+NORMAL_MEDIAN = 0.6745  # the median size of a standard normal number
 _FACTORS = {
     "mm": ("self", "mat2"),
     "bmm": ("self", "mat2"),
@@ -67,9 +68,9 @@ def dropped_term(call: Call, label: str, got: Tensor, want: Tensor, precise: Ten
     significance = (agreement / for_each_term(left**2, right**2, weights**2).sqrt()).nan_to_num(0.0).abs()
     energy = for_each_term(left**2, right**2, torch.ones_like(weights))
     share = agreement / energy
-    # Where the terms resemble each other, any error that follows one follows them all.
+    # Where the rows or the terms resemble each other, so do the errors, and all terms seem more significant.
     usual = float(significance[significance > 0].median()) if significance.any() else 0.0
-    is_miscounted = (significance > max(SIGNIFICANT, 4 * usual)) & ((share.abs() - 1).abs() < 0.35)
+    is_miscounted = (significance > SIGNIFICANT * max(1, usual / NORMAL_MEDIAN)) & ((share.abs() - 1).abs() < 0.35)
     # A split-K kernel's running sum rightly swallows a part whose terms are all far smaller than the others.
     last_digit = torch.finfo(got.dtype).eps * precise.nan_to_num(0.0, 0.0, 0.0).square().mean().sqrt()
     is_miscounted &= (energy > energy.mean() / 16) | (energy > weights.numel() * last_digit**2 / 4)

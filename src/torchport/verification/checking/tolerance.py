@@ -58,6 +58,10 @@ def rule_for(call: Call, device: torch.device) -> Rule:
         # The kernels round beta2 to float32 before they take it from 1. That may use 64 of the steps allowed.
         beta = call.get("beta2")
         floor = abs(torch.tensor(beta, dtype=torch.float32, device=HOST).item() - beta) / (1 - beta) / 64
+    if op.family in families.ATTENTION and (sums := call.get("logsumexp")) is not None:
+        # The backward kernels take each weight from its score less this sum, whose rounding grows with its size.
+        sizes = sums[sums.isfinite() & (sums > MASKED)].abs()
+        floor = max(floor, torch.finfo(sums.dtype).eps * float(sizes.max()) / 256) if len(sizes) else floor
     steps: dict[str, float] = {}
     for name, tensor in call.leaves():
         if is_inexact(tensor.dtype) and name not in op.outs:

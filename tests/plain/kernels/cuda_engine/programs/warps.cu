@@ -128,7 +128,8 @@ CASE(reductions_by_shuffling) {
   EXPECT_IN_BLOCK(64, sum_by_xor<4>(t), t / 4 * 16 + 6);
   EXPECT_IN_BLOCK(64, max_by_down(-t), -t);
   EXPECT_IN_BLOCK(32, sum_by_down(t, 1), t < 31 ? 2 * t + 1 : 62);
-  EXPECT_IN_BLOCK(40, sum_by_down(opaque(1), 16), t < 32 ? 32 : 40 - t);
+  // nvcc leaves out a shuffle of a value that it knows all lanes to share.
+  EXPECT_IN_BLOCK(40, sum_by_down(1 + opaque(t) / 64, 16), t < 32 ? 32 : 40 - t);
   EXPECT_IN_BLOCK(32, sum_by_down(t, 0), t);
 }
 
