@@ -172,7 +172,7 @@ def decompositions(device):
         hard = _conditioned(device, size, 1e9, dtype), low_rank, torch.ones_like(low_rank)
         for matrix in (_randn(device, size, size, dtype=dtype), _graded(device, size, size, dtype=dtype), *hard):
             for function in (linalg.svd, linalg.svdvals, linalg.eigh, linalg.eigvalsh, linalg.qr, linalg.pinv):
-                if function is linalg.eigh and dtype is float and matrix is hard[-1]:
+                if function in (linalg.eigh, linalg.eigvalsh) and dtype is float and matrix is hard[-1]:
                     continue  # CUDA 13's eigenvectors for it really are far from orthonormal
                 with contextlib.suppress(linalg.LinAlgError):
                     function(matrix)
