@@ -1,5 +1,6 @@
 import pytest
 
+from torchport.kernels.cuda_cpp.building.build import Extension, digest_of_sources
 from torchport.kernels.cuda_cpp.building.flags import Flags, as_a_shell_splits, link_flags, read_flags
 from torchport.kernels.cuda_cpp.building.sources import Files, Unit
 
@@ -22,6 +23,13 @@ def test_only_macros_folders_and_headers_are_kept():
 )
 def test_the_flags_that_change_how_a_file_is_compiled(given, is_relocatable, is_hasty):
     assert read_flags(given.split()) == Flags([], [], [], is_relocatable, is_hasty)
+
+
+def test_nvccs_variables_count_as_flags(tmp_path, monkeypatch):
+    (source := tmp_path / "a.cu").write_text("int size = SIZE;")
+    plain, given = (digest_of_sources(Extension("a", [source], nvcc_flags=flags)) for flags in ([], ["-DSIZE=4"]))
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", "-D SIZE=4")
+    assert digest_of_sources(Extension("a", [source])) == given != plain
 
 
 def test_nvidias_libraries_are_not_linked():

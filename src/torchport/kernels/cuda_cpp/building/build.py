@@ -13,7 +13,7 @@ from torchport.core.errors import NotPortableError, not_portable
 from torchport.kernels.cuda_cpp import engine, stamps
 from torchport.kernels.cuda_cpp.building.builder import LIBRARY, Builder
 from torchport.kernels.cuda_cpp.building.cache import FOLDER, Cache, CompilerFailed, digest_of
-from torchport.kernels.cuda_cpp.building.flags import link_flags, read_flags
+from torchport.kernels.cuda_cpp.building.flags import link_flags, read_flags, with_nvccs_environment
 from torchport.kernels.cuda_cpp.building.sources import CUDA_SUFFIXES, Files, Unit
 from torchport.kernels.cuda_cpp.building.toolchain import Toolchain, find_toolchain
 
@@ -71,7 +71,7 @@ def digest_of_sources(extension: Extension) -> str:
 
 def _units(extension: Extension, toolchain: Toolchain) -> list[Unit]:
     files = Files(toolchain.system_folders, extension.root)
-    flags = {False: read_flags(extension.cxx_flags), True: read_flags(extension.nvcc_flags)}
+    flags = {False: read_flags(extension.cxx_flags), True: read_flags(with_nvccs_environment(extension.nvcc_flags))}
     sources = map(Path, dict.fromkeys(map(os.path.abspath, extension.sources)))
     return [Unit(source, flags[source.suffix in CUDA_SUFFIXES], files) for source in sources]
 

@@ -53,6 +53,11 @@ def as_a_shell_splits(flags: Iterable[str] | None) -> list[str]:
     return shlex.split(" ".join(flags or ()))
 
 
+def with_nvccs_environment(given: Iterable[str]) -> list[str]:
+    first, last = (shlex.split(os.environ.get(f"NVCC_{place}_FLAGS", "")) for place in ("PREPEND", "APPEND"))
+    return [*first, *given, *last]
+
+
 def _with_host_options(words: Iterator[str]) -> Iterator[str]:
     for word in words:
         if option := _FOR_THE_HOST_COMPILER.match(word):
