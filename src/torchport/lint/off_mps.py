@@ -12,7 +12,11 @@ from torchport.lint.in_tests import is_test_file
 from torchport.lint.module import Function, Module, last_name
 from torchport.lint.values import string
 
-_NEEDS_COLLECTIVES = re.compile(r"(?<![a-z])(distrib(uted)?|gloo|ddp|horovod|hvd)(?![a-z])|Distributed|DDP|Gloo")
+_NEEDS_COLLECTIVES = re.compile(
+    r"(?<![a-z])(distrib(uted)?|gloo|ddp|horovod|hvd)(?![a-z])|Distributed|Gloo"
+    r"|DDP(?![A-Z](?![a-z]))"  # not DDPM or DDPG
+)
+_NO_GROUP = re.compile(r"(?i)(non?|not|without|ly)_?(distrib|ddp)")
 _WHAT_MPS_LACKS = re.compile(r"(?i:(?<![a-z])mps(?![a-z]))|Mps|MPS|float64|\.double\b")
 _EXPECTS_NOTHING = re.compile(r"(?i)[^(]*(skip|xfail|expectedFailure)")
 _RUNS_ONLY_THERE = re.compile(r"(?i)[^(]*(unless|_?if_?not?(?![a-z])|without)|[^(]*\(\s*not\b|.*!=")
@@ -35,7 +39,7 @@ def is_off_mps(module: Module, node: Any) -> bool:
 def is_a_distributed_test(module: Module, node: ast.AST) -> bool:
     """torch has no collectives for mps tensors."""
     return is_test_file(module) and any(
-        ("test" in definition.name.lower() and _NEEDS_COLLECTIVES.search(definition.name))
+        ("test" in definition.name.lower() and _NEEDS_COLLECTIVES.search(_NO_GROUP.sub("", definition.name)))
         or "pytest.mark.distributed" in map(module.code, definition.decorator_list)
         for definition in _definitions_around(module, node)
     )

@@ -178,12 +178,15 @@ def _has_named_uses_only(module: Module, definition: Any) -> bool:
 
 
 def _has_no_other_users(module: Module, definition: Any) -> bool:
-    """A function of a script outside any package never runs if nothing names it."""
-    if not (isinstance(definition, Function) and module.parent(definition) is module.tree):
+    """A helper of the tests, or a function of a script outside any package, never runs if nothing names it."""
+    if not isinstance(definition, Function) or module.enclosing(definition, Function | ast.ClassDef):
         return False
-    if "__main__" not in module.text or module.mentions(_CALLS_BY_NAME) or definition.name.startswith("test_"):
+    if module.mentions(_CALLS_BY_NAME) or definition.name.startswith(("test_", "pytest_")):
         return False
-    return not os.path.exists(os.path.join(os.path.dirname(module.source.path), "__init__.py"))
+    folder = os.path.dirname(os.path.abspath(module.source.path))
+    if os.path.basename(folder) == "tests":
+        return True
+    return "__main__" in module.text and not os.path.exists(os.path.join(folder, "__init__.py"))
 
 
 def _is_named_for_cuda(definition: Any) -> bool:

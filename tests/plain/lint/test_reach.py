@@ -36,6 +36,7 @@ OUT_OF_REACH = [
     (KERNEL, {"a.py": f"{IF_CUDA}from . import lib"}),
     ("class A:\n    def __init__(self, device='cuda'):\n        super(A, self).__init__()\n", {"a.py": "A(where)"}),
     (MOVE + MAIN, {}),
+    (f"{MAIN}    def move(x):\n        return x.cuda()", {}),
     (DOUBLES, {}),
     (GRADIENTS, {"conftest.py": SKIPS}),
     (HELPER, {"conftest.py": SKIPS}),
@@ -46,6 +47,7 @@ OUT_OF_REACH = [
 ]
 IN_REACH = [
     (MOVE, {}),
+    (f"{MAIN}    def move(x):\n        return x.cuda()\n    move(x)", {}),
     (DOUBLES, {"conftest.py": SKIPS}),
     (DOUBLES, {"conftest.py": "ON_MPS = True"}),
     (GRADIENTS, {"other/conftest.py": SKIPS}),
@@ -119,3 +121,16 @@ def test_a_helper_of_skipped_tests(helper, use):
     files = {"conftest.py": helper, "test_a.py": SKIPPED.replace("test():\n    ", use)}
     assert findings_in_folder(files) == []
     assert findings_in_folder({**files, "test_b.py": f"import pytest\ndef {use}"}) == ["conftest.py:TP001"]
+
+
+@pytest.mark.parametrize(
+    ("files", "is_found"),
+    [
+        ({"tests/common.py": MOVE}, False),
+        ({"tests/common.py": MOVE, "tests/test_a.py": "def test():\n    move(x)"}, True),
+        ({"tests/conftest.py": MOVE.replace("move", "pytest_configure")}, True),
+        ({"testing/common.py": MOVE}, True),
+    ],
+)
+def test_a_helper_that_no_test_uses_is_left_out(files, is_found):
+    assert bool(findings_in_folder(files)) == is_found

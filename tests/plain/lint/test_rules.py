@@ -10,6 +10,7 @@ from torchport.lint.rules import RULES
 DOUBLES = "def test(device):\n    torch.ones(1, dtype=torch.float64, device=device)"
 CHOICE = "    device = 'cuda' if torch.cuda.is_available() else 'cpu'"
 BUILD = "\n    torch.utils.cpp_extension.load('k', ['a.cu'])"
+NO_INDEX = "if wanted and torch.cuda.is_available():\n    pass\nelse:\n    args.gpu = -1\n"
 FOUND = {
     "TP001": [
         "import pytest\ndef test(monkeypatch):\n    monkeypatch.setattr(a, b)\n    x.to(torch.device('cuda'))",
@@ -82,6 +83,9 @@ FOUND = {
         f"import pytest\ndef test_distribution():\n{CHOICE}",
         f"def train_distributed():\n{CHOICE}",
         f"def get_cuda_device():\n{CHOICE}",
+        f"import pytest\ndef test_DDPM():\n{CHOICE}",
+        f"import pytest\ndef test_non_distributed():\n{CHOICE}",
+        f"import pytest\ndef test_uniformly_distributed():\n{CHOICE}",
         "device = torch.device('cuda' if torch.cuda.is_available() else 'cpu')",
         "device = 'cpu' if not torch.cuda.is_available() else 'cuda:0'",
         "if torch.cuda.is_available():\n    device = 'cuda'\nelse:\n    device = 'cpu'",
@@ -93,6 +97,11 @@ FOUND = {
         "Tensor = torch.cuda.FloatTensor if torch.cuda.is_available() else torch.FloatTensor",
     ],
     "TP003": [
+        "def f(x, use_cuda, device):\n    if use_cuda:\n        x.cuda(device)",
+        "def f(x, use_cuda=True, device=0):\n    place(x, use_cuda, device)",
+        "def f(use_cuda=True):\n    build(**locals())",
+        "@register_to_config\ndef f(use_cuda=True): pass",
+        "def f(use_cuda=True): pass\nif args.cuda:\n    x.cuda()",
         "def f(x, with_cuda=True):\n    if with_cuda:\n        x.cuda()",
         "parser.add_argument('--no-cuda', action='store_true')",
         "USE_CUDA = True",
@@ -198,7 +207,17 @@ FOUND = {
     ],
     "TP016": ["import triton.language as tl", "from flash_attn import flash_attn_func", "import fused_norm_cuda"],
     "TP017": ["assert torch.cuda.is_available()", "if not torch.cuda.is_available():\n    raise SystemExit('no GPU')"],
-    "TP018": ["torch.cuda.set_device(0)", "print(torch.cuda.get_device_name())"],
+    "TP018": [
+        "torch.cuda.set_device(0)",
+        "print(torch.cuda.get_device_name())",
+        "def f(gpu=-1):\n    torch.cuda.device(gpu)",
+        "if verbose:\n    gpu = -1\ntorch.cuda.device(gpu)",
+        "if torch.cuda.is_available():\n    gpu = -1\ntorch.cuda.device(gpu)",
+        "gpu = -1\nfor gpu in gpus:\n    torch.cuda.device(gpu)",
+        "gpu = 0\ntry:\n    gpu = choose()\nexcept KeyError:\n    gpu = -1\ntorch.cuda.device(gpu)",
+        f"{NO_INDEX}args.gpu = 0\ntorch.cuda.device(args.gpu)",
+        f"{NO_INDEX}torch.cuda.get_device_name(args.gpu)",
+    ],
     "TP019": [
         "ids = list(range(torch.cuda.device_count()))\nsize = 64 // len(ids)",
         "n = torch.cuda.device_count() if torch.cuda.is_available() else 0\nsize = 64 // n",
@@ -380,6 +399,12 @@ CLEAN = [
     "try:\n    import triton\nexcept ImportError:\n    triton = None",
     "def f(device='cpu'):\n    device = torch.device(device)\n    return device.type, args.device == 'cpu'",
     "def f(use_cuda_graph=True): pass",
+    "def f(size, use_cuda=False):\n    return torch.ones(size)",
+    "def f(size, use_cuda=None, device=None):\n    return sample(size, use_cuda, device)",
+    f"{NO_INDEX}with torch.cuda.device(args.gpu):\n    train()",
+    "gpu = -1\nif torch.cuda.is_available():\n    gpu = 0\ntorch.cuda.set_device(gpu)",
+    "torch.cuda.device(0 if torch.cuda.is_available() else -1)",
+    f"import pytest\ndef test_DDPWrapper():\n{CHOICE}",
     "x.cuda()  # noqa",
     "x.cuda()  # NOQA: E501, TP001 - measured",
     "y = f(\n    x.cuda(),\n)  # noqa: TP001",
@@ -395,6 +420,20 @@ def test_finding(code, text):
 @pytest.mark.parametrize("text", CLEAN)
 def test_no_finding(text):
     assert codes(text) == []
+
+
+@pytest.mark.parametrize(
+    ("condition", "words"),
+    [
+        ("x.is_cuda", "will not match"),
+        ("x.device.type == 'cuda'", "will not match"),
+        ("torch.cuda.is_available()", "never used"),
+    ],
+)
+def test_a_choice_that_follows_a_tensor_is_a_mismatch(tmp_path, condition, words):
+    (path := tmp_path / "a.py").write_text(f"import torch\ndevice = 'cuda' if {condition} else 'cpu'")
+    (finding,) = lint([str(path)], "2.13").findings
+    assert finding.code == "TP002" and words in finding.message
 
 
 def test_the_release_decides_what_mps_lacks():

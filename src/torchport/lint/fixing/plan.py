@@ -50,7 +50,7 @@ def plan(paths: list[str], policy: Policy, *, to_write: bool = True) -> Plan:
     changed = [draft for draft in given if draft.is_changed]
     for draft in given:
         for hit, note in zip(draft.findings(), notes[draft] + [""] * len(draft.hits), strict=False):
-            if policy.selected is None or hit.code in policy.selected:
+            if not hit.site.is_harmless and (policy.selected is None or hit.code in policy.selected):
                 outcome.findings.append(as_finding(draft.module, hit, _renumbered(note, changed)))
     changes = [NewContent(path, None, data, []) for path, data in created.items()]
     changes += [NewContent(d.source.path, d.original.data, d.source.data, d.origins) for d in changed]

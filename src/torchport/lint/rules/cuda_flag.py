@@ -14,6 +14,8 @@ from torchport.lint.rule import Site, rule
 from torchport.lint.values import argument, is_constant, method, option_name, string, targets
 
 WORDS = ("cuda", "CUDA", "gpu", "GPU")
+_RECORDS_ARGUMENTS = re.compile(r"locals\(|vars\(\)|hyperparameters\(|currentframe\(|_getframe\(")
+_TAKES_A_GPUS_NUMBER = re.compile(r"""\.cuda\b|["']cuda(:|["'],)""")
 
 
 @rule("TP003", "cuda-flag", WORDS, ast.arg | ast.Call | ast.Assign | ast.AnnAssign | ast.If | ast.IfExp)
@@ -27,7 +29,32 @@ def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
         if name and isinstance(node, ast.Call) and not option_name(node):
             node = node.args[0]  # a call would be taken for argparse's, which `fix` converts
     if name:
-        yield Site(node, f"The flag `{name}` can mean CUDA or the CPU, but no other device. Take a `device` instead.")
+        message = f"The flag `{name}` can mean CUDA or the CPU, but no other device. Take a `device` instead."
+        yield Site(node, message, is_harmless=_is_ignored(module, node) or _stands_beside_a_device(module, node))
+
+
+def _is_ignored(module: Module, flag: Any) -> bool:
+    """The function never reads this parameter, and has no decorator that could."""
+    if not isinstance(flag, ast.arg) or reads_of(module, flag, flag.arg):
+        return False
+    function = module.enclosing(flag, Function)
+    is_plain = all(last_name(mark).endswith("method") for mark in function.decorator_list)
+    return is_plain and not _RECORDS_ARGUMENTS.search(module.code(function))
+
+
+def _stands_beside_a_device(module: Module, flag: Any) -> bool:
+    """The function takes a `device` too. Not if that is a GPU's number, or the flag still calls `.cuda()`."""
+    if not isinstance(flag, ast.arg):
+        return False
+    function = module.enclosing(flag, Function)
+    return not _TAKES_A_GPUS_NUMBER.search(module.code(function)) and any(
+        each.arg == "device" and last_name(each.annotation) != "int" and not _is_a_number(default)
+        for each, default in parameters(function)
+    )
+
+
+def _is_a_number(node: Any) -> bool:
+    return isinstance(node, ast.UnaryOp) or (isinstance(node, ast.Constant) and isinstance(node.value, int))
 
 
 def _declared_flag(module: Module, node: Any) -> str:
@@ -82,7 +109,8 @@ def _undeclared_flag(module: Module, branch: Any) -> Any:
     if not any(".cuda(" in module.code(part) for part in body) or knows_mps(module, branch):
         return None
     if "declares a flag" not in module.memo:
-        module.memo["declares a flag"] = any(_declared_flag(module, node) for node in module.nodes_with(WORDS))
+        flags = (node for node in module.nodes_with(WORDS) if _declared_flag(module, node))
+        module.memo["declares a flag"] = not all(_is_ignored(module, flag) for flag in flags)
     return None if module.memo["declares a flag"] else checks[0].node
 
 

@@ -14,6 +14,8 @@ from torchport.lint.rule import Site, rule
 from torchport.lint.rules import legacy_type, placement
 from torchport.lint.values import cuda_name, is_cpu, targets
 
+_A_TENSORS_TYPE = re.compile(r"(?!(self|args|opt|cfg|config)\.device)[\w.]+\.device\.type\b")
+
 
 @rule("TP002", "cuda-or-cpu", ("cuda",), ast.Constant | ast.JoinedStr | ast.BinOp | ast.Call | ast.Attribute)
 def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
@@ -34,7 +36,17 @@ def check(module: Module, node: Any, _config: object) -> Iterator[Site]:
     )
     if not has_reason and _falls_back_to_cpu(module, node, guard) and not knows_mps(module, node):
         message = "This chooses CUDA or else the CPU, so a Mac's GPU is never used. Add a branch for mps."
+        if _follows_a_tensor(module, guard):
+            message = "This names the CPU for a tensor on mps, so devices will not match. Use the tensor's `device`."
         yield Site(node, message, is_the_check=True)
+
+
+def _follows_a_tensor(module: Module, guard: Guard) -> bool:
+    checks = (check for check in guard.checks if check.kind is not Kind.VARIABLE)
+    return {
+        check.kind is Kind.TENSOR or (check.kind is Kind.NAME and bool(_A_TENSORS_TYPE.match(module.code(check.node))))
+        for check in checks
+    } == {True}
 
 
 def _has_a_twin_for_mps(module: Module, node: ast.AST) -> bool:
