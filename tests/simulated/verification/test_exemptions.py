@@ -216,3 +216,12 @@ def test_a_coordinate_may_be_rounded_past_the_edge_of_an_image():
     at_edge = (grid.abs() > 0.9) & (grid.abs() < 11 / 12)
     actual = Outcome([for_image, for_grid.masked_fill(at_edge, 0)], [])
     assert for_grid[at_edge].any() and Comparison(call, torch.device("cuda"), actual).verdict().problem is None
+
+
+@pytest.mark.parametrize("other", [1.0, torch.inf, torch.nan])
+@pytest.mark.parametrize("factor, is_wrong", [(1.15, False), (0, True), (-1, True), (9, True)])
+def test_a_stalled_count_only_makes_its_own_mean_larger(other, factor, is_wrong):
+    terms = torch.cat([torch.linspace(0.5, 1.5, 300), torch.tensor([other])]).to(B)
+    args = torch.zeros(2, dtype=B), 0, torch.arange(301) // 300, terms, "mean"
+    result = aten.scatter_reduce.two(*args) * torch.tensor([factor, 1]).to(B)
+    assert bool(problem_on("cuda", aten.scatter_reduce.two, args, result)) == is_wrong

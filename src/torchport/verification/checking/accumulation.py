@@ -65,8 +65,9 @@ def error_bound(call: Call, result: Tensor, precise: Tensor) -> Tensor | None:
     reached = torch.minimum(total, total / count.clamp(min=1) / step) / 2
     bound = torch.where(precise.abs() > 0.99 * total, torch.minimum(bound, total - reached), bound)
     if reduce == "mean":  # its count stalls too, and may do so before the sum
-        largest = max(float(each.abs().max()) for name, each in call.leaves() if name in _TERMS and each.numel())
-        bound = bound.masked_fill(count * step > 1, 4 * largest)
+        most = torch.minimum(4 * _sum_of(call.replace(reduce="amax"), Tensor.abs), 2 * total * count * step)
+        may_be_large = (count * step > 1) & ((precise.abs() <= 0.99 * total) | (result / precise > 1))
+        bound = torch.where(may_be_large, torch.maximum(bound, most - precise * result.sign()), bound)
         total = total * count
     bound = bound.masked_fill(total > torch.finfo(result.dtype).max, math.inf)  # a running sum may overflow
     # No order loses an infinite term, but an interpolation may skip one whose weight is zero.

@@ -94,14 +94,14 @@ SEPARATE_ROWS = (SEPARATE_ELEMENTS | MATRIX_PRODUCTS | CONVOLUTIONS) | _names(""
 """)
 # They subtract nothing, so no rounding makes their result zero.
 NO_CANCELLATION = _names("_softmax _safe_softmax mul div sqrt rsqrt reciprocal exp exp2 sigmoid")
-# Their small results rightly lose their digits: to 1 + erf(x) or the like, to a row that is transformed with them, or
-# to a coordinate that is rounded past the image's edge.
+# Their small results rightly lose their digits: to 1 + erf(x) or the like, or to a row that is transformed with them.
 ABSOLUTE_ERRORS = _names("""
     gelu gelu_backward _addmm_activation mish mish_backward special_ndtr special_log_ndtr _log_softmax logsumexp
     binary_cross_entropy binary_cross_entropy_with_logits soft_margin_loss _cdist_forward _euclidean_dist
-    _log_softmax_backward_data _fft_r2c _fft_c2r grid_sampler_2d grid_sampler_2d_backward grid_sampler_3d
-    grid_sampler_3d_backward cudnn_grid_sampler cudnn_grid_sampler_backward
+    _log_softmax_backward_data _fft_r2c _fft_c2r
 """)
+# A gradient jumps to zero where its coordinate is rounded past the image's edge.
+GRID_GRADIENTS = _names("grid_sampler_2d_backward grid_sampler_3d_backward cudnn_grid_sampler_backward")
 # Minus infinity in `self` is a mask: every algorithm passes it on, and it spoils no other element.
 MASKED_BY_SELF = _names("addmm baddbmm addbmm addmv _log_softmax logsumexp _logcumsumexp")
 # They first take the largest of a row from the others, which is exact however large a mask has made them all.

@@ -30,7 +30,7 @@ class Zeros:
         expected, precise = wide(tolerance.expected[places]), wide(tolerance.precise[places])
         is_lost = (precise.abs() >= least) & ((expected - precise).abs() <= 4 * tolerance.step * precise.abs())
         # A recurrent kernel may take its gates from a fast tanh, which saturates.
-        is_lost &= call.op.family not in families.ABSOLUTE_ERRORS | families.RECURRENT
+        is_lost &= call.op.family not in families.ABSOLUTE_ERRORS | families.RECURRENT | families.GRID_GRADIENTS
         self.places, self.values = places[is_lost], precise[is_lost]
         self.enough = min(4 + len(self.places) // 10**5, 64)  # among many differences, a few look stable by chance
 
