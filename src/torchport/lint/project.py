@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from torchport.lint.checks import MPS_WORD
 from torchport.lint.module import Function, Module, last_name
 from torchport.lint.off_mps import words_skipped_on_mps
 from torchport.lint.source import Source
 from torchport.lint.values import is_annotation, string
 
+# `MPS` by itself abbreviates other things too, unlike `skipIfMPS` or `MPS_AVAILABLE`.
+_NAMES_THE_DEVICE = re.compile(r"(?<![a-z])mps(?![a-z])|[a-z_.]MPS|(?<![A-Z])MPS\w")
 # What follows shows a longer word, or a sentence.
 _GOES_ON_AS_TEXT = re.compile(r"\w| +(?!(?:as|async|if|else|for|from|in|is|and|or|not|import)\b)\w")
 
@@ -73,7 +74,7 @@ class Project:
     def has_tests_for_mps(self) -> bool:
         sources = [*self._modules, *self._unparsed]
         tests = (source.text for source in sources if "test" in source.path)
-        return any(("mps" in text or "MPS" in text) and MPS_WORD.search(text) for text in tests)
+        return any(("mps" in text or "MPS" in text) and _NAMES_THE_DEVICE.search(text) for text in tests)
 
     def skipped_on_mps(self, module: Module) -> list[str]:
         """The words in a test's name for which a conftest.py above the file skips it on mps."""

@@ -38,6 +38,7 @@ OUT_OF_REACH = [
     (MOVE + MAIN, {}),
     (f"{MAIN}    def move(x):\n        return x.cuda()", {}),
     (DOUBLES, {}),
+    (DOUBLES, {"conftest.py": "MPS = MatrixProductState()"}),
     (GRADIENTS, {"conftest.py": SKIPS}),
     (HELPER, {"conftest.py": SKIPS}),
     (
