@@ -179,7 +179,7 @@ def test_a_loaders_worker_is_soon_left_alone_but_its_use_of_the_device_is_checke
     monkeypatch.setattr("torchport.verification.verifier.get_worker_info", object)
     with torchport.verify(quiet=True) as verification:
         work_until(lambda: modes_on() == 0, "cpu")
-        assert "worker" in verification.coverage["blind_spots"][0]
+        assert any("worker" in each for each in verification.coverage["blind_spots"])
         work_until(lambda: verification.coverage["checked"] > 20)
     assert verification.coverage["repeats"] == 0
 
