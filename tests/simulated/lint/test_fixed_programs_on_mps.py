@@ -15,6 +15,8 @@ from torchport.lint.fixing.policy import Policy
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_the_fixed_program_runs_on_mps(name):
+    if name == "compiled" and torch.__version__ < "2.10":
+        pytest.skip("this torch cannot trace `current_accelerator()`, as docs/fix.md says")
     text, values = PROGRAMS[name]
     assert outcome_of(fix_program(text, unsafe=True)) == ("mps", values)
 

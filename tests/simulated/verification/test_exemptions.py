@@ -136,7 +136,7 @@ def test_only_the_masked_rows_of_attention_are_left_to_rounding():
 
     def program():
         query = rand(1, 2, 16, 8)
-        return F.scaled_dot_product_attention(query, query.flip(2), query.flip(3), padded_mask(-1e9))
+        return aten._scaled_dot_product_attention_math_for_mps(query, query.flip(2), query.flip(3), padded_mask(-1e9))
 
     with attention((torch.arange(16) >= 3).float()):
         assert findings_of(program) == []
