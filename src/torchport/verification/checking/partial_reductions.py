@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from torchport.host import HOST
 from torchport.verification.checking import check, memory
 from torchport.verification.checking.calls import Call
 
@@ -27,7 +28,11 @@ def on_partial_results(call: Call) -> Call | None:
     if not is_whole or not op.returns_one_tensor or tensor.is_complex() or call.get("ord") == 0:
         return None
     most = max(min(check.MAX_BYTES // 32 // tensor.element_size(), tensor.numel() // LEAST_BLOCKS), 1)
-    partial = torch.cat([_reduced(call, memory.to_host(block)).view(-1) for block in _blocks(tensor, most)])
+    numbers = []  # a small tensor that outlived its block would keep the allocator from using that memory again
+    for block in _blocks(tensor, most):
+        reduced = _reduced(call, memory.to_host(block))
+        numbers += reduced.view(-1).tolist()
+    partial = torch.tensor(numbers, dtype=reduced.dtype, device=HOST)
     if op.family == "mean":
         partial *= len(partial) / tensor.numel()
     if partial.is_floating_point():
