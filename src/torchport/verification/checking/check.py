@@ -131,8 +131,7 @@ class Check:
             return found
         if history and source and results:
             drawn: list[Any] = actual.results
-            pooled = history.evidence(self.op, drawn[0].dtype).judge(call, drawn, source)
-            return pooled if pooled.problem else worst_of([verdict, pooled])
+            return worst_of([verdict, history.evidence(self.op, drawn[0].dtype).judge(call, drawn, source)])
         return verdict
 
     def _side_effect(self, after: dict[int, Tensor]) -> Verdict | None:

@@ -103,8 +103,7 @@ class Evidence:
         verdict = self._pool(self._tally, points, "values", source)
         if verdict.problem or len(points.low) < NEIGHBOURS:
             return verdict
-        steps = self._pool(self._steps, steps_between(points), "steps between neighbours", source)
-        return steps if steps.problem else worst_of([verdict, steps])
+        return worst_of([verdict, self._pool(self._steps, steps_between(points), "steps between neighbours", source)])
 
     def _pool(self, pooled: Tally, points: Points, what: str, source: Source) -> Verdict:
         tallies = [pooled] if pooled.add(points) else []

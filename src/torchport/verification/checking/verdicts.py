@@ -44,7 +44,8 @@ def wrong_at(kind: str, message: str, got: Tensor, want: Tensor, index: list[int
 
 
 def worst_of(verdicts: Iterable[Verdict]) -> Verdict:
-    return max(verdicts, key=lambda verdict: verdict.ratio, default=Verdict(0.0))
+    """A suspicion has a ratio under 1, and still goes before any verdict without a problem."""
+    return max(verdicts, key=lambda verdict: (verdict.problem is not None, verdict.ratio), default=Verdict(0.0))
 
 
 def excerpt(values: Tensor, start: int = 0) -> list[Any]:
