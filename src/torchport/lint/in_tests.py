@@ -30,22 +30,25 @@ def picks_a_variant_of_a_test(module: Module, flag: ast.AST) -> bool:
 
 def is_a_test_on_the_cpu(module: Module, node: ast.AST) -> bool:
     """It stands in a test that names no device."""
-    function = module.scope(node)
-    if not (getattr(function, "name", "").startswith("test") and is_test_file(module)):
-        return False
-    marks = " ".join(map(module.code, function.decorator_list))
-    return not re.search(r"(?i)dev|cuda|gpu|mps|\.to\(", marks + module.code(function))
+    code = _code_of_its_test(module, node)
+    return bool(code) and not re.search(r"(?i)dev|cuda|gpu|mps|\.to\(", code)
 
 
 def pretends_in_a_test(module: Module, device: ast.Call) -> bool:
     """The test puts nothing on this `torch.device`: it hands it to mocked code, or overwrites an attribute with it."""
-    function = module.scope(device)
-    if not (getattr(function, "name", "").startswith("test") and is_test_file(module)):
+    if not (code := _code_of_its_test(module, device)):
         return False
-    code = " ".join(map(module.code, [*function.decorator_list, function]))
     is_stored = any("." in name and not name.startswith("self.") for name in targets(module.parent(device)))
     has_mocks = re.search(r"monkeypatch\.setattr|\bpatch(\.object)?\(|Mock\(", code)
     return bool(is_stored or has_mocks) and not re.search(r"\.to\(|\.cuda\(|[(,]\s*(device|map_location)=", code)
+
+
+def _code_of_its_test(module: Module, node: ast.AST) -> str:
+    """With the decorators. Empty outside a test."""
+    function = module.scope(node)
+    if not (getattr(function, "name", "").startswith("test") and is_test_file(module)):
+        return ""
+    return " ".join(map(module.code, [*function.decorator_list, function]))
 
 
 def _is_test_file(path: str, text: str) -> bool:

@@ -165,6 +165,9 @@ class Module:
     def parent(self, node: ast.AST) -> Any:
         return self._parents.get(node)
 
+    def is_called(self, node: ast.AST) -> bool:
+        return getattr(self.parent(node), "func", None) is node
+
     def lineage(self, node: ast.AST) -> Iterator[tuple[Any, Any]]:
         """(child, parent) pairs from `node` up to the module."""
         while (parent := self._parents.get(node)) is not None:

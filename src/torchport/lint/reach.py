@@ -107,6 +107,9 @@ class Reach:
         reads = reads_of(module, statement, names[0]) if is_local else []
         return self._holds_for_all(module, (Use(module, read) for read in reads))
 
+    def _needs_cuda(self, use: Use) -> bool:
+        return is_called_only_with_cuda(*use) or self._lies_in_cuda_code(*use)
+
     def _lies_in_cuda_code(self, module: Module, node: ast.AST) -> bool:
         waits_for_a_call = False  # a class's body and a computed default run at import
         for child, parent in module.lineage(node):
@@ -133,10 +136,10 @@ class Reach:
             return False
         outside = self._uses_outside(module, definition)
         if _has_no_other_users(module, definition) and self._project.is_whole(module):
-            return all(is_called_only_with_cuda(*use) or self._lies_in_cuda_code(*use) for use in outside)
+            return all(map(self._needs_cuda, outside))
         if _is_named_for_cuda(definition):  # its users know what it needs, so only a call can show otherwise
             calls = (use for use in outside if isinstance(use.node, ast.Name | ast.Attribute))
-            return all(is_called_only_with_cuda(*use) or self._lies_in_cuda_code(*use) for use in calls)
+            return all(map(self._needs_cuda, calls))
         return self._holds_for_all(module, outside)
 
     def _uses_outside(self, module: Module, definition: Any) -> Iterable[Use]:
@@ -157,7 +160,7 @@ class Reach:
         is_used = False
         for use in uses:
             is_excused = excuse is not None and excuse(use)
-            if not (is_excused or is_called_only_with_cuda(*use) or self._lies_in_cuda_code(*use)):
+            if not (is_excused or self._needs_cuda(use)):
                 return False
             # What only tests use is there for the users of a library.
             is_used = is_used or is_test_file(home) or not is_test_file(use.module)

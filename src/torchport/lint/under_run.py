@@ -105,8 +105,7 @@ def _cuda_call(module: Module, call: ast.Call) -> UnderRun:
 
 
 def _legacy_type(module: Module, node: Any) -> UnderRun:
-    call = module.parent(node)
-    return _on_gpu(module, argument(call, None, "device") if getattr(call, "func", None) is node else None)
+    return _on_gpu(module, argument(module.parent(node), None, "device") if module.is_called(node) else None)
 
 
 def _library_option(module: Module, node: Any) -> UnderRun:

@@ -59,7 +59,7 @@ def is_unused_default(module: Module, node: Any) -> bool:
     if (found := defaulted_parameter(module, node)) is None or found[0].decorator_list:
         return False
     uses = all_uses(module, found[0])
-    calls = [call for use in uses if getattr(call := module.parent(use), "func", None) is use]
+    calls = [module.parent(use) for use in uses if module.is_called(use)]
     return 0 < len(calls) == len(uses) and all(is_passed(module, *found, call) for call in calls)
 
 

@@ -31,7 +31,7 @@ def option_changes(program: Program, draft: Draft, call: ast.Call) -> list[Chang
         if isinstance(node, ast.Attribute) and node.attr == name and not other.module.dotted(node).startswith("torch."):
             if last_name(node.value) in namespaces and path_of(node) and isinstance(node.ctx, ast.Load):
                 reads.setdefault(other, []).append(node)
-            elif path_of(node.value) != "self" and getattr(other.module.parent(node), "func", None) is not node:
+            elif path_of(node.value) != "self" and not other.module.is_called(node):
                 raise CannotFix(f"it is set, or read from an unknown object, at {other.where(node)}")
     if not reads:
         raise CannotFix("no code that reads it was found")

@@ -108,7 +108,7 @@ def _carriers(module: Module, node: ast.expr) -> list[Any]:
         if user not in function.body or module.parent(function) is not module.tree:
             return []
         reads = reads_of(module, function, function.name)
-        return [call for read in reads if getattr(call := module.parent(read), "func", None) is read]
+        return [module.parent(read) for read in reads if module.is_called(read)]
     found: list[Any] = []
     for name in filter(None, targets(user)):
         if name.isidentifier():

@@ -37,8 +37,7 @@ def check(module: Module, node: Any, config: Config) -> Iterator[Site]:
 
 def _pins(module: Module, node: Any) -> bool:
     if isinstance(node, ast.Attribute):  # the method, as a function to be called later
-        is_called = getattr(module.parent(node), "func", None) is node
-        return node.attr == "pin_memory" and not is_called and module.dotted(node.value) == "torch.Tensor"
+        return node.attr == "pin_memory" and not module.is_called(node) and module.dotted(node.value) == "torch.Tensor"
     asked = argument(node, None, "pin_memory")
     if asked and all(is_constant(value, True) for value in (module.values(asked) if path_of(asked) else [asked])):
         return bool(_FACTORY.fullmatch(module.callee(node))) or method(node).startswith("new_")

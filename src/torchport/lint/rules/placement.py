@@ -68,20 +68,16 @@ def _is_unbound_cuda(module: Module, node: Any) -> bool:
     """`torch.Tensor.cuda`, `methodcaller("cuda")` or `f = x.cuda`, as a function to be called later."""
     if isinstance(node, ast.Call):
         if path_of(node.func) == "getattr":
-            return len(node.args) == 2 and string(node.args[1]) == "cuda" and _is_called(module, node)
+            return len(node.args) == 2 and string(node.args[1]) == "cuda" and module.is_called(node)
         return last_name(node.func) == "methodcaller" and string(argument(node, 0, "name")) == "cuda"
     if not (isinstance(node, ast.Attribute) and node.attr == "cuda" and isinstance(node.ctx, ast.Load)):
         return False
     parent = module.parent(node)
-    if isinstance(parent, ast.Compare | ast.Attribute) or _is_called(module, node):
+    if isinstance(parent, ast.Compare | ast.Attribute) or module.is_called(node):
         return False
     reads = (read for name in targets(parent) if name.isidentifier() for read in reads_of(module, parent, name))
     is_unbound = module.dotted(node.value) in ("torch.Tensor", "torch.nn.Module")
-    return is_unbound or any(_is_called(module, read) for read in reads)
-
-
-def _is_called(module: Module, node: ast.AST) -> bool:
-    return getattr(module.parent(node), "func", None) is node
+    return is_unbound or any(map(module.is_called, reads))
 
 
 def _is_last_resort(module: Module, node: ast.AST) -> bool:
